@@ -1,0 +1,1 @@
+"""The transformations that follow values: the tape, forward mode and batching."""

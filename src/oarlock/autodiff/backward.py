@@ -1,0 +1,172 @@
+"""Reverse mode, second half: carries cotangents back along the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from oarlock.autodiff.tape import Applied, Custom, Entry, Result, Tracked
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, new_level, raw
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Primitive, Spec
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.elementwise import add
+from oarlock.tensor import versions
+
+
+def history(roots: Iterable[Entry]) -> list[Entry]:
+    """The roots and every entry before them, oldest first."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        for parent in pending.pop().parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=lambda entry: entry.time)
+
+
+def backpropagate(
+    seeds: Sequence[tuple[Entry, Value]],
+    targets: Sequence[Entry],
+    *,
+    create_graph: bool = False,
+    retain_graph: bool = True,
+) -> list[Value]:
+    """Each target's cotangent, or None where no seed depends on it.
+
+    Results may share memory with each other and with the seeds. With `create_graph`, the tape
+    follows the backward pass too.
+    """
+    entries = history(entry for entry, _ in seeds)
+    results: dict[Entry, Value] = dict.fromkeys(targets)
+    needed = set(results)
+    for entry in entries:
+        if not needed.isdisjoint(entry.parents):
+            needed.add(entry)
+
+    sums = _Sums()
+    for entry, seed in seeds:
+        sums.add(entry, seed)
+    while entries:
+        entry = entries.pop()
+        if isinstance(entry, Custom):
+            g: Any = [sums.pop((entry, i)) for i in range(entry.count)]
+            if all(part is None for part in g):
+                continue
+        elif (g := sums.pop(entry)) is None:
+            continue
+        for hook in entry.hooks or ():
+            g = hook(g)
+        if entry in results:
+            results[entry] = g
+        wanted = [parent in needed for parent in entry.parents]
+        if not any(wanted):
+            continue
+        if isinstance(entry, Result):
+            sums.add((entry.parents[0], entry.index), g)
+            continue
+        assert isinstance(entry, Applied | Custom)
+        cotangents = _pull_back(entry, g, wanted, create_graph)
+        for parent, is_wanted, cotangent in zip(entry.parents, wanted, cotangents):
+            if is_wanted and cotangent is not None:
+                sums.add(parent, cotangent)
+        if not retain_graph:
+            _release(entry)
+    return [results[target] for target in targets]
+
+
+class _Sums:
+    """Running sums of cotangents. Those of half types are kept in float32."""
+
+    def __init__(self) -> None:
+        self._sums: dict[object, tuple[Value, DType]] = {}
+
+    def add(self, key: object, term: Value) -> None:
+        dtype = term.dtype
+        if key in self._sums:
+            wide = dtypes.working(dtype)
+            term = add(converted(self._sums[key][0], wide), converted(term, wide))
+        self._sums[key] = term, dtype
+
+    def pop(self, key: object) -> Value:
+        return converted(*self._sums.pop(key)) if key in self._sums else None
+
+
+def _release(entry: Applied | Custom) -> None:
+    if isinstance(entry, Custom):
+        entry.saved = entry.pull_back = None
+    elif not all(type(x) is Spec for x in entry.saved or ()):
+        entry.saved = None
+
+
+def _pull_back(
+    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool
+) -> Sequence[Value]:
+    name = entry.name if isinstance(entry, Custom) else entry.primitive.name
+    saved = entry.saved
+    if saved is None:
+        raise RuntimeError(
+            f"the values that {name} saved were freed by an earlier backward pass; "
+            "give that pass retain_graph=True"
+        )
+    if versions.last_write > entry.time and any(
+        versions.written_since(raw(x), entry.time) for x in saved
+    ):
+        raise RuntimeError(
+            f"a tensor that the derivative of {name} needs was overwritten in place; "
+            "write to a clone() of it, or use the operator that returns a new tensor"
+        )
+    if isinstance(entry, Custom):
+        return entry.pull_back(g, wanted, create_graph)  # type: ignore[no-any-return]
+    if create_graph:
+        saved = [
+            x if source is None or type(x) is Spec else Tracked(x, entry.level, source)
+            for x, source in zip(saved, (*entry.parents, entry))
+        ]
+    *operands, out = saved
+    primitive, params = entry.primitive, entry.params
+    indirect = [w and not primitive.transposes(i, params) for i, w in enumerate(wanted)]
+    cotangents = [
+        primitive.transpose(i, g, out, *operands, **params) if w and not indirect[i] else None
+        for i, w in enumerate(wanted)
+    ]
+    if any(indirect):
+        for i, cotangent in _transposed_jvp(primitive, indirect, g, out, operands, params).items():
+            cotangents[i] = cotangent
+    return cotangents
+
+
+def _transposed_jvp(
+    primitive: Primitive,
+    wanted: list[bool],
+    g: Value,
+    out: Value,
+    operands: Sequence[Value],
+    params: Params,
+) -> dict[int, Value]:
+    """Record the linear steps that `jvp` takes on unknown tangents, and run them backward."""
+    variables = {i: Entry() for i, is_wanted in enumerate(wanted) if is_wanted}
+    with new_level(reverse=True) as level:
+        tangents = [
+            Tracked(_Unknown(Spec(x.shape, x.dtype)), level, variables[i]) if wanted[i] else None
+            for i, x in enumerate(operands)
+        ]
+        tangent = primitive.jvp(tangents, out, *operands, **params)
+    if tangent is None:
+        return {}
+    return dict(zip(variables, backpropagate([(tangent.entry, g)], list(variables.values()))))
+
+
+class _Unknown(Wrapped):
+    """A value with no data: whatever is computed from it is unknown too, at no cost."""
+
+    __slots__ = ()
+    _ABOVE_ALL = Level(1 << 30)
+
+    def __init__(self, spec: Spec) -> None:
+        self.inner, self.level = spec, self._ABOVE_ALL
+
+    def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        return _Unknown(primitive.infer(*operands, **params))

@@ -1,0 +1,34 @@
+"""Forward mode: values that carry a tangent."""
+
+from collections.abc import Sequence
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind
+from oarlock.ir.primitive import Primitive
+
+
+class Dual(Wrapped):
+    __slots__ = ("tangent",)
+
+    def __init__(self, inner: Value, level: Level, tangent: Value) -> None:
+        self.inner = inner
+        self.level = level
+        self.tangent = tangent
+
+    def around(self, inner: Value) -> Value:
+        return Dual(inner, self.level, self.tangent)
+
+    def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        primals, tangents = zip(*[split(x, self.level) for x in operands])
+        out = bind(primitive, *primals, **params)
+        if out.dtype not in dtypes.INEXACT:
+            return out
+        tangent = primitive.jvp(tangents, out, *primals, **params)
+        return out if tangent is None else Dual(out, self.level, tangent)
+
+
+def split(value: Value, level: Level) -> tuple[Value, Value]:
+    """The primal of `value` at `level`, and its tangent or None."""
+    if isinstance(value, Dual) and value.level is level:
+        return value.inner, value.tangent
+    return value, None

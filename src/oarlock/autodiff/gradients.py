@@ -1,0 +1,197 @@
+"""Derivatives as tensors see them: `requires_grad`, `detach`, `grad` and `backward`.
+
+The tape transposes complex cotangents. Gradients follow PyTorch, whose are their conjugates, so
+this module conjugates on the way in and on the way out.
+"""
+
+from collections.abc import Sequence
+
+from oarlock.autodiff.backward import backpropagate, history
+from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.forward import Dual
+from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable, tracked
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context
+from oarlock.ir.shapes import numel, shapes_agree
+from oarlock.primitives.conversion import conjugated, converted
+from oarlock.primitives.elementwise import add
+from oarlock.primitives.movement import copy, full
+from oarlock.tensor.tensor import Tensor, current, wrap
+from oarlock.tensor.views import alias, set_history
+from oarlock.tensor.writes import assign
+
+
+def requires_grad(x: Tensor) -> bool:
+    return tracked(x.value) is not None
+
+
+def is_leaf(x: Tensor) -> bool:
+    follower = tracked(x.value)
+    return follower is None or is_variable(follower.entry)
+
+
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    """Start or stop recording derivatives with respect to `x`."""
+    value, follower = x.value, tracked(x.value)
+    if not requires_grad:
+        if not is_leaf(x):
+            raise RuntimeError("only a leaf can stop requiring grad; use detach()")
+        if follower is not None:
+            set_history(x, detached(value))
+        return x
+    level = next(level for level in reversed(context.levels) if level.differentiates_in_reverse)
+    if follower is not None and follower.level is level:
+        return x
+    if value.dtype not in dtypes.INEXACT:
+        raise TypeError(f"only floating and complex tensors can require grad, not {value.dtype}")
+    while isinstance(value, Wrapped) and value.level.finished:
+        value = value.leftover()
+    if isinstance(value, Wrapped) and value.level > level:
+        raise RuntimeError("inside vmap or jvp, differentiate with ol.func.grad, not requires_grad")
+    set_history(x, Tracked(value, level, Leaf(current(x))))
+    return x
+
+
+def detached(value: Value) -> Value:
+    """`value` as a constant for every derivative."""
+    if isinstance(value, Batched):
+        return value.around(detached(value.inner))
+    return detached(value.inner) if isinstance(value, Tracked | Dual) else value
+
+
+def detach(x: Tensor) -> Tensor:
+    """A tensor on the same memory through which no derivative flows."""
+    return alias(x, detached(x.value))
+
+
+def _entry(x: Tensor, role: str) -> tuple[Entry, Level]:
+    value, follower = x.value, tracked(x.value)
+    if follower is None:
+        raise RuntimeError(
+            f"{role} does not require grad: call requires_grad_() on the variables before "
+            "computing with them, outside no_grad"
+        )
+    while value is not follower:
+        if not value.level.finished:
+            raise RuntimeError("inside vmap or jvp, differentiate with ol.func.grad or ol.func.vjp")
+        value = value.leftover()
+    return follower.entry, follower.level
+
+
+def _seed(output: Tensor, gradient: Tensor | None) -> Value:
+    if gradient is None:
+        if output.dtype in dtypes.COMPLEX or numel(output.shape) != 1:
+            raise RuntimeError(
+                f"a gradient is implied only for one real number, not for {output.dtype} of shape "
+                f"{output.shape}; sum the output, or pass its gradient"
+            )
+        return full(output.shape, 1, output.dtype)
+    if not shapes_agree(gradient.shape, output.shape):
+        raise ValueError(f"a gradient of shape {gradient.shape} for an output of {output.shape}")
+    return conjugated(converted(gradient.value, output.dtype))
+
+
+def _gradients(
+    outputs: Sequence[Tensor],
+    grad_outputs: Sequence[Tensor | None],
+    inputs: Sequence[Tensor] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> list[tuple[Tensor, Tensor | None]]:
+    """Each input, or each leaf if none are named, with its gradient in fresh memory."""
+    if len(outputs) != len(grad_outputs):
+        raise ValueError(f"{len(grad_outputs)} gradients for {len(outputs)} outputs")
+    roots = [_entry(x, "an output") for x in outputs]
+    named = [_entry(x, "an input") for x in inputs or ()]
+    levels = {level for _, level in roots + named}
+    if len(levels) > 1:
+        raise RuntimeError(
+            "inside an ol.func transformation, call requires_grad_() inside it too, or use "
+            "ol.func.grad"
+        )
+    entries = [entry for entry, _ in roots]
+    targets = [entry for entry, _ in named]
+    if context.trace is not None:
+        context.trace.note_backward(entries, None if inputs is None else targets)
+    if inputs is None:
+        leaves = [(e, e.tensor()) for e in history(entries) if isinstance(e, Leaf)]
+        alive = [(entry, x) for entry, x in leaves if x is not None and requires_grad(x)]
+        targets, inputs = [entry for entry, _ in alive], [x for _, x in alive]
+    with changed(paused=-1 if create_graph else max(levels, default=0)):
+        seeds = list(zip(entries, map(_seed, outputs, grad_outputs)))
+        retain = create_graph if retain_graph is None else retain_graph
+        found = backpropagate(seeds, targets, create_graph=create_graph, retain_graph=retain)
+        return [
+            (x, None if g is None else wrap(copy(conjugated(g)))) for x, g in zip(inputs, found)
+        ]
+
+
+def _listed(tensors: Tensor | Sequence[Tensor | None] | None, count: int = 0) -> list[Tensor]:
+    if tensors is None:
+        return [None] * count  # type: ignore[list-item]
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)  # type: ignore[arg-type]
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
+
+    With `create_graph`, the gradients can be differentiated in turn. An input that the outputs
+    don't depend on is an error; it gets None with `allow_unused`, zeros with `materialize_grads`.
+
+    >>> x = ol.tensor(3.0, requires_grad=True)
+    >>> (slope,) = ol.autograd.grad(x**3, x, create_graph=True)
+    >>> float(slope), float(ol.autograd.grad(slope, x)[0])
+    (27.0, 18.0)
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; use backward")
+    outputs = _listed(outputs)
+    seeds = _listed(grad_outputs, len(outputs))
+    pairs = _gradients(outputs, seeds, _listed(inputs), retain_graph, create_graph)
+    for i, (x, gradient) in enumerate(pairs):
+        if gradient is None and materialize_grads:
+            pairs[i] = x, wrap(copy(full(x.shape, 0, x.dtype)))
+        elif gradient is None and not allow_unused:
+            raise RuntimeError(
+                f"grad: the outputs do not depend on input {i}; pass allow_unused=True to get None"
+            )
+    return tuple(gradient for _, gradient in pairs)
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of each leaf, or of `inputs` alone."""
+    outputs = _listed(tensors)
+    seeds = _listed(grad_tensors, len(outputs))
+    named = None if inputs is None else list(dict.fromkeys(_listed(inputs)))
+    for x, gradient in _gradients(outputs, seeds, named, retain_graph, create_graph):
+        if gradient is not None:
+            accumulate(x, gradient, create_graph)
+
+
+def accumulate(x: Tensor, gradient: Tensor, create_graph: bool) -> None:
+    if x.grad is None:
+        x.grad = gradient
+        return
+    with changed(paused=-1 if create_graph else len(context.levels)):
+        total = add(x.grad.value, gradient.value)
+        if create_graph:
+            x.grad = wrap(total)
+        else:
+            assign(x.grad, total)

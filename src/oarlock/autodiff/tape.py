@@ -1,0 +1,149 @@
+"""Reverse mode, first half: records how each tracked value was computed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
+from oarlock.ir.primitive import Primitive, Spec
+from oarlock.tensor import Tensor
+from oarlock.tensor.versions import tick
+
+
+class Entry:
+    """One entry of the tape. A plain `Entry` is a variable: nothing came before it."""
+
+    __slots__ = ("hooks", "parents", "time")
+
+    def __init__(self, parents: Sequence[Entry | None] = ()) -> None:
+        self.parents = parents
+        self.time = tick()
+        self.hooks: list[Callable[[Value], Value]] | None = None  # each maps the cotangent
+
+
+class Leaf(Entry):
+    """A tensor whose `.grad` a backward pass accumulates."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__()
+        self.tensor = weakref.ref(tensor)
+
+
+class Applied(Entry):
+    """A primitive's result. `saved` is its operands and then itself, each a value or a spec."""
+
+    __slots__ = ("level", "params", "primitive", "saved")
+    level: Level
+    primitive: Primitive
+    params: Params
+    saved: list[Value] | None
+
+
+class Custom(Entry):
+    """Several results at once, with a backward function of their own.
+
+    `pull_back(cotangents, wanted, create_graph)` takes one cotangent or None for each result and
+    returns one for each parent. `saved` lists the values whose memory it will read.
+    """
+
+    __slots__ = ("count", "name", "pull_back", "saved")
+
+    def __init__(
+        self,
+        name: str,
+        parents: Sequence[Entry | None],
+        count: int,
+        pull_back: Callable[[list[Value], list[bool], bool], Sequence[Value]],
+        saved: Sequence[Value],
+    ) -> None:
+        super().__init__(parents)
+        self.name, self.count = name, count
+        self.pull_back: Any = pull_back
+        self.saved: Sequence[Value] | None = saved
+
+
+class Result(Entry):
+    """One of a `Custom` entry's results."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, call: Custom, index: int) -> None:
+        super().__init__((call,))
+        self.index = index
+
+
+class Tracked(Wrapped):
+    """A value that a tape is following."""
+
+    __slots__ = ("entry",)
+
+    def __init__(self, inner: Value, level: Level, entry: Entry) -> None:
+        self.inner = inner
+        self.level = level
+        self.entry = entry
+
+    def around(self, inner: Value) -> Value:
+        return Tracked(inner, self.level, self.entry)
+
+    def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        level = self.level
+        inners: list[Value] = []
+        parents: list[Entry | None] = []
+        for x in operands:
+            if type(x) is Tracked and x.level is level:
+                inners.append(x.inner)
+                parents.append(x.entry)
+            else:
+                inners.append(x)
+                parents.append(None)
+        out = bind(primitive, *inners, **params)
+        if level <= context.paused or out.dtype not in dtypes.INEXACT:
+            return out
+        count = len(inners)
+        inners.append(out)
+        saved = [_spec(Spec, (x.shape, x.dtype)) for x in inners]
+        for i, parent in enumerate(parents):
+            if parent is not None:
+                for k in primitive.reads(i, count, params):
+                    saved[k] = inners[k]
+        entry = Applied(parents)
+        entry.level, entry.primitive, entry.params, entry.saved = level, primitive, params, saved
+        return Tracked(out, level, entry)
+
+    def after_write(self, old: Wrapped | None, new: Wrapped | None) -> Wrapped | None:
+        if self.level <= context.paused:
+            return old
+        if isinstance(old, Tracked) and not old.level.finished and is_variable(old.entry):
+            raise RuntimeError(
+                "cannot write to a leaf tensor that requires grad, or to a view of one; write "
+                "under `with ol.no_grad():`, or to a clone()"
+            )
+        return new
+
+
+_spec = tuple.__new__  # skips the Python-level constructor of a named tuple
+
+
+def is_variable(entry: Entry) -> bool:
+    return type(entry) in (Entry, Leaf)
+
+
+def tracked(value: Value) -> Tracked | None:
+    """The wrapper of the innermost tape that follows `value`, if any does."""
+    while isinstance(value, Wrapped):
+        if isinstance(value, Tracked) and not value.level.finished:
+            return value
+        value = value.inner
+    return None
+
+
+def peeled(value: Value, level: Level) -> tuple[Value, Entry | None]:
+    """`value` without the wrapper of the tape at `level`, and its entry there."""
+    if isinstance(value, Tracked) and value.level is level:
+        return value.inner, value.entry
+    return value, None

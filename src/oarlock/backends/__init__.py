@@ -1,0 +1,1 @@
+"""What runs primitives: the NumPy reference, and generated kernels on each device."""

@@ -1,0 +1,1 @@
+"""What every layer speaks: dtypes, sizes, primitives' contract, graphs and `bind`."""

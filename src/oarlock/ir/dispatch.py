@@ -1,0 +1,131 @@
+"""`bind`, the one point where a primitive is applied, and the handlers that it consults.
+
+A *value* is immutable as far as primitives can tell. It is raw (a NumPy array, or a graph node
+while tracing), a literal (a NumPy scalar), or a `Wrapped` value that a transformation is
+following. `bind` hands a call to the innermost transformation among the operands, which peels its
+own wrappers and binds again. What is left is recorded, or run.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from numpy import ndarray
+
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape
+
+if TYPE_CHECKING:
+    from oarlock.ir.primitive import Primitive
+
+Value: TypeAlias = Any
+Params: TypeAlias = dict[str, Any]
+Handler: TypeAlias = Callable[["Primitive", Sequence[Value], Params], Value]
+
+
+class Level(int):
+    """A transformation's depth in the stack. The tape behind `backward` is level 0."""
+
+    differentiates_in_reverse = False
+    finished = False
+
+
+BASE_LEVEL = Level(0)
+BASE_LEVEL.differentiates_in_reverse = True
+
+
+class Context(threading.local):
+    """What is going on in this thread."""
+
+    run: ClassVar[Handler]  # the back ends install it
+    record: Handler | None = None  # takes the place of `run` while a graph is being built
+    trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
+    levels: tuple[Level, ...] = (BASE_LEVEL,)
+    paused: int = -1  # tapes at this level and below are not recording
+
+
+context = Context()
+
+
+@contextmanager
+def changed(**fields: Any) -> Iterator[None]:
+    """Set fields of this thread's context for a block."""
+    before = {name: getattr(context, name) for name in fields}
+    vars(context).update(fields)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+@contextmanager
+def new_level(*, reverse: bool = False) -> Iterator[Level]:
+    """Enter a transformation."""
+    level = Level(len(context.levels))
+    level.differentiates_in_reverse = reverse
+    try:
+        with changed(levels=(*context.levels, level), paused=min(context.paused, level - 1)):
+            yield level
+    finally:
+        level.finished = True
+
+
+class Wrapped:
+    """A value with what one transformation knows of it. `inner` is the value one level down."""
+
+    __slots__ = ("inner", "level")
+    inner: Value
+    level: Level
+
+    @property
+    def shape(self) -> Shape:
+        return self.inner.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self.inner.dtype  # type: ignore[no-any-return]
+
+    def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        """Apply `primitive` to operands whose innermost transformation is this one."""
+        raise NotImplementedError
+
+    def around(self, inner: Value) -> Value:
+        """The same wrapper around other data."""
+        raise NotImplementedError
+
+    def after_write(self, old: Wrapped | None, new: Wrapped | None) -> Wrapped | None:
+        """Which of this level's wrappers a tensor keeps when `new` overwrites `old`."""
+        return new
+
+    def leftover(self) -> Value:
+        """What the value is once its transformation has returned."""
+        return self.inner
+
+
+def raw(value: Value) -> Value:
+    """The array or node at the centre of `value`."""
+    while isinstance(value, Wrapped):
+        value = value.inner
+    return value
+
+
+def with_raw(value: Value, data: Value) -> Value:
+    """The wrappers of `value` around other raw data."""
+    return value.around(with_raw(value.inner, data)) if isinstance(value, Wrapped) else data
+
+
+def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
+    """Apply a primitive."""
+    top = None
+    for x in operands:
+        if type(x) is not ndarray and isinstance(x, Wrapped):
+            if x.level.finished:
+                return bind(primitive, *[x.leftover() if y is x else y for y in operands], **params)
+            if top is None or x.level > top.level:
+                top = x
+    if top is not None:
+        return top.handle(primitive, operands, params)
+    return (context.record or Context.run)(primitive, operands, params)

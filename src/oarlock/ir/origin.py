@@ -1,0 +1,22 @@
+"""Finds the line of the user's program that is running."""
+
+import os
+import sys
+from types import FrameType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def user_line() -> str:
+    """`file:line` of the innermost frame outside Oarlock."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        name = frame.f_code.co_filename
+        if not name.startswith(_PACKAGE) and not name.endswith("contextlib.py"):
+            return f"{name}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "<unknown>"
+
+
+class TraceError(RuntimeError):
+    """A compiled function did something that one recorded program cannot repeat."""

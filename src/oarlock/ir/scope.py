@@ -1,0 +1,193 @@
+"""The symbols of one trace, and what the trace has assumed about them."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.symbolic import Size, Symbolic, SymFloat, SymInt, never_negative, terms_of
+
+_COMPARE: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_SYMBOL = re.compile(r"\bs\d+\b")
+_UNKNOWN_SIZE_GUESS = 1024
+
+
+def symbols_in(expression: object) -> set[str]:
+    """The symbols that a size, a shape or a tuple of them mentions."""
+    return set(_SYMBOL.findall(repr(expression)))
+
+
+class Scope:
+    """Makes symbols, answers comparisons of them and remembers each answer as a guard."""
+
+    def __init__(self) -> None:
+        self.labels: dict[str, str] = {}  # symbol -> what it stands for
+        self.declared: set[str] = set()
+        self.hints: dict[str, Any] = {}
+        self.signed: set[str] = set()  # atoms that may be negative
+        self.guards: dict[str, str] = {}  # condition -> the line that relied on it
+        self.checks: dict[str, str] = {}  # the same, for sizes that data decides
+        self._recipes: dict[str, tuple[Callable[..., Size], tuple[Size, ...]]] = {}
+        self._equal_to: dict[str, Size] = {}
+        self._resolved: dict[str, Size] = {}
+
+    def _name(self, label: str, hint: Any) -> str:
+        name = f"s{len(self.labels)}"
+        self.labels[name], self.hints[name] = label, hint
+        return name
+
+    def size(self, label: str, hint: int | None, *, declared: bool = False) -> SymInt:
+        """A new symbol for a size. With no hint, the program itself will compute it."""
+        name = self._name(label, hint)
+        if declared:
+            self.declared.add(name)
+        return SymInt(self, {(name,): 1})
+
+    def number(self, label: str, hint: float) -> SymFloat:
+        """A new symbol for a float that is read at every call."""
+        return SymFloat(self, self._name(label, hint), hint)
+
+    def atom(
+        self,
+        text: str,
+        hint: int | None,
+        recipe: Callable[..., Size],
+        *arguments: Size,
+        signed: bool = True,
+    ) -> SymInt:
+        """`recipe(*arguments)`, which is no polynomial, as a variable of polynomials."""
+        self.hints[text], self._recipes[text] = hint, (recipe, arguments)
+        if signed and not all(map(never_negative, arguments)):
+            self.signed.add(text)
+        return SymInt(self, {(text,): 1})
+
+    def resolve(self, size: Size) -> Size:
+        """`size` in its simplest form, given every equality assumed so far."""
+        if isinstance(size, int) or not self._equal_to:
+            return size
+        if size.text not in self._resolved:
+            self._resolved[size.text] = self._substitute(size)
+        return self._resolved[size.text]
+
+    def _substitute(self, size: SymInt) -> Size:
+        self._resolved[size.text] = size  # ends the recursion where equalities form a ring
+        if size.text in self._equal_to:
+            return self.resolve(self._equal_to[size.text])
+        atoms: dict[str, Size] = {}
+        for atom in {atom for monomial in size.terms for atom in monomial}:
+            if atom in self._equal_to:
+                atoms[atom] = self.resolve(self._equal_to[atom])
+            elif atom in self._recipes:
+                recipe, arguments = self._recipes[atom]
+                atoms[atom] = recipe(*map(self.resolve, arguments))
+            else:
+                atoms[atom] = SymInt(self, {(atom,): 1})
+        result: Size = size.evaluate(atoms)
+        return self.resolve(result)
+
+    def _proven(self, a: Any, sign: str, b: Any) -> bool:
+        if not (isinstance(a, int | SymInt) and isinstance(b, int | SymInt)):
+            return False
+        gap = self.resolve(a) - self.resolve(b)
+        if sign == "==":
+            return not terms_of(gap)
+        if sign == "!=":
+            return never_negative(gap - 1) or never_negative(-gap - 1)
+        return never_negative((gap if ">" in sign else -gap) - (0 if "=" in sign else 1))
+
+    def decide(self, a: Symbolic, sign: str, b: Any) -> bool:
+        """Whether `a sign b` holds in the traced call. The program is then valid only if so."""
+        if self._proven(a, sign, b):
+            return True
+        if self._proven(a, _OPPOSITE[sign], b):
+            return False
+        a, b = (self.resolve(n) if isinstance(n, SymInt) else n for n in (a, b))  # type: ignore[assignment]
+        left, right = (n.hint if isinstance(n, Symbolic) else n for n in (a, b))
+        if left is None or right is None:
+            raise TraceError(
+                f"{user_line()}: `{self.describe(f'{a} {sign} {b}')}` depends on a tensor's "
+                "values, so it has no answer while tracing; use ol.where, or decide outside "
+                "the compiled function"
+            )
+        holds = _COMPARE[sign](left, right)
+        condition = f"{a} {sign} {b}"
+        self.guards.setdefault(condition if holds else f"not {condition}", user_line())
+        if (sign if holds else _OPPOSITE[sign]) == "==":
+            self._unify(a, b)
+        return holds
+
+    def expect(self, a: Symbolic, sign: str, b: Any) -> bool:
+        """Like `decide`, where False is an error: what data decides is checked as it runs."""
+        a, b = (self.resolve(n) if isinstance(n, SymInt) else n for n in (a, b))  # type: ignore[assignment]
+        if all(n.hint is not None for n in (a, b) if isinstance(n, Symbolic)):
+            return _COMPARE[sign](a, b)
+        if self._proven(a, _OPPOSITE[sign], b):
+            return False
+        if not self._proven(a, sign, b):
+            self.checks.setdefault(f"{a} {sign} {b}", user_line())
+            if sign == "==":
+                self._unify(a, b)
+        return True
+
+    def _unify(self, a: Any, b: Any) -> None:
+        """From now on, spell the more awkward of two equal sizes as the other."""
+        if not (isinstance(a, int | SymInt) and isinstance(b, int | SymInt)):
+            return
+
+        def awkwardness(size: Size) -> tuple[bool, int, int]:
+            newest = max((int(name[1:]) for name in symbols_in(size)), default=-1)
+            return isinstance(size, SymInt) and size.hint is None, newest, len(repr(size))
+
+        kept, dropped = sorted((a, b), key=awkwardness)
+        if isinstance(dropped, SymInt) and dropped.text not in repr(kept):
+            self._equal_to[dropped.text] = kept
+            self._resolved.clear()
+
+    def fix(self, number: Symbolic) -> Any:
+        """The traced call's value of `number`, which the program is from now on bound to."""
+        value = self.resolve(number) if isinstance(number, SymInt) else number
+        if isinstance(value, int):
+            return value
+        if value.hint is None or self.declared & symbols_in(value):
+            reason = "depends on a tensor's values" if value.hint is None else "is declared dynamic"
+            raise TraceError(
+                f"{user_line()}: {self.describe(value.text)} {reason}, so it cannot become a "
+                "Python number (int, float, len, range, iteration); compute with x.shape[i] "
+                "itself, or use ol.arange"
+            )
+        self.decide(value, "==", value.hint)
+        return value.hint
+
+    def describe(self, source: str) -> str:
+        """`source` with each symbol replaced by what it stands for."""
+        return _SYMBOL.sub(lambda match: self.labels.get(match[0], match[0]), source)
+
+    def estimate(self, size: Size) -> int:
+        """A likely value of `size`, for choices that affect speed alone."""
+        if isinstance(size, int):
+            return size
+        if size.hint is not None:
+            return int(size.hint)
+        guesses = [self.hints[name] for name in self.labels]
+        guesses = [_UNKNOWN_SIZE_GUESS if guess is None else guess for guess in guesses]
+        return int(self.evaluator([size])(guesses)[0])
+
+    def evaluator(self, expressions: Iterable[object]) -> Callable[[Sequence[Any]], Any]:
+        """A function from the symbols' values, in order of creation, to a tuple of results."""
+        # The source holds only numbers, operators and symbol names that this module made.
+        body = "".join(f"{expression}, " for expression in expressions)
+        source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", f"lambda v: ({body})")
+        names = {"__builtins__": {}, "max": max, "inf": math.inf, "nan": math.nan}
+        return eval(source, names)  # type: ignore[no-any-return]

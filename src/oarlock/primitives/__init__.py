@@ -1,0 +1,1 @@
+"""The primitives, one family a file, each with all its rules."""

@@ -1,0 +1,273 @@
+"""Elementwise primitives, which broadcast their operands as NumPy does.
+
+One table of partial derivatives serves both modes. A partial multiplies `g`, a tangent or a
+cotangent, by the derivative. Its other parameters name what it reads (`x`, `y` and `z` for the
+operands, `out` for the result), and only those are kept for the backward pass.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value, bind
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import RESULT, Primitive, Spec
+from oarlock.ir.shapes import broadcast_shapes
+from oarlock.ir.symbolic import Symbolic
+from oarlock.primitives.creation import number
+from oarlock.primitives.movement import broadcasted, sum_to, with_batched_rank
+
+_POSITIONS = {"x": 0, "y": 1, "z": 2, "out": RESULT}
+_NUMBERS = (int, float, complex, Symbolic)
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, _NUMBERS) and not isinstance(x, np.generic)
+
+
+class Elementwise(Primitive):
+    """Takes operands of one dtype in `accepts`. Rules may pass Python numbers for some."""
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Any],
+        *partials: Callable[..., Value] | None,
+        accepts: frozenset[DType] = dtypes.ALL,
+        returns: DType | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.reference = reference
+        self.partials = partials
+        self.accepts = accepts
+        self.returns = returns
+        codes = [partial and partial.__code__ for partial in partials]
+        self._reads = [
+            [_POSITIONS[name] for name in code.co_varnames[1 : code.co_argcount]] if code else []
+            for code in codes
+        ]
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        if any(map(_is_number, operands)):
+            dtype = next(x.dtype for x in reversed(operands) if not _is_number(x))
+            operands = tuple(number(x, dtype) if _is_number(x) else x for x in operands)
+        return bind(self, *operands, **params)
+
+    def result_dtype(self, *operands: Value, **params: Any) -> DType:
+        dtype: DType = operands[0].dtype
+        if dtype not in self.accepts or any(x.dtype != dtype for x in operands):
+            given = " and ".join(dict.fromkeys(str(x.dtype) for x in operands))
+            raise TypeError(f"{self.name} is not defined for {given}")
+        return dtype if self.returns is None else self.returns
+
+    def infer(self, *operands: Value, **params: Any) -> Spec:
+        shape = broadcast_shapes(*[x.shape for x in operands])
+        return Spec(shape, self.result_dtype(*operands, **params))
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return True
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return self._reads[i]
+
+    def _scale(self, i: int, g: Value, values: Sequence[Value], params: dict[str, Any]) -> Value:
+        partial = self.partials[i]
+        return partial and partial(g, *[values[k] for k in self._reads[i]], **params)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+        values = (*operands, out)
+        total = add_all(
+            *[self._scale(i, t, values, params) for i, t in enumerate(tangents) if t is not None]
+        )
+        return None if total is None else broadcasted(total, out.shape)
+
+    def transpose(self, i: int, g: Value, out: Value, *operands: Value, **params: Any) -> Value:
+        scaled = self._scale(i, g, (*operands, out), params)
+        return None if scaled is None else sum_to(scaled, operands[i].shape)
+
+    def batch(self, mapped: Sequence[bool], *operands: Value, **params: Any) -> Value:
+        rank = max(len(x.shape) - m for m, x in zip(mapped, operands))
+        aligned = [with_batched_rank(x, rank) if m else x for m, x in zip(mapped, operands)]
+        return bind(self, *aligned, **params)
+
+
+class Select(Elementwise):
+    def result_dtype(self, *operands: Value, **params: Any) -> DType:
+        if operands[0].dtype != dtypes.bool_:
+            raise TypeError(f"the condition must be bool, not {operands[0].dtype}")
+        return super().result_dtype(*operands[1:])
+
+
+def add_all(*terms: Value) -> Value:
+    """The sum of the terms that are not None, or None."""
+    present = [term for term in terms if term is not None]
+    return reduce(add, present) if present else None
+
+
+def _share(g: Value, wins: Value, ties: Value) -> Value:
+    return select(ties, mul(g, 0.5), select(wins, g, 0))
+
+
+def _power_by_base(g: Value, x: Value, y: Value) -> Value:
+    if isinstance(y, np.generic):
+        exponent: Any = y.item()
+        if exponent in (0, 1):
+            return g if exponent else None
+        return mul(g, mul(y, x if exponent == 2 else pow_(x, exponent - 1)))
+    # 0 * 0**-1 would be NaN where the function is the constant 1.
+    flat = and_(eq(x, 0), eq(y, 0))
+    return mul(g, mul(y, pow_(x, select(flat, 1, sub(y, 1)))))
+
+
+def _unit(x: Value, length: Value) -> Value:
+    """`x / length`, and 0 at the tip of the cone, where 0 is a subgradient."""
+    tip = eq(length, 0)
+    return select(tip, 0, div(x, select(tip, 1, length)))
+
+
+def _weight(x: Value, y: Value) -> Value:
+    """The share of `exp(x)` in `exp(x) + exp(y)`; equal infinities have half each."""
+    both = and_(eq(x, y), eq(abs_(x), math.inf))
+    return sigmoid(select(both, 0, sub(x, y)))
+
+
+def _sigmoid(x: Any) -> Any:
+    wide = x.astype(dtypes.working(x.dtype))
+    small = np.exp(-np.abs(wide))
+    return (np.where(wide < 0, small, 1) / (1 + small)).astype(x.dtype)
+
+
+def _power(x: Any, y: Any) -> Any:
+    if x.dtype in dtypes.SIGNED:  # NumPy refuses negative exponents; truncate 1 / x**-y instead
+        return np.where(y < 0, (np.abs(x) == 1) * x ** (y & 1), x ** np.maximum(y, 0))
+    if x.dtype in dtypes.FLOATING and not y.shape and y == 0.5:
+        y = np.full(x.shape, y)  # NumPy would take a square root, which differs at -0 and -inf
+    return np.power(x, y)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+_REAL = dtypes.ALL - dtypes.COMPLEX
+_NUMERIC = dtypes.ALL - {dtypes.bool_}
+_BITS = dtypes.INTEGER | {dtypes.bool_}
+
+
+def _analytic(name: str, reference: Any, partial: Callable[..., Value]) -> Elementwise:
+    return Elementwise(name, reference, partial, accepts=dtypes.INEXACT)
+
+
+def _floating(name: str, reference: Any, *partials: Callable[..., Value] | None) -> Elementwise:
+    return Elementwise(name, reference, *partials, accepts=dtypes.FLOATING)
+
+
+def _comparison(name: str, reference: Any, accepts: frozenset[DType]) -> Elementwise:
+    return Elementwise(name, reference, None, None, accepts=accepts, returns=dtypes.bool_)
+
+
+neg: Elementwise = Elementwise("neg", np.negative, lambda g: neg(g), accepts=_NUMERIC)
+add: Elementwise = Elementwise("add", np.add, _same, _same)
+sub: Elementwise = Elementwise("sub", np.subtract, _same, lambda g: neg(g), accepts=_NUMERIC)
+mul: Elementwise = Elementwise("mul", np.multiply, lambda g, y: mul(g, y), lambda g, x: mul(g, x))
+div: Elementwise = Elementwise(
+    "div",
+    np.divide,
+    lambda g, y: div(g, y),
+    lambda g, y, out: neg(mul(g, div(out, y))),
+    accepts=dtypes.INEXACT,
+)
+pow_: Elementwise = Elementwise(
+    "pow",
+    _power,
+    _power_by_base,
+    lambda g, x, out: mul(g, mul(out, log(select(eq(x, 0), 1, x)))),
+    accepts=_NUMERIC,
+)
+floor_divide = Elementwise("floor_divide", np.floor_divide, None, None, accepts=_REAL & _NUMERIC)
+remainder = Elementwise(
+    "remainder",
+    np.remainder,
+    _same,
+    lambda g, x, y: neg(mul(g, floor_divide(x, y))),
+    accepts=_REAL & _NUMERIC,
+)
+sign = Elementwise("sign", np.sign, None, accepts=_REAL & _NUMERIC)
+abs_ = Elementwise("abs", np.abs, lambda g, x: mul(g, sign(x)), accepts=_REAL)
+maximum = Elementwise(
+    "maximum",
+    np.maximum,
+    lambda g, x, y: _share(g, not_(lt(x, y)), eq(x, y)),
+    lambda g, x, y: _share(g, not_(lt(y, x)), eq(x, y)),
+    accepts=_REAL,
+)
+minimum = Elementwise(
+    "minimum",
+    np.minimum,
+    lambda g, x, y: _share(g, not_(lt(y, x)), eq(x, y)),
+    lambda g, x, y: _share(g, not_(lt(x, y)), eq(x, y)),
+    accepts=_REAL,
+)
+select: Elementwise = Select(
+    "select", np.where, None, lambda g, x: select(x, g, 0), lambda g, x: select(x, 0, g)
+)
+
+eq: Elementwise = _comparison("eq", np.equal, dtypes.ALL)
+ne = _comparison("ne", np.not_equal, dtypes.ALL)
+lt: Elementwise = _comparison("lt", np.less, _REAL)
+le = _comparison("le", np.less_equal, _REAL)
+
+not_: Elementwise = Elementwise("not", np.invert, None, accepts=_BITS)
+and_ = Elementwise("and", np.bitwise_and, None, None, accepts=_BITS)
+or_ = Elementwise("or", np.bitwise_or, None, None, accepts=_BITS)
+xor = Elementwise("xor", np.bitwise_xor, None, None, accepts=_BITS)
+shift_left = Elementwise("shift_left", np.left_shift, None, None, accepts=dtypes.INTEGER)
+shift_right = Elementwise("shift_right", np.right_shift, None, None, accepts=dtypes.INTEGER)
+
+floor = _floating("floor", np.floor, None)
+rint = _floating("rint", np.rint, None)
+copysign = _floating(
+    "copysign", np.copysign, lambda g, x, out: mul(g, mul(sign(x), sign(out))), None
+)
+nextafter = _floating("nextafter", np.nextafter, _same, None)
+
+sqrt = _analytic("sqrt", np.sqrt, lambda g, out: mul(g, div(0.5, out)))
+exp = _analytic("exp", np.exp, lambda g, out: mul(g, out))
+expm1 = _analytic("expm1", np.expm1, lambda g, x: mul(g, exp(x)))
+log: Elementwise = _analytic("log", np.log, lambda g, x: div(g, x))
+log1p = _analytic("log1p", np.log1p, lambda g, x: div(g, add(x, 1)))
+sin: Elementwise = _analytic("sin", np.sin, lambda g, x: mul(g, cos(x)))
+cos: Elementwise = _analytic("cos", np.cos, lambda g, x: mul(g, neg(sin(x))))
+tan = _analytic("tan", np.tan, lambda g, out: mul(g, add(1, mul(out, out))))
+sinh: Elementwise = _analytic("sinh", np.sinh, lambda g, x: mul(g, cosh(x)))
+cosh: Elementwise = _analytic("cosh", np.cosh, lambda g, x: mul(g, sinh(x)))
+tanh = _analytic("tanh", np.tanh, lambda g, out: mul(g, sub(1, mul(out, out))))
+asin = _analytic("asin", np.arcsin, lambda g, x: div(g, sqrt(mul(sub(1, x), add(1, x)))))
+acos = _analytic("acos", np.arccos, lambda g, x: neg(div(g, sqrt(mul(sub(1, x), add(1, x))))))
+atan = _analytic("atan", np.arctan, lambda g, x: div(g, add(1, mul(x, x))))
+asinh = _analytic("asinh", np.arcsinh, lambda g, out: div(g, cosh(out)))
+acosh = _analytic("acosh", np.arccosh, lambda g, out: div(g, sinh(out)))
+atanh = _analytic("atanh", np.arctanh, lambda g, x: div(g, mul(sub(1, x), add(1, x))))
+sigmoid = _floating("sigmoid", _sigmoid, lambda g, out: mul(g, mul(out, sub(1, out))))
+atan2 = _floating(
+    "atan2",
+    np.arctan2,
+    lambda g, x, y: mul(g, div(y, add(mul(x, x), mul(y, y)))),
+    lambda g, x, y: mul(g, div(neg(x), add(mul(x, x), mul(y, y)))),
+)
+hypot = _floating(
+    "hypot",
+    np.hypot,
+    lambda g, x, out: mul(g, _unit(x, out)),
+    lambda g, y, out: mul(g, _unit(y, out)),
+)
+logaddexp = _floating(
+    "logaddexp",
+    np.logaddexp,
+    lambda g, x, y: mul(g, _weight(x, y)),
+    lambda g, x, y: mul(g, _weight(y, x)),
+)

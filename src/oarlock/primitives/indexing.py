@@ -1,0 +1,205 @@
+"""`gather` and `index_put`, whose derivatives are each other.
+
+Both take int64 index arrays that broadcast together and address consecutive axes of `x`, from
+`axis` on. Those axes are replaced by the indices' shape. Negative indices count from the end, and
+one that is out of range is an `IndexError`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.creation import iota, positions
+from oarlock.primitives.movement import (
+    all_batched,
+    batch_size,
+    broadcasted,
+    dense,
+    full,
+    moved,
+    reshaped,
+    sum_to,
+    with_batched_rank,
+)
+
+
+def index_shape(indices: Sequence[Value]) -> Shape:
+    if any(index.dtype != dtypes.int64 for index in indices):
+        raise TypeError("indices must be int64")
+    try:
+        return broadcast_shapes(*[index.shape for index in indices])
+    except ValueError as error:
+        raise IndexError(f"index {error}") from None
+
+
+def gathered_shape(shape: Shape, indices: Sequence[Value], axis: int) -> Shape:
+    return (*shape[:axis], *index_shape(indices), *shape[axis + len(indices) :])
+
+
+def out_of_range(index: int, size: int) -> IndexError:
+    return IndexError(f"index {index} is out of range for an axis of size {size}")
+
+
+def _check_range(x: Any, indices: Sequence[Any], axis: int) -> None:
+    for index, size in zip(indices, x.shape[axis:]):
+        if index.size:
+            for extreme in (index.min(), index.max()):
+                if not -size <= extreme < size:
+                    raise out_of_range(extreme, size)
+
+
+def _batched_indices(mapped: Sequence[bool], indices: Sequence[Value]) -> list[Value]:
+    rank = max(len(index.shape) - m for m, index in zip(mapped, indices))
+    return [with_batched_rank(index, rank) if m else index for m, index in zip(mapped, indices)]
+
+
+def _each_example(indices: Sequence[Value], size: Any) -> Value:
+    """The index that pairs each example of `x` with its own indices."""
+    return positions(size, 0, max(len(index.shape) for index in indices))
+
+
+class Gather(Primitive):
+    def infer(self, x: Value, *indices: Value, axis: int) -> Spec:
+        return Spec(gathered_shape(x.shape, indices, axis), x.dtype)
+
+    def reference(self, x: Any, *indices: Any, axis: int) -> Any:
+        _check_range(x, indices, axis)
+        if len(indices) == 1 and x.size and x.flags.c_contiguous:
+            return x.take(indices[0], axis)
+        # 0-d indices would select a view, so give them an axis.
+        out = x[(*[slice(None)] * axis, *[index[None] for index in np.broadcast_arrays(*indices)])]
+        return out.squeeze(axis)
+
+    def jvp(
+        self, tangents: Sequence[Value], out: Value, x: Value, *indices: Value, axis: int
+    ) -> Value:
+        return gather(tangents[0], *indices, axis=axis)
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return True
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return range(1, count)
+
+    def transpose(
+        self, i: int, g: Value, out: Value, x: Value, *indices: Value, axis: int
+    ) -> Value:
+        return index_put(dense(None, x), g, *indices, axis=axis, accumulate=True)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *indices: Value, axis: int) -> Value:
+        if not any(mapped[1:]):
+            return gather(x, *indices, axis=axis + 1)
+        aligned = _batched_indices(mapped[1:], indices)
+        if mapped[0]:
+            aligned.insert(0, _each_example(aligned, x.shape[0]))
+            x = moved(x, 0, axis)
+        return moved(gather(x, *aligned, axis=axis), axis, 0)
+
+
+class IndexPut(Primitive):
+    """`x` with `values`, which broadcast, added or written at the indices. The last write wins."""
+
+    def infer(self, x: Value, values: Value, *indices: Value, axis: int, accumulate: bool) -> Spec:
+        shape = gathered_shape(x.shape, indices, axis)
+        if not broadcasts_to(values.shape, shape):
+            raise ValueError(f"values of shape {values.shape} do not fit the indexed {shape}")
+        return Spec(x.shape, ew.add.result_dtype(x, values))
+
+    def reference(self, x: Any, values: Any, *indices: Any, **params: Any) -> Any:
+        out = np.array(x, order="C")
+        self.in_place(out, values, *indices, **params)
+        return out
+
+    def in_place(self, x: Any, values: Any, *indices: Any, axis: int, accumulate: bool) -> None:
+        """The reference, in time that follows the indices and not the size of `x`."""
+        _check_range(x, indices, axis)
+        # Flat indices are visited in order, which NumPy doesn't promise for other layouts.
+        flat = [index.flatten() for index in np.broadcast_arrays(*indices)]
+        values = np.broadcast_to(values, gathered_shape(x.shape, indices, axis))  # type: ignore[arg-type]
+        values = values.reshape(*x.shape[:axis], flat[0].size, *x.shape[axis + len(flat) :])
+        key: Any = (*[slice(None)] * axis, *flat)
+        if not accumulate:
+            x[key] = values.copy() if np.may_share_memory(x, values) else values
+        elif x.dtype in dtypes.HALF:
+            wide = x.astype(np.float32)
+            np.add.at(wide, key, values.astype(np.float32))
+            x[...] = wide
+        else:
+            np.add.at(x, key, values)
+
+    def jvp(
+        self,
+        tangents: Sequence[Value],
+        out: Value,
+        x: Value,
+        values: Value,
+        *indices: Value,
+        **params: Any,
+    ) -> Value:
+        if tangents[1] is None and params["accumulate"]:
+            return tangents[0]
+        return index_put(dense(tangents[0], x), dense(tangents[1], values), *indices, **params)
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return True
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return range(2, count)
+
+    def transpose(
+        self,
+        i: int,
+        g: Value,
+        out: Value,
+        x: Value,
+        values: Value,
+        *indices: Value,
+        axis: int,
+        accumulate: bool,
+    ) -> Value:
+        if i == 0:
+            zero = g.dtype.type(0)
+            return g if accumulate else index_put(g, zero, *indices, axis=axis, accumulate=False)
+        picked = gather(g, *indices, axis=axis)
+        if not accumulate:
+            # Write each write's number, and read back which of them were not overwritten.
+            shape, end = index_shape(indices), axis + len(indices)
+            order = reshaped(iota(size=numel(shape)), shape)
+            blank = full(g.shape[axis:end], 0, dtypes.int64)
+            last = gather(
+                index_put(blank, order, *indices, axis=0, accumulate=False), *indices, axis=0
+            )
+            won = reshaped(ew.eq(last, order), (*shape, *[1] * (len(g.shape) - end)))
+            picked = ew.select(won, picked, 0)
+        return sum_to(picked, values.shape)
+
+    def batch(
+        self,
+        mapped: Sequence[bool],
+        x: Value,
+        values: Value,
+        *indices: Value,
+        axis: int,
+        accumulate: bool,
+    ) -> Value:
+        size = batch_size(mapped, (x, values, *indices))
+        x, values = all_batched(mapped, (x, values, *indices))[:2]
+        if not any(mapped[2:]):
+            values = with_batched_rank(values, len(gathered_shape(x.shape[1:], indices, axis)))
+            return index_put(x, values, *indices, axis=axis + 1, accumulate=accumulate)
+        aligned = _batched_indices(mapped[2:], indices)
+        aligned.insert(0, _each_example(aligned, size))
+        x = moved(x, 0, axis)
+        shape = gathered_shape(x.shape, aligned, axis)
+        values = broadcasted(moved(with_batched_rank(values, len(shape) - 1), 0, axis), shape)
+        return moved(index_put(x, values, *aligned, axis=axis, accumulate=accumulate), axis, 0)
+
+
+gather = Gather("gather")
+index_put = IndexPut("index_put")

@@ -1,0 +1,297 @@
+"""Primitives that move elements without changing them, and shorthands for common moves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Linear, Primitive, Spec
+from oarlock.ir.shapes import (
+    Shape,
+    agree,
+    broadcasts_to,
+    numel,
+    replaced,
+    same,
+    same_shape,
+    shapes_agree,
+)
+from oarlock.ir.symbolic import Size
+
+
+class View(Linear):
+    """A move that needs no copy. `restore(x, new, **params)` is `x` after a write to the view."""
+
+    is_view = True
+
+    def restore(self, x: Value, new: Value, **params: Any) -> Value:
+        return self.transpose(0, new, None, x, **params)
+
+
+class Copy(Linear):
+    """The same elements in fresh, contiguous memory."""
+
+    def infer(self, x: Value) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def reference(self, x: Any) -> Any:
+        return np.array(x, order="C")
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value) -> Value:
+        return g
+
+    def batch(self, mapped: Sequence[bool], x: Value) -> Value:
+        return copy(x)
+
+
+class Reshape(View):
+    """A view where the strides allow one, and a copy elsewhere."""
+
+    def infer(self, x: Value, *, shape: Shape) -> Spec:
+        if not agree(numel(x.shape), numel(shape)):
+            raise ValueError(f"cannot reshape {x.shape} to {shape}")
+        return Spec(shape, x.dtype)
+
+    def reference(self, x: Any, *, shape: Shape) -> Any:
+        return x.reshape(shape)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, *, shape: Shape) -> Value:
+        return reshape(g, shape=x.shape)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, shape: Shape) -> Value:
+        return reshape(x, shape=(x.shape[0], *shape))
+
+
+class Permute(View):
+    def infer(self, x: Value, *, axes: tuple[int, ...]) -> Spec:
+        if sorted(axes) != list(range(len(x.shape))):
+            raise ValueError(f"{axes} is not a permutation of {len(x.shape)} axes")
+        return Spec(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+    def reference(self, x: Any, *, axes: tuple[int, ...]) -> Any:
+        return x.transpose(axes)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, *, axes: tuple[int, ...]) -> Value:
+        return permute(g, axes=tuple(map(axes.index, range(len(axes)))))
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, axes: tuple[int, ...]) -> Value:
+        return permute(x, axes=(0, *(axis + 1 for axis in axes)))
+
+
+class Broadcast(View):
+    def infer(self, x: Value, *, shape: Shape) -> Spec:
+        if not broadcasts_to(x.shape, shape):
+            raise ValueError(f"cannot broadcast {x.shape} to {shape}")
+        return Spec(shape, x.dtype)
+
+    def reference(self, x: Any, *, shape: Any) -> Any:
+        return np.broadcast_to(x, shape)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, *, shape: Shape) -> Value:
+        return sum_to(g, x.shape)
+
+    def restore(self, x: Value, new: Value, **params: Any) -> Value:
+        raise RuntimeError(UNWRITABLE)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, shape: Shape) -> Value:
+        return broadcast(with_batched_rank(x, len(shape)), shape=(x.shape[0], *shape))
+
+
+UNWRITABLE = (
+    "cannot write to a broadcast view, whose elements share memory, or to read-only memory; "
+    "clone() it first"
+)
+
+
+class Slice(View):
+    """`size` elements of one axis, `step` apart from `start`. The caller keeps them in range."""
+
+    def infer(self, x: Value, *, axis: int, start: Size, size: Size, step: int) -> Spec:
+        return Spec(replaced(x.shape, axis, size), x.dtype)
+
+    def reference(self, x: Any, *, axis: int, start: int, size: int, step: int) -> Any:
+        return x[(*[slice(None)] * axis, slice(start, start + size * step, step))]
+
+    def transpose(
+        self, i: int, g: Value, out: Value, x: Value, *, axis: int, size: Size, **where: Any
+    ) -> Value:
+        return pad(g, axis=axis, size=x.shape[axis], **where)
+
+    def restore(self, x: Value, new: Value, **params: Any) -> Value:
+        axis, start, size = params["axis"], params["start"], params["size"]
+        if params["step"] == 1:
+            after = narrow(x, axis, start + size, x.shape[axis] - start - size)
+            return concat(narrow(x, axis, 0, start), new, after, axis=axis)
+        return _overlay(self, x, new, params)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
+        return slice_(x, axis=axis + 1, **params)
+
+
+class Pad(Linear):
+    """The transpose of `slice`: spreads `x` over an axis of `size` zeros."""
+
+    def infer(self, x: Value, *, axis: int, start: Size, size: Size, step: int) -> Spec:
+        return Spec(replaced(x.shape, axis, size), x.dtype)
+
+    def reference(self, x: Any, *, axis: int, size: int, **where: int) -> Any:
+        out = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
+        slice_.reference(out, axis=axis, size=x.shape[axis], **where)[...] = x
+        return out
+
+    def transpose(
+        self, i: int, g: Value, out: Value, x: Value, *, axis: int, size: Size, **where: Any
+    ) -> Value:
+        return slice_(g, axis=axis, size=x.shape[axis], **where)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
+        return pad(x, axis=axis + 1, **params)
+
+
+class Flip(View):
+    def infer(self, x: Value, *, axis: int) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def reference(self, x: Any, *, axis: int) -> Any:
+        return np.flip(x, axis)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, *, axis: int) -> Value:
+        return flip(g, axis=axis)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, axis: int) -> Value:
+        return flip(x, axis=axis + 1)
+
+
+class Diagonal(View):
+    """The diagonal of the last two axes, which have one size."""
+
+    def infer(self, x: Value) -> Spec:
+        if not agree(*x.shape[-2:]):
+            raise ValueError(f"the last two axes of {x.shape} differ")
+        return Spec(x.shape[:-1], x.dtype)
+
+    def reference(self, x: Any) -> Any:
+        strides = (*x.strides[:-2], x.strides[-2] + x.strides[-1])
+        bits = x.view(f"V{x.itemsize}")  # as_strided knows only NumPy's own dtypes
+        return np.lib.stride_tricks.as_strided(bits, x.shape[:-1], strides).view(x.dtype)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value) -> Value:
+        n = x.shape[-1]
+        flat = pad(reshape(g, shape=(*g.shape, 1)), axis=len(g.shape), start=0, size=n + 1, step=1)
+        flat = reshape(flat, shape=(*g.shape[:-1], n * (n + 1)))
+        return reshape(narrow(flat, len(g.shape) - 1, 0, n * n), shape=x.shape)
+
+    def restore(self, x: Value, new: Value, **params: Any) -> Value:
+        return _overlay(self, x, new, params)
+
+    def batch(self, mapped: Sequence[bool], x: Value) -> Value:
+        return diagonal(x)
+
+
+class Concat(Primitive):
+    def infer(self, *parts: Value, axis: int) -> Spec:
+        first = parts[0]
+        for part in parts[1:]:
+            if len(part.shape) != len(first.shape) or not shapes_agree(
+                replaced(part.shape, axis), replaced(first.shape, axis)
+            ):
+                raise ValueError(f"shapes {first.shape} and {part.shape} differ off axis {axis}")
+        return Spec(replaced(first.shape, axis, sum(p.shape[axis] for p in parts)), first.dtype)
+
+    def reference(self, *parts: Any, axis: int) -> Any:
+        return np.concatenate(parts, axis)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, *parts: Value, axis: int) -> Value:
+        return concat(*map(dense, tangents, parts), axis=axis)
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return True
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return ()
+
+    def transpose(self, i: int, g: Value, out: Value, *parts: Value, axis: int) -> Value:
+        return narrow(g, axis, sum(p.shape[axis] for p in parts[:i]), parts[i].shape[axis])
+
+    def batch(self, mapped: Sequence[bool], *parts: Value, axis: int) -> Value:
+        return concat(*all_batched(mapped, parts), axis=axis + 1)
+
+
+copy = Copy("copy")
+reshape = Reshape("reshape")
+permute = Permute("permute")
+broadcast = Broadcast("broadcast")
+slice_ = Slice("slice")
+pad = Pad("pad")
+flip = Flip("flip")
+diagonal = Diagonal("diagonal")
+concat = Concat("concat")
+
+
+def _overlay(view: View, x: Value, new: Value, params: dict[str, Any]) -> Value:
+    inside = view.transpose(0, full(new.shape, True, dtypes.bool_), None, x, **params)
+    # Families depend on each other in a ring, which the registry breaks.
+    return Primitive.registry["select"](inside, view.transpose(0, new, None, x, **params), x)
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """Undo a broadcast from `shape`, by summing."""
+    extra = len(x.shape) - len(shape)
+    axes = tuple(
+        axis
+        for axis, size in enumerate(x.shape)
+        if (axis < extra or same(shape[axis - extra], 1)) and not same(size, 1)
+    )
+    return reshaped(Primitive.registry["reduce"](x, op="add", axes=axes) if axes else x, shape)
+
+
+def reshaped(x: Value, shape: Sequence[Size]) -> Value:
+    return x if same_shape(x.shape, shape) else reshape(x, shape=tuple(shape))
+
+
+def broadcasted(x: Value, shape: Sequence[Size]) -> Value:
+    return x if same_shape(x.shape, shape) else broadcast(x, shape=tuple(shape))
+
+
+def narrow(x: Value, axis: int, start: Size, size: Size) -> Value:
+    return slice_(x, axis=axis, start=start, size=size, step=1)
+
+
+def moved(x: Value, source: int, destination: int) -> Value:
+    """`x` with one axis moved. Both positions are non-negative."""
+    axes = [axis for axis in range(len(x.shape)) if axis != source]
+    axes.insert(destination, source)
+    return x if source == destination else permute(x, axes=tuple(axes))
+
+
+def swapped(x: Value) -> Value:
+    """`x` with its last two axes exchanged."""
+    return moved(x, len(x.shape) - 1, len(x.shape) - 2)
+
+
+def full(shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
+    """A constant that takes no memory."""
+    return broadcast(dtype.type(fill), shape=tuple(shape))
+
+
+def dense(tangent: Value, like: Value) -> Value:
+    """`tangent`, with None spelled out as zeros."""
+    return full(like.shape, 0, like.dtype) if tangent is None else tangent
+
+
+def with_batched_rank(x: Value, rank: int) -> Value:
+    """Insert 1s after the batch axis, until each example of `x` has `rank` axes."""
+    return reshaped(x, (x.shape[0], *[1] * (rank + 1 - len(x.shape)), *x.shape[1:]))
+
+
+def batch_size(mapped: Sequence[bool], operands: Sequence[Value]) -> Size:
+    return operands[list(mapped).index(True)].shape[0]  # type: ignore[no-any-return]
+
+
+def all_batched(mapped: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+    """The operands, with a batch axis given to those that lack one."""
+    size = batch_size(mapped, operands)
+    return [x if m else broadcast(x, shape=(size, *x.shape)) for m, x in zip(mapped, operands)]

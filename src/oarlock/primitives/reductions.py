@@ -1,0 +1,93 @@
+"""Primitives that combine the elements along axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.primitive import Discrete, Primitive, Spec
+from oarlock.ir.shapes import Shape, numel, replaced
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.movement import broadcasted, permute, reshaped
+from oarlock.primitives.scans import COMBINERS, carried, identity, previous, scan
+
+SHORT_SUM = 256  # longer float32 sums are carried in float64
+
+
+def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+    """The shape of a reduction with `keepdims`."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+class Reduce(Primitive):
+    """Combines with add, mul, max or min along ascending `axes`. No elements give the identity."""
+
+    def infer(self, x: Value, *, op: str, axes: tuple[int, ...]) -> Spec:
+        shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+        return Spec(shape, COMBINERS[op].result_dtype(x))
+
+    def reference(self, x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
+        dtype = dtypes.working(x.dtype)
+        if op == "add" and math.prod(x.shape[axis] for axis in axes) > SHORT_SUM:
+            dtype = carried(dtype)
+        ufunc: Any = COMBINERS[op].reference
+        return ufunc.reduce(x, axes, dtype, initial=identity(op, dtype)).astype(x.dtype)
+
+    def jvp(
+        self, tangents: Sequence[Value], out: Value, x: Value, *, op: str, axes: tuple[int, ...]
+    ) -> Value:
+        (t,) = tangents
+        if op == "add":
+            return reduce(t, op=op, axes=axes)
+        if op == "mul":
+            order = (*(axis for axis in range(len(x.shape)) if axis not in axes), *axes)
+            shape = (*out.shape, numel(x.shape[axis] for axis in axes))
+            x, t = (reshaped(permute(v, axes=order), shape) for v in (x, t))
+            last = len(out.shape)
+            left, right = (
+                previous(scan(x, op="mul", axis=last, reverse=reverse), 1, last, reverse)
+                for reverse in (False, True)
+            )
+            return reduce(ew.mul(t, ew.mul(left, right)), op="add", axes=(last,))
+        # Ties share the derivative.
+        wins = ew.or_(ew.eq(x, reshaped(out, kept_shape(x.shape, axes))), ew.ne(x, x))
+        count = reduce(converted(wins, dtypes.int64), op="add", axes=axes)
+        total = reduce(ew.select(wins, t, 0), op="add", axes=axes)
+        return ew.div(total, converted(ew.maximum(count, 1), x.dtype))
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return bool(params["op"] == "add")
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return {"add": (), "mul": (0,)}.get(params["op"], (-1, 0))
+
+    def transpose(
+        self, i: int, g: Value, out: Value, x: Value, *, op: str, axes: tuple[int, ...]
+    ) -> Value:
+        return broadcasted(reshaped(g, kept_shape(x.shape, axes)), x.shape)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, op: str, axes: tuple[int, ...]) -> Value:
+        return reduce(x, op=op, axes=tuple(axis + 1 for axis in axes))
+
+
+class ArgReduce(Discrete):
+    """The first position of the max or min along a non-empty axis, or of the first NaN."""
+
+    def infer(self, x: Value, *, op: str, axis: int) -> Spec:
+        COMBINERS[op].result_dtype(x)
+        return Spec(replaced(x.shape, axis), dtypes.int64)
+
+    def reference(self, x: Any, *, op: str, axis: int) -> Any:
+        wide = x.astype(dtypes.working(x.dtype), copy=False)
+        return (np.argmax if op == "max" else np.argmin)(wide, axis).astype(np.int64)
+
+    def batch(self, mapped: Sequence[bool], x: Value, *, op: str, axis: int) -> Value:
+        return argreduce(x, op=op, axis=axis + 1)
+
+
+reduce = Reduce("reduce")
+argreduce = ArgReduce("argreduce")

@@ -1,0 +1,110 @@
+"""The `Tensor` class. Its operators and most of its methods are attached by `oarlock.ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+from oarlock.ir.dispatch import Value, context
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape
+
+
+class Link(Protocol):
+    """How a tensor shares another's data."""
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Bring the tensor's value up to date with writes made through others."""
+
+
+class Tensor:
+    """An n-dimensional array that records derivatives. Make one with `tensor` or `asarray`."""
+
+    __slots__ = ("__weakref__", "_grad", "_link", "_value")
+    __array_priority__ = 100
+    _value: Value
+    _link: Link | None
+    _grad: Tensor | None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("make a tensor with ol.tensor(data) or ol.asarray(data)")
+
+    @property
+    def value(self) -> Value:
+        """Internal: what the tensor holds now, as an operand for primitives."""
+        if context.trace is not None:
+            self = context.trace.stand_in(self)
+        if self._link is not None:
+            self._link.refresh(self)
+        return self._value
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.value.shape)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has accumulated, if any."""
+        if context.trace is not None:
+            return context.trace.grad_of(self)  # type: ignore[no-any-return]
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and not (
+            isinstance(grad, Tensor) and grad.dtype == self.dtype and grad.shape == self.shape
+        ):
+            raise TypeError(f"grad must be None or a {self.dtype} tensor of shape {self.shape}")
+        if context.trace is not None:
+            context.trace.set_grad(self, grad)
+        else:
+            self._grad = grad
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __iter__(self) -> Iterator[Tensor]: ...
+        def __len__(self) -> int: ...
+        def __bool__(self) -> bool: ...
+        def __int__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __neg__(self) -> Tensor: ...
+        def __add__(self, other: Any) -> Tensor: ...
+        def __eq__(self, other: object) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: object) -> Tensor: ...  # type: ignore[override]
+
+        __pos__ = __abs__ = __invert__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __add__
+        __matmul__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
+
+
+_new = object.__new__
+
+
+def wrap(value: Value, kind: type[Tensor] = Tensor) -> Tensor:
+    """A tensor that owns `value`, the fresh result of a primitive that is not a view."""
+    tensor = _new(kind)
+    tensor._value = value
+    tensor._link = tensor._grad = None
+    return tensor
+
+
+def current(tensor: Tensor) -> Tensor:
+    """The object whose fields hold the tensor's state: in a trace, its stand-in."""
+    return tensor if context.trace is None else context.trace.stand_in(tensor)

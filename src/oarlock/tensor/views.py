@@ -1,0 +1,132 @@
+"""Tensors that share their data with another.
+
+Eagerly, NumPy's offset and strides make the sharing real. A view also remembers the steps that
+lead to it from its base, because derivatives and traces have no memory to share: there a write
+gives the base a new value, and each view repeats its steps when it is next read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.ir.dispatch import Params, Value, bind, changed, context, raw, with_raw
+from oarlock.ir.primitive import Primitive
+from oarlock.primitives.movement import reshape
+from oarlock.tensor.tensor import Tensor, current, wrap
+
+
+class Step(NamedTuple):
+    before: Step | None
+    primitive: Any
+    params: Params
+
+
+@dataclass(slots=True, eq=False)
+class ViewOf:
+    """Shares the data and the derivatives of `base`."""
+
+    base: Tensor
+    last: Step
+    source: Value  # the base's value when the view's was derived
+    paused: int  # the grad mode that the view was made in
+
+    def steps(self) -> list[Step]:
+        steps = [self.last]
+        while steps[-1].before is not None:
+            steps.append(steps[-1].before)
+        return steps[::-1]
+
+    def refresh(self, tensor: Tensor) -> None:
+        value = self.base.value
+        if value is self.source:
+            return
+        if isinstance(raw(value), np.ndarray) and raw(value) is not raw(self.source):
+            tensor._link = None  # the base was pointed at other memory
+            return
+        self.source = value
+        with changed(paused=self.paused):
+            for step in self.steps():
+                value = bind(step.primitive, value, **step.params)
+        tensor._value = value
+
+    def written(self, new: Value) -> Value:
+        """The base's value once the view holds `new`."""
+        steps = self.steps()
+        values = [self.base.value]
+        for step in steps[:-1]:
+            values.append(bind(step.primitive, values[-1], **step.params))
+        for step, value in zip(reversed(steps), reversed(values)):
+            new = step.primitive.restore(value, new, **step.params)
+        return new
+
+
+@dataclass(slots=True, eq=False)
+class DataOf:
+    """In a trace: shares the data of `owner`, and has derivatives of its own."""
+
+    owner: Tensor
+
+    def refresh(self, tensor: Tensor) -> None:
+        data = raw(self.owner.value)
+        if data is not raw(tensor._value):
+            tensor._value = with_raw(tensor._value, data)
+
+
+def view(x: Tensor, primitive: Primitive, **params: Any) -> Tensor:
+    """The view of `x` that a primitive gives. A reshape that has to copy gives a new tensor."""
+    x = current(x)
+    value = x.value
+    result = wrap(bind(primitive, value, **params))
+    if primitive is reshape and not _shares_memory(x, result):
+        return result
+    link = x._link
+    if isinstance(link, ViewOf):
+        step = Step(link.last, primitive, params)
+        result._link = ViewOf(link.base, step, link.source, max(link.paused, context.paused))
+    else:
+        result._link = ViewOf(x, Step(None, primitive, params), value, context.paused)
+    return result
+
+
+def _shares_memory(x: Tensor, reshaped: Tensor) -> bool:
+    data = raw(x._value)
+    if not isinstance(data, np.ndarray):
+        return context.trace is None or bool(context.trace.layouts.reshape_is_view(x, reshaped))
+    return data.flags.c_contiguous or np.may_share_memory(data, raw(reshaped._value))
+
+
+def alias(x: Tensor, value: Value, kind: type[Tensor] = Tensor) -> Tensor:
+    """A tensor on the data of `x` whose derivatives are those of `value`, which has that data."""
+    result = wrap(value, kind)
+    if context.trace is not None:
+        result._link = DataOf(current(x))
+    return result
+
+
+def set_history(x: Tensor, value: Value) -> None:
+    """Make `value`, which has the data of `x`, its value, and cut it loose from its base's."""
+    x = current(x)
+    if isinstance(x._link, ViewOf):
+        former = wrap(x._value)
+        former._link = x._link
+        x._link = None if context.trace is None else DataOf(former)
+    x._value = value
+
+
+def strides(x: Tensor) -> tuple[Any, ...]:
+    """How many elements apart neighbours along each axis are in memory."""
+    data = raw(x.value)
+    if not isinstance(data, np.ndarray):
+        return context.trace.layouts.strides(current(x))  # type: ignore[no-any-return]
+    return tuple(stride // data.itemsize for stride in data.strides[data.ndim - x.ndim :])
+
+
+def is_contiguous(x: Tensor) -> bool:
+    data = raw(x.value)
+    if not isinstance(data, np.ndarray):
+        return bool(context.trace.layouts.is_contiguous(current(x)))
+    first_example: Any = (*[0] * (data.ndim - x.ndim), ...)
+    return data.size == 0 or bool(data[first_example].flags.c_contiguous)
