@@ -1,6 +1,30 @@
 """Oarlock: a tensor framework in which an operator is written once."""
 
-from oarlock.tensor import Tensor
-from oarlock.version import __version__
+from types import ModuleType as _Module
 
-__all__ = ["Tensor", "__version__"]
+from oarlock.ops.arithmetic import *
+from oarlock.ops.attributes import *
+from oarlock.ops.comparison import *
+from oarlock.ops.constants import *
+from oarlock.ops.conversion import *
+from oarlock.ops.creation import *
+from oarlock.ops.datatypes import *
+from oarlock.ops.devices import *
+from oarlock.ops.generator import *
+from oarlock.ops.logic import *
+from oarlock.ops.methods import attach_methods as _attach_methods
+from oarlock.ops.parts import *
+from oarlock.ops.random import *
+from oarlock.ops.rounding import *
+from oarlock.ops.transcendental import *
+from oarlock.tensor import Tensor as Tensor
+from oarlock.version import __version__ as __version__
+
+_NAMESPACES = ("autograd", "fft", "func", "linalg", "nn", "optim")
+_public = {
+    name: member
+    for name, member in globals().items()
+    if not name.startswith("_") and (name in _NAMESPACES or not isinstance(member, _Module))
+}
+_attach_methods(_public)
+__all__ = sorted([*_public, "__array_api_version__", "__array_namespace_info__", "__version__"])

@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # PyTorch's keyword for the standard's, and the reverse for operators that only PyTorch has.
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
+_SYNONYMS |= {"size": "shape", "steps": "num", "diagonal": "k", "end": "stop"}
 _SYNONYMS |= {theirs: ours for ours, theirs in _SYNONYMS.items()}
 
 
@@ -56,6 +57,12 @@ def operator(
         return call  # type: ignore[return-value]
 
     return decorate
+
+
+def method(function: Function) -> Function:
+    """Make a function that is no operator, such as `item`, a method of `Tensor`."""
+    setattr(Tensor, function.__name__, function)
+    return function
 
 
 @functools.cache

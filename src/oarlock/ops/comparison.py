@@ -1,0 +1,283 @@
+"""Comparisons, tests of single elements, and the choices made from them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oarlock.autodiff.gradients import detached
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ops.elementwise import binary
+from oarlock.ops.operands import Operand, as_operand, promoted, result_dtype, value_of
+from oarlock.ops.operator import OPERATORS, operator
+from oarlock.ops.parts import magnitude
+from oarlock.ops.reading import data_of
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import complex_, converted, imag, real
+from oarlock.primitives.movement import copy
+from oarlock.tensor import Tensor, wrap
+
+__all__ = [
+    "allclose",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "eq",
+    "equal",
+    "fmax",
+    "fmin",
+    "ge",
+    "greater",
+    "greater_equal",
+    "gt",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "le",
+    "less",
+    "less_equal",
+    "lt",
+    "maximum",
+    "minimum",
+    "nan_to_num",
+    "ne",
+    "not_equal",
+    "relu",
+    "signbit",
+    "where",
+]
+
+
+@operator(method=True, in_place=True)
+def equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 == x2`, element by element."""
+    return binary(ew.eq, x1, x2)
+
+
+@operator(method=True, in_place=True)
+def not_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 != x2`."""
+    return binary(ew.ne, x1, x2)
+
+
+@operator(method=True, in_place=True)
+def less(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 < x2`."""
+    return binary(ew.lt, x1, x2)
+
+
+@operator(method=True, in_place=True)
+def less_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 <= x2`."""
+    return binary(ew.le, x1, x2)
+
+
+@operator(method=True, in_place=True)
+def greater(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 > x2`."""
+    return binary(ew.lt, x2, x1)
+
+
+@operator(method=True, in_place=True)
+def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 >= x2`."""
+    return binary(ew.le, x2, x1)
+
+
+def _constant(x: Any) -> Value:
+    return detached(*promoted(x))
+
+
+def infinite(x: Value) -> Value:
+    if x.dtype in dtypes.COMPLEX:
+        return ew.or_(infinite(real(x)), infinite(imag(x)))
+    return ew.eq(ew.abs_(x), math.inf) if x.dtype in dtypes.FLOATING else ew.ne(x, x)
+
+
+def _finite(x: Value) -> Value:
+    if x.dtype in dtypes.COMPLEX:
+        return ew.and_(_finite(real(x)), _finite(imag(x)))
+    return ew.lt(ew.abs_(x), math.inf) if x.dtype in dtypes.FLOATING else ew.eq(x, x)
+
+
+def negative_signed(x: Value) -> Value:
+    return ew.lt(ew.copysign(1, x) if x.dtype in dtypes.INEXACT else x, 0)
+
+
+@operator(method=True)
+def isnan(x: Tensor, /) -> Tensor:
+    """Whether each element, or either of its parts, is NaN."""
+    return binary(ew.ne, x, x)
+
+
+@operator(method=True)
+def isinf(x: Tensor, /) -> Tensor:
+    """Whether each element, or either of its parts, is infinite."""
+    return wrap(infinite(_constant(x)))
+
+
+@operator(method=True)
+def isfinite(x: Tensor, /) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return wrap(_finite(_constant(x)))
+
+
+@operator(method=True)
+def isposinf(x: Tensor, /) -> Tensor:
+    """Whether each element is positive infinity."""
+    return binary(ew.le, math.inf, x)
+
+
+@operator(method=True)
+def isneginf(x: Tensor, /) -> Tensor:
+    """Whether each element is negative infinity."""
+    return binary(ew.le, x, -math.inf)
+
+
+@operator(method=True)
+def signbit(x: Tensor, /) -> Tensor:
+    """Whether each element's sign bit is set, as it is in -0."""
+    return wrap(negative_signed(_constant(x)))
+
+
+@operator(method=True)
+def isclose(
+    input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`. Infinities must be equal."""
+    if rtol < 0 or atol < 0:
+        raise ValueError(f"tolerances cannot be negative, but rtol={rtol} and atol={atol}")
+
+    def exact_enough(dtype: DType) -> DType:
+        return dtypes.working(dtype) if dtype in dtypes.INEXACT else dtypes.float64
+
+    x, y = map(detached, promoted(input, other, to=exact_enough))
+    gap = magnitude(ew.sub(x, y))
+    near = ew.and_(_finite(gap), ew.le(gap, ew.add(ew.mul(magnitude(y), rtol), atol)))
+    close = ew.or_(ew.eq(x, y), near)
+    return wrap(ew.or_(close, ew.and_(ew.ne(x, x), ew.ne(y, y))) if equal_nan else close)
+
+
+@operator(method=True)
+def allclose(
+    input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool."""
+    return bool(data_of(isclose(input, other, rtol, atol, equal_nan), "allclose").all())
+
+
+@operator()
+def where(condition: Tensor, x1: Operand | None = None, x2: Operand | None = None, /) -> Any:
+    """`x1` where `condition` holds and `x2` elsewhere. With neither, `nonzero(condition)`.
+
+    >>> ol.where(ol.tensor([True, False]), 1.0, ol.tensor([5, 6]))
+    tensor([1., 6.])
+    """
+    if x1 is None and x2 is None:
+        return OPERATORS["nonzero"].function(condition)
+    return wrap(ew.select(*promoted(condition), *promoted(x1, x2)))
+
+
+@operator(method=True)
+def maximum(x1: Operand, x2: Operand, /) -> Tensor:
+    """The larger of each pair, or NaN if either is. Ties share the derivative."""
+    return binary(ew.maximum, x1, x2)
+
+
+@operator(method=True)
+def minimum(x1: Operand, x2: Operand, /) -> Tensor:
+    """The smaller of each pair, or NaN if either is. Ties share the derivative."""
+    return binary(ew.minimum, x1, x2)
+
+
+@operator(method=True)
+def fmax(x1: Operand, x2: Operand, /) -> Tensor:
+    """The larger of each pair, ignoring a NaN."""
+    x, y = promoted(x1, x2)
+    return wrap(ew.select(ew.or_(ew.le(y, x), ew.ne(y, y)), x, y))
+
+
+@operator(method=True)
+def fmin(x1: Operand, x2: Operand, /) -> Tensor:
+    """The smaller of each pair, ignoring a NaN."""
+    x, y = promoted(x1, x2)
+    return wrap(ew.select(ew.or_(ew.le(x, y), ew.ne(y, y)), x, y))
+
+
+def _clamped(x: Any, low: Any, high: Any) -> Value:
+    dtype = result_dtype(x, *[bound for bound in (low, high) if bound is not None])
+    value = as_operand(x, dtype)
+    if low is None and high is None:
+        return copy(value)
+    for bound, is_low in ((low, True), (high, False)):
+        if bound is None:
+            continue
+        if isinstance(bound, int) and dtype in dtypes.INTEGER:  # beyond the dtype, it binds nothing
+            limits = np.iinfo(dtype)
+            bound = max(bound, limits.min) if is_low else min(bound, limits.max)
+        limit = as_operand(bound, dtype)
+        beyond = ew.lt(value, limit) if is_low else ew.lt(limit, value)
+        if dtype in dtypes.FLOATING and (not isinstance(limit, np.generic) or limit != limit):
+            beyond = ew.or_(beyond, ew.ne(limit, limit))
+        value = ew.select(beyond, limit, value)
+    return value
+
+
+@operator(method=True, in_place=True)
+def clamp(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """`x` limited to [min, max]. At a bound, `x` gets the whole derivative."""
+    return wrap(_clamped(x, min, max))
+
+
+@operator(method=True, in_place=True)
+def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Like `clamp`, but bounds of the same kind as `x` leave its dtype as it is."""
+    value, dtype = _clamped(x, min, max), value_of(x).dtype
+    same_kind = dtypes.kind_rank(value.dtype) == dtypes.kind_rank(dtype)
+    return wrap(converted(value, dtype) if same_kind else value)
+
+
+@operator(method=True, in_place=True)
+def clamp_min(x: Tensor, /, min: Operand) -> Tensor:
+    """`clamp(x, min=min)`."""
+    return wrap(_clamped(x, min, None))
+
+
+@operator(method=True, in_place=True)
+def clamp_max(x: Tensor, /, max: Operand) -> Tensor:
+    """`clamp(x, max=max)`."""
+    return wrap(_clamped(x, None, max))
+
+
+@operator(method=True, in_place=True)
+def relu(x: Tensor, /) -> Tensor:
+    """`x` where it is positive or NaN, and 0 elsewhere. The slope at 0 is 0."""
+    value = value_of(x)
+    return wrap(ew.select(ew.le(value, 0), 0, value))
+
+
+@operator(method=True, in_place=True)
+def nan_to_num(
+    x: Tensor, /, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`x` with NaN replaced, and infinities too: by default with the dtype's finite extremes."""
+
+    def mended(part: Value) -> Value:
+        largest = float(np.nextafter(part.dtype.type(math.inf), part.dtype.type(0)))
+        result = ew.select(ew.eq(part, math.inf), largest if posinf is None else posinf, part)
+        result = ew.select(ew.eq(part, -math.inf), -largest if neginf is None else neginf, result)
+        return ew.select(ew.ne(part, part), 0 if nan is None else nan, result)
+
+    value = value_of(x)
+    if value.dtype in dtypes.COMPLEX:
+        return wrap(complex_(mended(real(value)), mended(imag(value))))
+    return wrap(mended(value) if value.dtype in dtypes.FLOATING else copy(value))
+
+
+eq, ne, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal

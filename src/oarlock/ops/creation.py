@@ -1,0 +1,342 @@
+"""Tensors made from sizes and numbers: constants, ranges, grids and triangles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.gradients import requires_grad_
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value, Wrapped
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape, as_size, at_least, numel
+from oarlock.ir.symbolic import Size, SymInt, size_max
+from oarlock.ops.devices import check_device
+from oarlock.ops.operands import Operand, Scalar, as_operand, result_dtype, value_of
+from oarlock.ops.operator import method, operator
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import iota, positions
+from oarlock.primitives.movement import broadcast, broadcasted, copy, reshaped
+from oarlock.tensor import Tensor, wrap
+
+__all__ = [
+    "arange",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
+Sizes: TypeAlias = "Size | Sequence[Size]"
+
+
+def shape_from(shape: Sizes, *more: Size) -> Shape:
+    """A shape that was given as one sequence, or as one size after another."""
+    listed = shape if isinstance(shape, Sequence) and not more else (shape, *more)
+    sizes = tuple(map(as_size, listed))
+    if not all(at_least(size, 0) for size in sizes):
+        raise ValueError(f"sizes cannot be negative, but the shape is {sizes}")
+    return sizes
+
+
+def dtype_or(dtype: Any, default: DType) -> DType:
+    return default if dtype is None else dtypes.as_dtype(dtype)
+
+
+def created(value: Value, device: str | None, requires_grad: bool) -> Tensor:
+    """A tensor that owns the fresh `value`, with the options that every constructor takes."""
+    check_device(device)
+    return requires_grad_(wrap(value)) if requires_grad else wrap(value)
+
+
+def batched_like(value: Value, example: Value) -> Value:
+    """`value` in fresh memory, once for each example that `example` stands for under vmap."""
+    batches = []
+    while isinstance(example, Wrapped):
+        if isinstance(example, Batched):
+            batches.insert(0, example)
+        example = example.inner
+    if not batches:
+        return copy(value)
+    everywhere = broadcast(np.True_, shape=tuple(batch.inner.shape[0] for batch in batches))
+    for batch in batches:
+        everywhere = batch.around(everywhere)
+    return ew.select(everywhere, value, value)
+
+
+def check_cast(source: DType, dtype: DType) -> None:
+    if source in dtypes.COMPLEX and dtype not in dtypes.COMPLEX and dtype != dtypes.bool_:
+        raise TypeError(f"converting to {dtype} would drop the imaginary part; take ol.real first")
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """`converted`, for a conversion that the user asked for: it never drops an imaginary part."""
+    check_cast(x.dtype, dtype)
+    return converted(x, dtype)
+
+
+def filling(fill_value: Operand, dtype: DType) -> Value:
+    """A scalar or a 0-d tensor as a 0-d value of `dtype`."""
+    check_cast(result_dtype(fill_value), dtype)
+    value = as_operand(fill_value, dtype)
+    if value.shape:
+        raise ValueError(f"the fill value must be a number or 0-d, not of shape {value.shape}")
+    return value
+
+
+@operator()
+def full(
+    shape: Sizes,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with one value throughout, whose kind gives the default dtype."""
+    value = filling(fill_value, dtype_or(dtype, result_dtype(fill_value)))
+    return created(copy(broadcasted(value, shape_from(shape))), device, requires_grad)
+
+
+@method
+def new_full(
+    x: Tensor,
+    size: Sizes,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Like `full`, with the dtype of this tensor. Under vmap, each example gets its own."""
+    example = value_of(x)
+    value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
+    return created(batched_like(value, example), device, requires_grad)
+
+
+@operator()
+def full_like(
+    x: Tensor,
+    /,
+    fill_value: Operand,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with the shape and dtype of `x`, and one value throughout."""
+    options: Any = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+    return new_full(x, value_of(x).shape, fill_value, **options)
+
+
+def _constants(
+    name: str, fill_value: int, contents: str
+) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """The functions `name` and `name_like`. The method `new_name` is attached on the way."""
+
+    def plain(
+        shape: Sizes,
+        *sizes: Size,
+        dtype: DType | None = None,
+        device: str | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        value = dtype_or(dtype, dtypes.float32).type(fill_value)
+        return created(copy(broadcasted(value, shape_from(shape, *sizes))), device, requires_grad)
+
+    def like(
+        x: Tensor,
+        /,
+        *,
+        dtype: DType | None = None,
+        device: str | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        return full_like(x, fill_value, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    def new(x: Tensor, size: Sizes, *sizes: Size, **options: Any) -> Tensor:
+        return new_full(x, shape_from(size, *sizes), fill_value, **options)
+
+    for function, title, summary in (
+        (plain, name, f"A tensor of {contents}, float32 by default."),
+        (like, f"{name}_like", f"A tensor of {contents} with the shape and dtype of `x`."),
+        (new, f"new_{name}", f"A tensor of {contents} with the dtype of this one."),
+    ):
+        function.__name__ = function.__qualname__ = title
+        function.__doc__ = summary
+    method(new)
+    return operator()(plain), operator()(like)
+
+
+zeros, zeros_like = _constants("zeros", 0, "zeros")
+ones, ones_like = _constants("ones", 1, "ones")
+empty, empty_like = _constants("empty", 0, "unspecified values")
+
+
+def _plain_number(x: Any) -> Any:
+    return x.item() if isinstance(x, Tensor | np.generic) else x
+
+
+@operator()
+def arange(
+    start: Scalar,
+    /,
+    stop: Scalar | None = None,
+    step: Scalar = 1,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The numbers from `start` up to but not including `stop`, or from 0 up to the only bound.
+
+    >>> ol.arange(1, 2, 0.25)
+    tensor([1.  , 1.25, 1.5 , 1.75])
+    """
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    first, last, stride = map(_plain_number, bounds)
+    if stride == 0:
+        raise ValueError("the step cannot be 0")
+    whole = all(isinstance(n, int | SymInt) for n in (first, last, stride))
+    dtype = dtype_or(dtype, dtypes.int64 if whole else dtypes.float32)
+    if whole:
+        gap, distance = (last - first, stride) if stride > 0 else (first - last, -stride)
+        count = size_max((gap + distance - 1) // distance, 0)
+    else:
+        count = max(math.ceil((last - first) / stride), 0)
+    wide = dtypes.int64 if whole and dtype not in dtypes.INEXACT else dtypes.float64
+    if wide == dtypes.int64:
+        for end in (first, first + (count - 1) * stride) if type(count) is int and count else ():
+            as_operand(end, dtype)  # refuses a range that the dtype cannot hold
+        # Wrapping arithmetic reaches every uint64 too.
+        first, stride = (
+            (n + 2**63) % 2**64 - 2**63 if type(n) is int else n for n in (first, stride)
+        )
+    value = converted(iota(size=count), wide)
+    if not (isinstance(stride, int) and stride == 1):
+        value = ew.mul(value, stride)
+    if not (isinstance(first, int) and first == 0):
+        value = ew.add(value, first)
+    return created(converted(value, dtype), device, requires_grad)
+
+
+def _evenly_spaced(start: Operand, stop: Operand, num: Size, endpoint: bool) -> Value:
+    wide = dtypes.promote(result_dtype(start, stop, 1.0), dtypes.float64)
+    first, last = filling(start, wide), filling(stop, wide)
+    (count,) = shape_from((num,))
+    steps, i = size_max(count - 1 if endpoint else count, 1), iota(size=count)
+    value = ew.add(first, ew.mul(converted(i, wide), ew.div(ew.sub(last, first), steps)))
+    return ew.select(ew.eq(i, 0), first, ew.select(ew.eq(i, steps), last, value))
+
+
+@operator()
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: Size,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    value = _evenly_spaced(start, stop, num, endpoint)
+    return created(
+        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
+    )
+
+
+@operator()
+def logspace(
+    start: Operand,
+    stop: Operand,
+    num: Size,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base ** linspace(start, stop, num)`."""
+    value = ew.pow_(base, _evenly_spaced(start, stop, num, True))
+    return created(
+        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
+    )
+
+
+def _diagonal_numbers(rows: Size, columns: Size) -> Value:
+    """Which diagonal each element of a matrix is on: 0 for the main one, and positive above."""
+    return ew.sub(positions(columns, 1, 2), positions(rows, 0, 2))
+
+
+@operator()
+def eye(
+    n_rows: Size,
+    n_cols: Size | None = None,
+    /,
+    *,
+    k: Size = 0,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A matrix with ones on diagonal `k` and zeros elsewhere."""
+    numbers = _diagonal_numbers(*shape_from((n_rows, n_rows if n_cols is None else n_cols)))
+    value = converted(ew.eq(numbers, as_size(k)), dtype_or(dtype, dtypes.float32))
+    return created(value, device, requires_grad)
+
+
+def _triangle(x: Tensor, k: Size, *, lower: bool) -> Tensor:
+    value, k = value_of(x), as_size(k)
+    if len(value.shape) < 2:
+        raise ValueError("needs a matrix, or a stack of them")
+    numbers = _diagonal_numbers(*value.shape[-2:])
+    return wrap(ew.select(ew.le(numbers, k) if lower else ew.le(k, numbers), value, 0))
+
+
+@operator(method=True, in_place=True)
+def tril(x: Tensor, /, k: Size = 0) -> Tensor:
+    """Each matrix with zeros above diagonal `k`."""
+    return _triangle(x, k, lower=True)
+
+
+@operator(method=True, in_place=True)
+def triu(x: Tensor, /, k: Size = 0) -> Tensor:
+    """Each matrix with zeros below diagonal `k`."""
+    return _triangle(x, k, lower=False)
+
+
+@operator()
+def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" doesn't."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    listed = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list | tuple) else arrays
+    values = [value_of(x) for x in listed]
+    if any(len(value.shape) > 1 for value in values):
+        raise ValueError("needs vectors")
+    order = list(range(len(values)))
+    if indexing == "xy":
+        order[:2] = order[1::-1]
+    sizes = [numel(values[i].shape) for i in order]
+    lines = (
+        reshaped(value, [size if i == k else 1 for k, size in zip(order, sizes)])
+        for i, value in enumerate(values)
+    )
+    return tuple(wrap(copy(broadcasted(line, sizes))) for line in lines)

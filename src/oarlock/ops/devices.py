@@ -1,0 +1,38 @@
+"""The devices that tensors can live on."""
+
+from typing import Any, Self
+
+__all__ = ["device"]
+
+
+class device(str):
+    """A device, which equals its name. Only "cpu" exists.
+
+    >>> ol.zeros(2).device == ol.device("cpu") == "cpu"
+    True
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, type: str) -> Self:
+        if not isinstance(type, str):
+            raise TypeError(f"a device is named by a string such as 'cpu', not by {type!r}")
+        if type not in ("cpu", "cpu:0"):
+            raise ValueError(f"there is no device {str(type)!r}; the only one is 'cpu'")
+        return super().__new__(cls, "cpu")
+
+    @property
+    def type(self) -> str:
+        return str(self)
+
+    def __repr__(self) -> str:
+        return f"device('{self}')"
+
+
+CPU = device("cpu")
+
+
+def check_device(name: Any) -> None:
+    """Refuse a `device=` argument that is neither None nor a device that exists."""
+    if name is not None:
+        device(name)

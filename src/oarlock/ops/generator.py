@@ -1,0 +1,129 @@
+"""The state of random numbers. Each is a function of a seed and of how many came before it."""
+
+import os
+import threading
+from operator import index
+from typing import Any, Self
+
+import numpy as np
+
+from oarlock.autodiff.batching import Batched
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value, context
+from oarlock.ir.shapes import Shape, numel
+from oarlock.ops.devices import CPU, check_device
+from oarlock.ops.operands import value_of
+from oarlock.ops.reading import data_of
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import iota
+from oarlock.primitives.movement import concat, copy, narrow, reshaped
+from oarlock.primitives.random import random_bits
+from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.writes import assign
+
+__all__ = [
+    "Generator",
+    "default_generator",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
+
+# Two threads must not draw the same numbers, and a forked child must not inherit a held lock.
+_advancing = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_advancing.acquire,
+        after_in_parent=_advancing.release,
+        after_in_child=_advancing.release,
+    )
+
+
+class Generator:
+    """A stream of random numbers, which starts with seed 0.
+
+    Its state is a tensor that is only ever written in place, so a compiled function reads and
+    advances it like any other that it captures.
+
+    >>> first, second = (ol.Generator().manual_seed(7) for _ in range(2))
+    >>> ol.allclose(ol.rand(3, generator=first), ol.rand(3, generator=second))
+    True
+    """
+
+    device = CPU
+
+    def __init__(self, device: str = "cpu") -> None:
+        check_device(device)
+        self._state = wrap(copy(np.zeros(2, np.uint64)))  # the seed, and the count of draws
+
+    def manual_seed(self, seed: int) -> Self:
+        """Start the stream that `seed` names."""
+        if not -(2**63) <= index(seed) < 2**64:
+            raise ValueError(f"manual_seed: {seed} does not fit in 64 bits")
+        return self.set_state(wrap(copy(np.array([index(seed) % 2**64, 0], np.uint64))))
+
+    def seed(self) -> int:
+        """Start a stream that the operating system picks, and return its seed."""
+        seed = int.from_bytes(os.urandom(8))
+        self.manual_seed(seed)
+        return seed
+
+    def initial_seed(self) -> int:
+        """The seed of the current stream."""
+        return int(data_of(self._state, "initial_seed()")[0])
+
+    def get_state(self) -> Tensor:
+        """A copy of the state, for `set_state`."""
+        return wrap(copy(self._state.value))
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go back to a state that `get_state` gave."""
+        state = value_of(new_state)
+        if state.dtype != dtypes.uint64 or state.shape != (2,):
+            raise TypeError("set_state: the state must be a tensor that get_state returned")
+        with _advancing:
+            assign(self._state, state)
+        return self
+
+
+def draw_bits(shape: Shape, generator: Generator | None) -> Value:
+    """The next uint64 values of a stream. Under vmap, its `randomness` says who shares them."""
+    generator = default_generator if generator is None else generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"generator must be an ol.Generator, not {type(generator).__name__}")
+    count = numel(shape)
+    offsets = reshaped(iota(size=count), shape)
+    level: Any
+    for level in reversed(context.levels):
+        randomness = getattr(level, "randomness", "same")
+        if randomness == "different":
+            offsets = ew.add(offsets, ew.mul(Batched(iota(size=level.batch_size), level), count))
+            count = count * level.batch_size
+        elif randomness != "same":
+            raise RuntimeError(
+                "under vmap, say whether the examples share random numbers: pass "
+                "randomness='same' or randomness='different'"
+            )
+    with _advancing:
+        state = copy(generator._state.value)
+        key, drawn = (narrow(state, 0, i, 1) for i in range(2))
+        assign(generator._state, concat(key, ew.add(drawn, count), axis=0))
+    counters = ew.add(converted(offsets, dtypes.uint64), reshaped(drawn, ()))
+    return random_bits(reshaped(key, ()), counters)
+
+
+default_generator = Generator()
+default_generator.seed()
+
+manual_seed = default_generator.manual_seed
+seed = default_generator.seed
+initial_seed = default_generator.initial_seed
+get_rng_state = default_generator.get_state
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Go back to a state that `get_rng_state` gave."""
+    default_generator.set_state(new_state)

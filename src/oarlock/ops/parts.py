@@ -1,0 +1,106 @@
+"""The parts of a number: its magnitude and sign, and its real and imaginary parts."""
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ops.elementwise import binary, inexact_operand
+from oarlock.ops.operands import Operand, promoted, value_of
+from oarlock.ops.operator import operator
+from oarlock.primitives import conversion
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.movement import copy
+from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import view
+
+__all__ = [
+    "abs",
+    "absolute",
+    "angle",
+    "complex",
+    "conj",
+    "copysign",
+    "imag",
+    "polar",
+    "real",
+    "sgn",
+    "sign",
+]
+
+
+def magnitude(x: Value) -> Value:
+    if x.dtype in dtypes.COMPLEX:
+        return ew.hypot(conversion.real(x), conversion.imag(x))
+    return ew.abs_(x)
+
+
+@operator(method=True, in_place=True)
+def abs(x: Tensor, /) -> Tensor:
+    """The magnitude of each element. The slope at 0 is 0."""
+    return wrap(magnitude(*promoted(x)))
+
+
+@operator(method=True, in_place=True)
+def sign(x: Tensor, /) -> Tensor:
+    """`x / abs(x)`, and 0 at 0."""
+    (value,) = promoted(x)
+    if value.dtype not in dtypes.COMPLEX:
+        return wrap(copy(value) if value.dtype == dtypes.bool_ else ew.sign(value))
+    length = magnitude(value)
+    zero = ew.eq(length, 0)
+    length = ew.select(zero, 1, length)
+    unit = (ew.div(part(value), length) for part in (conversion.real, conversion.imag))
+    return wrap(ew.select(zero, 0, conversion.complex_(*unit)))
+
+
+@operator(method=True, in_place=True)
+def copysign(x1: Operand, x2: Operand, /) -> Tensor:
+    """The magnitude of `x1` with the sign of `x2`."""
+    return binary(ew.copysign, x1, x2, inexact=True)
+
+
+@operator()
+def real(x: Tensor, /) -> Tensor:
+    """The real part, as a view."""
+    if not isinstance(x, Tensor):
+        x = wrap(value_of(x))
+    return view(x, conversion.real) if x.dtype in dtypes.COMPLEX else x
+
+
+@operator()
+def imag(x: Tensor, /) -> Tensor:
+    """The imaginary part of a complex tensor, as a view."""
+    return view(x if isinstance(x, Tensor) else wrap(value_of(x)), conversion.imag)
+
+
+@operator(method=True)
+def conj(x: Tensor, /) -> Tensor:
+    """The complex conjugate, as a new tensor."""
+    value = value_of(x)
+    return wrap(conversion.conj(value) if value.dtype in dtypes.COMPLEX else copy(value))
+
+
+@operator(method=True)
+def angle(x: Tensor, /) -> Tensor:
+    """The argument of each element, in [-pi, pi]. Negative real numbers have pi."""
+    value = inexact_operand(x)
+    if value.dtype not in dtypes.COMPLEX:
+        return wrap(ew.atan2(0, ew.select(ew.eq(value, 0), 1, ew.sign(value))))
+    re, im = conversion.real(value), conversion.imag(value)
+    origin = ew.eq(value, 0)  # has the angle of its signed zeros, and a derivative of 0
+    re, im = ew.select(origin, ew.copysign(1, re), re), ew.select(origin, ew.copysign(0, im), im)
+    return wrap(ew.atan2(im, re))
+
+
+@operator()
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + imag * 1j`, from float32 or float64 parts."""
+    return wrap(conversion.complex_(*promoted(real, imag)))
+
+
+@operator()
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """`abs * exp(angle * 1j)`, from float32 or float64 tensors."""
+    length, turn = promoted(abs, angle)
+    return wrap(conversion.complex_(ew.mul(length, ew.cos(turn)), ew.mul(length, ew.sin(turn))))
+
+
+absolute, sgn = abs, sign

@@ -1,0 +1,133 @@
+"""Reading a tensor's values into Python: as numbers, lists, NumPy arrays and text."""
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.gradients import detached, requires_grad
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import context, raw
+from oarlock.ir.graph import Node, escaped, spell_spec
+from oarlock.ir.origin import TraceError, user_line
+from oarlock.ops.operator import method
+from oarlock.tensor import Tensor
+from oarlock.tensor.writes import followers
+
+_IMPLIED_DTYPES = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.complex64)
+
+
+def data_of(x: Tensor, reader: str) -> Any:
+    """The NumPy array that holds the values of `x`. `reader` names the caller in errors."""
+    value = detached(x.value)
+    if isinstance(value, Batched):
+        if value.level.finished:
+            value.leftover()
+        raise RuntimeError(
+            f"{user_line()}: under vmap a tensor stands for many examples, so {reader} has no "
+            "one answer; use ol.where, or return the tensor"
+        )
+    if isinstance(value, Node):
+        if context.record is None:
+            raise escaped(value)
+        raise TraceError(
+            f"{user_line()}: {reader} needs the values of a {spell_spec(value)} tensor, which has "
+            "none while a compiled function is traced; use ol.where for a choice, or return the "
+            "tensor and read it outside"
+        )
+    return np.asarray(value)
+
+
+def shared_data_of(x: Tensor, reader: str) -> Any:
+    """Like `data_of`, for another library, in which derivatives would silently be lost."""
+    data = data_of(x, reader)
+    if followers(x.value):
+        raise RuntimeError(
+            f"{reader} would lose the derivatives of a tensor that requires grad; detach() it first"
+        )
+    return data
+
+
+@method
+def numpy(x: Tensor, *, force: bool = False) -> Any:
+    """A NumPy array on the same memory. With `force`, also of a tensor that requires grad."""
+    return (data_of if force else shared_data_of)(x, "numpy()").view()
+
+
+@method
+def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    return np.asarray(shared_data_of(x, "conversion to NumPy").view(), dtype, copy=copy)
+
+
+@method
+def tolist(x: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return data_of(x, "tolist()").tolist()
+
+
+def _only_element(x: Tensor, reader: str) -> Any:
+    data = data_of(x, reader)
+    if data.size != 1:
+        advice = "; use any() or all()" if reader == "bool()" else ""
+        raise ValueError(f"{reader} needs one element, not a tensor of shape {data.shape}{advice}")
+    return data.item()
+
+
+@method
+def item(x: Tensor) -> Any:
+    """The only element, as a Python number."""
+    return _only_element(x, "item()")
+
+
+@method
+def __bool__(x: Tensor) -> bool:
+    return bool(_only_element(x, "bool()"))
+
+
+@method
+def __int__(x: Tensor) -> int:
+    return int(_only_element(x, "int()"))
+
+
+@method
+def __float__(x: Tensor) -> float:
+    return float(_only_element(x, "float()"))
+
+
+@method
+def __complex__(x: Tensor) -> complex:
+    return complex(_only_element(x, "complex()"))
+
+
+@method
+def __index__(x: Tensor) -> int:
+    if x.ndim or x.dtype not in dtypes.INTEGER:
+        raise TypeError(f"only a 0-d integer tensor is an integer, not {spell_spec(x.value)}")
+    return int(_only_element(x, "use as a Python integer"))
+
+
+@method
+def __format__(x: Tensor, spec: str) -> str:
+    is_number = not x.ndim and (spec or isinstance(detached(x.value), np.ndarray))
+    return format(_only_element(x, "format()") if is_number else repr(x), spec)
+
+
+@method
+def __repr__(x: Tensor) -> str:
+    opening = "tensor("
+    data, notes = raw(x.value), []
+    if isinstance(data, Node):
+        body = f"traced {spell_spec(x.value)}"
+    else:
+        shown = np.asarray(data, dtypes.working(data.dtype))
+        digits = min(np.get_printoptions()["precision"], 4)
+        body = np.array2string(shown, precision=digits, separator=", ", prefix=opening, suffix=")")
+        if data.ndim > x.ndim:
+            notes.append(f"vmap_axes={data.ndim - x.ndim}")
+        if "..." in body or (not data.size and data.ndim > 1):
+            notes.append(f"shape={data.shape}")
+        if data.dtype not in (_IMPLIED_DTYPES if data.size else [dtypes.float32]):
+            notes.append(f"dtype={data.dtype}")
+    if requires_grad(x):
+        notes.append("requires_grad=True")
+    return f"{opening}{', '.join([body, *notes])})"
