@@ -10,12 +10,23 @@ from oarlock.ops.conversion import *
 from oarlock.ops.creation import *
 from oarlock.ops.datatypes import *
 from oarlock.ops.devices import *
+from oarlock.ops.diagonals import *
 from oarlock.ops.generator import *
+from oarlock.ops.indexing import *
+from oarlock.ops.joining import *
 from oarlock.ops.logic import *
+from oarlock.ops.manipulation import *
 from oarlock.ops.methods import attach_methods as _attach_methods
 from oarlock.ops.parts import *
 from oarlock.ops.random import *
+from oarlock.ops.reductions import *
 from oarlock.ops.rounding import *
+from oarlock.ops.scans import *
+from oarlock.ops.scatter import *
+from oarlock.ops.searching import *
+from oarlock.ops.sets import *
+from oarlock.ops.slicing import *
+from oarlock.ops.sorting import *
 from oarlock.ops.transcendental import *
 from oarlock.tensor import Tensor as Tensor
 from oarlock.version import __version__ as __version__

@@ -1,0 +1,65 @@
+"""Operators on the diagonals of matrices."""
+
+from oarlock.ir.shapes import as_size, normalize_axes
+from oarlock.ir.symbolic import Size, size_max, size_min
+from oarlock.ops.manipulation import moveaxis, tensor_of
+from oarlock.ops.operands import value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.reductions import sum
+from oarlock.ops.slicing import piece
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives import movement
+from oarlock.primitives.creation import positions
+from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import view
+
+__all__ = ["diag", "diag_embed", "diagonal", "trace"]
+
+
+@operator(method=True)
+def diagonal(x: Tensor, /, offset: Size = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal of two axes, as the last axis. A positive offset is above the main."""
+    x, offset = moveaxis(x, (dim1, dim2), (-2, -1)), as_size(offset)
+    rows, columns = x.shape[-2:]
+    top, left = size_min(rows, size_max(-offset, 0)), size_min(columns, size_max(offset, 0))
+    size = size_min(rows - top, columns - left)
+    square = piece(piece(x, x.ndim - 2, top, size), x.ndim - 1, left, size)
+    return view(square, movement.diagonal)
+
+
+@operator(method=True)
+def diag_embed(x: Tensor, /, offset: Size = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros with the last axis of `x` on a diagonal."""
+    value, offset = value_of(x), as_size(offset)
+    if not value.shape:
+        raise ValueError("expected at least 1 dimension")
+    top, left, last = size_max(-offset, 0), size_max(offset, 0), len(value.shape) - 1
+    size = value.shape[last] + top + left
+    column = movement.pad(value, axis=last, start=top, size=size, step=1)
+    on_diagonal = ew.eq(ew.add(positions(size, 0, 2), offset), positions(size, 1, 2))
+    out = ew.select(on_diagonal, movement.reshaped(column, (*column.shape, 1)), 0)
+    axes = normalize_axes((dim1, dim2), last + 2)
+    if axes == (last, last + 1):
+        return wrap(out)
+    return wrap(movement.copy(moveaxis(wrap(out), (-2, -1), axes).value))
+
+
+_diagonal = diagonal  # `diag` has a parameter of that name
+
+
+@operator(method=True)
+def diag(x: Tensor, /, diagonal: Size = 0) -> Tensor:
+    """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
+    if tensor_of(x).ndim not in (1, 2):
+        raise ValueError("expected a vector or a matrix")
+    if x.ndim == 1:
+        return diag_embed(x, diagonal)
+    return wrap(movement.copy(_diagonal(x, diagonal).value))
+
+
+@operator(method=True)
+def trace(x: Tensor, /) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if tensor_of(x).ndim != 2:
+        raise ValueError("expected a matrix; linalg.trace takes batches")
+    return sum(diagonal(x))

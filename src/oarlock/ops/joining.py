@@ -1,0 +1,288 @@
+"""Operators that build a new tensor from copies of others: joining, repeating and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.shapes import (
+    as_size,
+    at_least,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    same,
+    shapes_agree,
+)
+from oarlock.ir.symbolic import Size, SymInt, size_max
+from oarlock.ops.manipulation import Axes, Sizes, listed, require_sizes, tensor_of
+from oarlock.ops.operands import Scalar, promoted, scalar_rank, value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.slicing import trimmed
+from oarlock.ops.subscripts import flattened, index_of, written_value
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives import movement
+from oarlock.primitives.creation import iota
+from oarlock.primitives.indexing import gather, index_put
+from oarlock.primitives.movement import broadcasted, copy, full, narrow, reshaped
+from oarlock.primitives.reductions import reduce
+from oarlock.primitives.scans import scan
+from oarlock.primitives.searching import as_run_time_size
+from oarlock.tensor import Tensor, wrap
+
+__all__ = [
+    "cat",
+    "concat",
+    "flip",
+    "hstack",
+    "pad",
+    "repeat",
+    "repeat_interleave",
+    "roll",
+    "stack",
+    "tile",
+    "vstack",
+]
+
+
+def _parts(tensors: Sequence[Tensor]) -> list[Value]:
+    if isinstance(tensors, Tensor):
+        raise TypeError("expected a list or a tuple of tensors, not one tensor")
+    given = [tensor_of(x) for x in tensors]
+    if not given:
+        raise ValueError("there are no tensors to join")
+    return promoted(*given)
+
+
+def _joined(parts: Sequence[Value], axis: int) -> Tensor:
+    return wrap(movement.concat(*parts, axis=normalize_axis(axis, len(parts[0].shape))))
+
+
+def _with_rank(x: Value, rank: int) -> Value:
+    return reshaped(x, (*[1] * (rank - len(x.shape)), *x.shape))
+
+
+@operator()
+def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
+    """Join tensors along an axis, or flattened if that is None."""
+    parts = _parts(arrays)
+    return _joined([flattened(x) for x in parts], 0) if axis is None else _joined(parts, axis)
+
+
+@operator()
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """PyTorch's name for `concat`."""
+    return _joined(_parts(tensors), dim)
+
+
+@operator()
+def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    parts = _parts(arrays)
+    shape = parts[0].shape
+    if not all(shapes_agree(x.shape, shape) for x in parts):
+        raise ValueError("the tensors must have one shape")
+    axis = normalize_axis(axis, len(shape) + 1)
+    return _joined([reshaped(x, (*shape[:axis], 1, *shape[axis:])) for x in parts], axis)
+
+
+@operator()
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, and anything larger along its second axis."""
+    parts = [_with_rank(x, 1) for x in _parts(tensors)]
+    return _joined(parts, int(len(parts[0].shape) > 1))
+
+
+@operator()
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the first axis, taking vectors as rows."""
+    return _joined([_with_rank(x, 2) for x in _parts(tensors)], 0)
+
+
+def _either(ours: Any, theirs: Any, names: str) -> Any:
+    if ours is not None and theirs is not None:
+        raise TypeError(f"{names} name one argument twice")
+    return theirs if ours is None else ours
+
+
+@operator(method=True)
+def flip(x: Tensor, /, axis: Axes | None = None, *more: int, dims: Axes | None = None) -> Tensor:
+    """A copy in reverse order along the given axes, or along all. `x[::-1]` is the view."""
+    value, axis = value_of(x), _either(axis, dims, "axis and dims")
+    for i in normalize_axes(None if axis is None else listed(axis, more), len(value.shape)):
+        value = movement.flip(value, axis=i)
+    return wrap(copy(value))
+
+
+def _rolled(x: Value, shift: Size, axis: int) -> Value:
+    size = x.shape[axis]
+    tail = shift % size_max(size, 1)
+    head = size - tail
+    return movement.concat(narrow(x, axis, head, tail), narrow(x, axis, 0, head), axis=axis)
+
+
+@operator(method=True)
+def roll(
+    x: Tensor,
+    /,
+    shift: Sizes | None = None,
+    axis: Axes | None = None,
+    *,
+    shifts: Sizes | None = None,
+    dims: Axes | None = None,
+) -> Tensor:
+    """Shift elements cyclically along the given axes, or in row-major order."""
+    value, axis = value_of(x), _either(axis, dims, "axis and dims")
+    shape, steps = value.shape, listed(_either(shift, shifts, "shift and shifts"))
+    if axis is None:
+        value, axis = flattened(value), 0
+    axes = [normalize_axis(i, len(value.shape)) for i in listed(axis)]
+    if len(steps) not in (1, len(axes)):
+        raise ValueError(f"{len(steps)} shifts do not match {len(axes)} axes")
+    for i, step in zip(axes, steps * len(axes)):
+        value = _rolled(value, step, i)
+    return wrap(reshaped(value, shape) if axes else copy(value))
+
+
+def _duplicated(x: Value, axis: int, count: Size, *, each: bool) -> Value:
+    """`count` copies along an axis, of each element in turn or of the whole."""
+    size = x.shape[axis]
+    one, many = ((size, n) if each else (n, size) for n in (1, count))
+    copies = broadcasted(reshaped(x, replaced(x.shape, axis, *one)), replaced(x.shape, axis, *many))
+    return reshaped(copies, replaced(x.shape, axis, size * count))
+
+
+@operator(method=True)
+def tile(x: Tensor, /, dims: Sizes, *more: Size) -> Tensor:
+    """Repeat the whole tensor along each axis. The counts line up with the last axes."""
+    counts = listed(dims, more)
+    require_sizes(counts)
+    value = _with_rank(value_of(x), len(counts))
+    for axis, count in enumerate(counts, len(value.shape) - len(counts)):
+        if not same(count, 1):
+            value = _duplicated(value, axis, count, each=False)
+    return wrap(copy(value))
+
+
+def _sources(counts: Value, total: Size | None) -> Value:
+    """The positions 0, 1, ..., each as often as `counts` says."""
+    found = reduce(counts, op="add", axes=(0,))
+    total = as_run_time_size(ew.maximum(found, 0)) if total is None else as_size(total)
+    # Mark where each run ends. A bad count marks out of range, which compiled code checks too.
+    valid = ew.and_(ew.le(0, counts), ew.eq(found, total))
+    ends = ew.select(valid, scan(counts, op="add", axis=0, reverse=False), total + 1)
+    blank = full((total + 1,), 0, dtypes.int64)
+    try:
+        marks = index_put(blank, dtypes.int64.type(1), ends, axis=0, accumulate=True)
+    except IndexError:
+        raise IndexError("repeats must be at least 0, and add up to any output_size") from None
+    return scan(narrow(marks, 0, 0, total), op="add", axis=0, reverse=False)
+
+
+def _repeated(x: Value, repeats: Any, axis: int | None, total: Size | None = None) -> Tensor:
+    if axis is None:
+        x, axis = flattened(x), 0
+    axis = normalize_axis(axis, len(x.shape))
+    if isinstance(repeats, SymInt) or scalar_rank(repeats) is not None:
+        count = as_size(repeats)
+        require_sizes([count])
+        if total is not None and not shapes_agree([total], [x.shape[axis] * count]):
+            raise ValueError(f"output_size is {total}, not {x.shape[axis] * count}")
+        return wrap(copy(_duplicated(x, axis, count, each=True)))
+    counts = broadcasted(index_of(repeats), (x.shape[axis],))
+    return wrap(gather(x, _sources(counts, total), axis=axis))
+
+
+@operator()
+def repeat(x: Tensor, repeats: Size | Tensor, /, *, axis: int | None = None) -> Tensor:
+    """Repeat each element along an axis, or flattened: all as often, or as a tensor says.
+
+    >>> ol.repeat(ol.asarray([7, 8, 9]), ol.asarray([2, 0, 1])).tolist()
+    [7, 7, 9]
+    """
+    return _repeated(value_of(x), repeats, axis)
+
+
+@operator("Tensor.repeat", method=True)
+def repeat_method(x: Tensor, /, *repeats: Size | Tensor, axis: int | None = None) -> Tensor:
+    """`ol.repeat`. It needs `axis=`, without which PyTorch's method tiles."""
+    if axis is None or len(repeats) != 1:
+        raise TypeError(
+            "in PyTorch this tiles; write x.tile(...) for that, and x.repeat(n, axis=...) or "
+            "ol.repeat(x, n) to repeat each element"
+        )
+    return _repeated(x.value, repeats[0], axis)
+
+
+@operator(method=True)
+def repeat_interleave(
+    x: Tensor,
+    /,
+    repeats: Size | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: Size | None = None,
+) -> Tensor:
+    """`repeat`, whose length `output_size` can give. One tensor alone repeats 0, 1, 2, ..."""
+    value = value_of(x)
+    if repeats is None:
+        value, repeats = iota(size=flattened(value).shape[0]), x
+    return _repeated(value, repeats, dim, output_size)
+
+
+def _margins(x: Value, axis: int, before: Size, after: Size, mode: str, fill: Value) -> list[Value]:
+    """What goes before `x` along an axis, and what goes after it."""
+    size, widths = x.shape[axis], (before, after)
+    if mode == "constant":
+        return [broadcasted(fill, replaced(x.shape, axis, width)) for width in widths]
+    needs = {"reflect": (before + 1, after + 1), "replicate": (1,), "circular": widths}[mode]
+    if not all(at_least(size, need) for need in needs):
+        raise ValueError(f"an axis of size {size} is too short for {mode} padding by {widths}")
+    if mode == "circular":
+        return [narrow(x, axis, size - before, before), narrow(x, axis, 0, after)]
+    if mode == "reflect":
+        edges = narrow(x, axis, 1, before), narrow(x, axis, size - 1 - after, after)
+        return [movement.flip(edge, axis=axis) for edge in edges]
+    edges = narrow(x, axis, 0, 1), narrow(x, axis, size - 1, 1)
+    return [broadcasted(edge, replaced(x.shape, axis, n)) for edge, n in zip(edges, widths)]
+
+
+def _padded(x: Value, axis: int, widths: Sequence[Size], mode: str, fill: Value) -> Value:
+    before, after = (size_max(width, 0) for width in widths)
+    cuts = before - widths[0], after - widths[1]
+    if not at_least(x.shape[axis] + sum(widths), 0):
+        raise ValueError(f"padding by {tuple(widths)} leaves axis {axis} a negative size")
+    crops = not all(same(cut, 0) for cut in cuts)
+    if crops and mode == "circular":  # PyTorch wraps what is left, but reflects the original
+        x, crops = trimmed(x, axis, *cuts), False
+    first, last = _margins(x, axis, before, after, mode, fill)
+    x = movement.concat(first, x, last, axis=axis)
+    return copy(trimmed(x, axis, *cuts)) if crops else x
+
+
+@operator()
+def pad(
+    x: Tensor, /, pad: Sequence[Size], mode: str = "constant", value: Scalar | None = None
+) -> Tensor:
+    """Widen axes by pairs (before, after), starting from the last axis. A negative width crops.
+
+    `mode` is "constant", "reflect", "replicate" or "circular".
+
+    >>> ol.pad(ol.asarray([1, 2, 3]), (2, 1), mode="reflect").tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
+    out, widths = value_of(x), listed(pad)
+    if mode not in ("constant", "reflect", "replicate", "circular"):
+        raise ValueError(f"mode is constant, reflect, replicate or circular, not {mode!r}")
+    if len(widths) % 2 or len(widths) > 2 * len(out.shape):
+        raise ValueError(f"{widths} is not two widths for each of up to {len(out.shape)} axes")
+    if mode != "constant" and value not in (None, 0):
+        raise ValueError(f"{mode} padding takes no value")
+    fill = written_value(0 if value is None else value, out.dtype)
+    pairs = enumerate(zip(widths[::2], widths[1::2]), 1)
+    changes = [(len(out.shape) - i, pair) for i, pair in pairs if not all(same(n, 0) for n in pair)]
+    for axis, pair in changes:
+        out = _padded(out, axis, pair, mode, fill)
+    return wrap(out if changes else copy(out))

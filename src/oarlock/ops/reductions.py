@@ -1,0 +1,258 @@
+"""Operators that combine the elements along axes."""
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape, at_least, normalize_axes, numel
+from oarlock.ops.manipulation import Axes
+from oarlock.ops.operands import value_of
+from oarlock.ops.operator import operator
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted, imag, real
+from oarlock.primitives.creation import number
+from oarlock.primitives.movement import copy, reshaped
+from oarlock.primitives.reductions import kept_shape, reduce
+from oarlock.tensor import Tensor, wrap
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "count_nonzero",
+    "max",
+    "mean",
+    "min",
+    "nanmean",
+    "nansum",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
+
+def reduced(x: Value, op: str, axis: Axes | None, keepdims: bool = False) -> Value:
+    """`reduce` with a user's `axis` and `keepdims`. The result is fresh."""
+    axes = tuple(sorted(normalize_axes(axis, len(x.shape))))
+    out = reduce(x, op=op, axes=axes) if axes else copy(x)
+    return reshaped(out, kept_shape(x.shape, axes)) if keepdims else out
+
+
+def accumulated(x: Value, dtype: DType | None) -> Value:
+    """`x` in the dtype of its sum or product: the one asked for, or with small integers widened."""
+    return converted(x, dtypes.widened(x.dtype) if dtype is None else dtypes.as_dtype(dtype))
+
+
+def require_elements(shape: Shape, axis: Axes | None) -> None:
+    if not builtins.all(at_least(shape[i], 1) for i in normalize_axes(axis, len(shape))):
+        raise ValueError("an axis of size 0 has no element to choose")
+
+
+def truth(x: Value) -> Value:
+    return converted(x, dtypes.bool_)
+
+
+def _count(x: Value, axis: Axes | None) -> Any:
+    return numel(x.shape[i] for i in normalize_axes(axis, len(x.shape)))
+
+
+@operator(method=True)
+def sum(
+    x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The sum. Small integers widen to 64 bits, and half types accumulate in float32."""
+    return wrap(reduced(accumulated(value_of(x), dtype), "add", axis, keepdims))
+
+
+@operator(method=True)
+def prod(
+    x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The product. Its derivatives are exact at zeros."""
+    return wrap(reduced(accumulated(value_of(x), dtype), "mul", axis, keepdims))
+
+
+def _without_nan(x: Value) -> Value:
+    return ew.select(ew.eq(x, x), x, 0) if x.dtype in dtypes.INEXACT else x
+
+
+@operator(method=True)
+def nansum(
+    x: Tensor, /, dim: Axes | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return wrap(reduced(accumulated(_without_nan(value_of(x)), dtype), "add", dim, keepdim))
+
+
+def _averaged(x: Tensor, dtype: DType | None) -> tuple[Value, DType]:
+    """`x` in the dtype that its average is computed in, and the dtype of the result."""
+    value = value_of(x)
+    dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    if dtype not in dtypes.INEXACT:
+        raise TypeError(f"an average is floating or complex, not {dtype}")
+    return converted(value, dtypes.working(dtype)), dtype
+
+
+def _mean(x: Value, axis: Axes | None, keepdims: bool) -> Value:
+    return ew.div(reduced(x, "add", axis, keepdims), _count(x, axis))
+
+
+@operator(method=True)
+def mean(
+    x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The arithmetic mean, which is NaN for no elements."""
+    value, dtype = _averaged(x, dtype)
+    return wrap(converted(_mean(value, axis, keepdims), dtype))
+
+
+@operator(method=True)
+def nanmean(
+    x: Tensor, /, dim: Axes | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    value, dtype = _averaged(x, dtype)
+    count = reduced(converted(ew.eq(value, value), dtypes.int64), "add", dim, keepdim)
+    total = reduced(_without_nan(value), "add", dim, keepdim)
+    return wrap(converted(ew.div(total, converted(count, total.dtype)), dtype))
+
+
+_WHICH_CORRECTION = (
+    "PyTorch divides by n - 1 here and the Array API by n; write correction=1 or correction=0"
+)
+
+
+def _spread(
+    x: Tensor,
+    dim: Axes | None,
+    axis: Axes | None,
+    correction: float | None,
+    unbiased: bool | None,
+    keepdims: bool,
+    *,
+    root: bool,
+) -> Tensor:
+    if dim is not None and axis is not None:
+        raise TypeError("dim and axis name one argument twice")
+    if unbiased is not None:
+        if correction is not None:
+            raise TypeError("give correction or unbiased, not both")
+        correction = int(unbiased)
+    if dim is not None:
+        if correction is None:
+            raise TypeError(_WHICH_CORRECTION)
+        axis = dim
+    value, dtype = _averaged(x, None)
+    offset = ew.sub(value, _mean(value, axis, True))
+    parts = (real(offset), imag(offset)) if dtype in dtypes.COMPLEX else (offset,)
+    total = reduced(ew.add_all(*[ew.mul(part, part) for part in parts]), "add", axis, keepdims)
+    freedom = number(_count(value, axis) - (0 if correction is None else correction), total.dtype)
+    out = ew.div(total, ew.select(ew.lt(0, freedom), freedom, math.nan))
+    if root:  # equal elements are the tip of a cone, where 0 is a subgradient
+        tip = ew.eq(out, 0)
+        out = ew.select(tip, 0, ew.sqrt(ew.select(tip, 1, out)))
+    return wrap(converted(out, dtypes.to_real(dtype)))
+
+
+def _spread_operators(name: str, doc: str, *, root: bool) -> Callable[..., Tensor]:
+    """Register a function, and a method that differs from it by having no default correction."""
+
+    def function(
+        x: Tensor,
+        /,
+        dim: Axes | None = None,
+        *,
+        axis: Axes | None = None,
+        correction: float | None = None,
+        unbiased: bool | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        return _spread(x, dim, axis, correction, unbiased, keepdims, root=root)
+
+    def method(
+        x: Tensor,
+        /,
+        axis: Axes | None = None,
+        *,
+        correction: float | None = None,
+        unbiased: bool | None = None,
+        keepdims: bool = False,
+    ) -> Tensor:
+        if correction is None and unbiased is None:
+            raise TypeError(_WHICH_CORRECTION)
+        return _spread(x, None, axis, correction, unbiased, keepdims, root=root)
+
+    function.__name__ = function.__qualname__ = method.__name__ = method.__qualname__ = name
+    function.__doc__ = f"{doc} With `axis=` or no axis, `correction` defaults to 0."
+    method.__doc__ = f"{doc} `correction` must be given."
+    operator(f"Tensor.{name}", method=True)(method)
+    return operator()(function)
+
+
+var = _spread_operators("var", "The variance, with the divisor n - `correction`.", root=False)
+std = _spread_operators("std", "The square root of `var`.", root=True)
+
+
+def _extreme(x: Tensor, op: str, axis: Axes | None, keepdims: bool, dim: Any = None) -> Tensor:
+    if isinstance(dim, Tensor):
+        raise TypeError(f"to compare two tensors, write ol.{op}imum(x, y)")
+    if dim is not None:
+        raise TypeError(
+            f"in PyTorch this returns values and indices; write {op}(axis={dim}) for the values "
+            f"and arg{op}(axis={dim}) for the indices"
+        )
+    value = value_of(x)
+    require_elements(value.shape, axis)
+    return wrap(reduced(value, op, axis, keepdims))
+
+
+@operator(method=True)
+def max(
+    x: Tensor, /, dim: None = None, keepdims: bool = False, *, axis: Axes | None = None
+) -> Tensor:
+    """The largest values along `axis=`; PyTorch's `dim` is refused. Ties share the gradient."""
+    return _extreme(x, "max", axis, keepdims, dim)
+
+
+@operator(method=True)
+def min(
+    x: Tensor, /, dim: None = None, keepdims: bool = False, *, axis: Axes | None = None
+) -> Tensor:
+    """The smallest values along `axis=`; PyTorch's `dim` is refused. Ties share the gradient."""
+    return _extreme(x, "min", axis, keepdims, dim)
+
+
+@operator(method=True)
+def amax(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
+    """The largest values along the given axes, or along all if none are given."""
+    return _extreme(x, "max", None if dim in ((), []) else dim, keepdim)
+
+
+@operator(method=True)
+def amin(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
+    """The smallest values along the given axes, or along all if none are given."""
+    return _extreme(x, "min", None if dim in ((), []) else dim, keepdim)
+
+
+@operator(method=True)
+def all(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is non-zero."""
+    return wrap(reduced(truth(value_of(x)), "min", axis, keepdims))
+
+
+@operator(method=True)
+def any(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is non-zero."""
+    return wrap(reduced(truth(value_of(x)), "max", axis, keepdims))
+
+
+@operator(method=True)
+def count_nonzero(x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are non-zero."""
+    return wrap(reduced(converted(truth(value_of(x)), dtypes.int64), "add", axis, keepdims))

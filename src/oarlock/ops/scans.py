@@ -1,0 +1,143 @@
+"""Running sums, products and extremes along an axis, and differences, which undo a running sum."""
+
+from operator import index as as_int
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import normalize_axis, replaced
+from oarlock.ops.manipulation import tensor_of, torch_axis
+from oarlock.ops.operands import promoted, value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.reductions import accumulated
+from oarlock.ops.slicing import trimmed
+from oarlock.ops.sorting import ValuesAndIndices
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import positions
+from oarlock.primitives.movement import concat, copy, full, reshaped
+from oarlock.primitives.scans import identity, scan
+from oarlock.tensor import Tensor, wrap
+
+__all__ = [
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "logcumsumexp",
+]
+
+
+def _scanned(x: Value, op: str, dim: int) -> Value:
+    axis = torch_axis(dim, len(x.shape))
+    return reshaped(scan(reshaped(x, x.shape or (1,)), op=op, axis=axis, reverse=False), x.shape)
+
+
+def _cumulative(x: Value, op: str, axis: int | None, include_initial: bool) -> Tensor:
+    if axis is None and len(x.shape) > 1:
+        raise ValueError("axis= is needed for more than one dimension")
+    x = reshaped(x, x.shape or (1,))
+    axis = normalize_axis(0 if axis is None else axis, len(x.shape))
+    out = _scanned(x, op, axis)
+    if include_initial:
+        initial = full(replaced(x.shape, axis, 1), identity(op, x.dtype), x.dtype)
+        out = concat(initial, out, axis=axis)
+    return wrap(out)
+
+
+@operator(method=True, in_place=True)
+def cumsum(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running sum. Small integers widen to 64 bits unless `dtype` is given.
+
+    >>> ol.cumsum(ol.asarray([90, 90, 90], dtype=ol.int8), 0).tolist()
+    [90, 180, 270]
+    """
+    return wrap(_scanned(accumulated(value_of(x), dtype), "add", dim))
+
+
+@operator(method=True, in_place=True)
+def cumprod(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product. Its derivatives are exact at zeros, at every order."""
+    return wrap(_scanned(accumulated(value_of(x), dtype), "mul", dim))
+
+
+@operator(method=True)
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum, which starts with a 0 if `include_initial`."""
+    return _cumulative(accumulated(value_of(x), dtype), "add", axis, include_initial)
+
+
+@operator(method=True)
+def cumulative_prod(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product, which starts with a 1 if `include_initial`."""
+    return _cumulative(accumulated(value_of(x), dtype), "mul", axis, include_initial)
+
+
+@operator(method=True)
+def logcumsumexp(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """`log(cumsum(exp(x)))`, without overflow."""
+    value = value_of(x)
+    dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    return wrap(converted(_scanned(_widened(value, dtype), "logaddexp", dim), dtype))
+
+
+def _widened(x: Value, dtype: DType) -> Value:
+    return converted(converted(x, dtype), dtypes.working(dtype))
+
+
+def _records(x: Value, op: str, dim: int) -> ValuesAndIndices:
+    values = _scanned(x, op, dim)
+    axis = torch_axis(dim, len(x.shape))
+    here = positions(x.shape[axis] if x.shape else 1, axis, len(x.shape))
+    is_record = ew.or_(ew.eq(x, values), ew.ne(x, x))
+    return ValuesAndIndices(wrap(values), wrap(_scanned(ew.select(is_record, here, 0), "max", dim)))
+
+
+@operator(method=True)
+def cummax(x: Tensor, /, dim: int) -> ValuesAndIndices:
+    """The running maximum, and the latest position at which it was reached."""
+    return _records(value_of(x), "max", dim)
+
+
+@operator(method=True)
+def cummin(x: Tensor, /, dim: int) -> ValuesAndIndices:
+    """The running minimum, and the latest position at which it was reached."""
+    return _records(value_of(x), "min", dim)
+
+
+@operator(method=True)
+def diff(
+    x: Tensor,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The `n`th difference of neighbours, after joining on `prepend` and `append`."""
+    parts = promoted(*[tensor_of(part) for part in (prepend, x, append) if part is not None])
+    axis, dtype = normalize_axis(axis, x.ndim), parts[0].dtype
+    if as_int(n) < 0:
+        raise ValueError(f"the order n must be at least 0, not {n}")
+    out = _widened(concat(*parts, axis=axis) if len(parts) > 1 else parts[0], dtype)
+    subtract = ew.ne if dtype == dtypes.bool_ else ew.sub
+    for _ in range(n):
+        out = subtract(trimmed(out, axis, 1, 0), trimmed(out, axis, 0, 1))
+    return wrap(converted(out if n else copy(out), dtype))

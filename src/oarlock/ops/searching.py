@@ -1,0 +1,121 @@
+"""Operators that find the positions of elements."""
+
+from typing import Literal
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.shapes import normalize_axis, replaced, shapes_agree
+from oarlock.ops.indexing import taken_along
+from oarlock.ops.manipulation import tensor_of
+from oarlock.ops.operands import Operand, promoted, value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.reductions import require_elements, truth
+from oarlock.ops.subscripts import coordinates, flattened, index_of
+from oarlock.primitives import searching
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.movement import concat, copy, full, reshaped
+from oarlock.primitives.reductions import argreduce
+from oarlock.tensor import Tensor, wrap
+
+__all__ = ["argmax", "argmin", "argwhere", "bucketize", "nonzero", "searchsorted"]
+
+
+def _first_extreme(x: Value, op: str, axis: int | None, keepdims: bool) -> Tensor:
+    require_elements(x.shape, axis)
+    if axis is None:
+        out, kept = argreduce(flattened(x), op=op, axis=0), (1,) * len(x.shape)
+        return wrap(reshaped(out, kept) if keepdims else out)
+    axis = normalize_axis(axis, len(x.shape))
+    out = argreduce(x, op=op, axis=axis)
+    return wrap(reshaped(out, replaced(x.shape, axis, 1)) if keepdims else out)
+
+
+@operator(method=True)
+def argmax(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the largest value, or of a NaN. With no axis, in row-major order."""
+    return _first_extreme(value_of(x), "max", axis, keepdims)
+
+
+@operator(method=True)
+def argmin(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the smallest value, or of a NaN. With no axis, in row-major order."""
+    return _first_extreme(value_of(x), "min", axis, keepdims)
+
+
+@operator(method=True)
+def argwhere(x: Tensor, /) -> Tensor:
+    """A matrix with one row of coordinates for each non-zero element."""
+    mask = truth(value_of(x))
+    columns = [reshaped(column, (*column.shape, 1)) for column in coordinates(mask)]
+    if not mask.shape:
+        return wrap(copy(full((columns[0].shape[0], 0), 0, dtypes.int64)))
+    return wrap(concat(*columns, axis=1))
+
+
+@operator()
+def nonzero(x: Tensor, /, *, as_tuple: bool = True) -> tuple[Tensor, ...] | Tensor:
+    """The non-zero elements' positions along each axis; `as_tuple=False` gives `argwhere`.
+
+    >>> [index.tolist() for index in ol.nonzero(ol.asarray([[0, 3], [4, 0]]))]
+    [[0, 1], [1, 0]]
+    """
+    if not as_tuple:
+        return argwhere(x)
+    mask = truth(value_of(x))
+    if not mask.shape:
+        raise ValueError("a 0-d tensor has no positions; reshape it to one element")
+    return tuple(map(wrap, coordinates(mask)))
+
+
+@operator("Tensor.nonzero", method=True)
+def nonzero_method(x: Tensor, /, *, as_tuple: bool | None = None) -> tuple[Tensor, ...] | Tensor:
+    """`ol.nonzero`. It needs `as_tuple=`, whose default is another in PyTorch."""
+    if as_tuple is None:
+        raise TypeError(
+            "PyTorch returns a matrix here and the Array API a tuple; write as_tuple=False or "
+            "as_tuple=True"
+        )
+    return nonzero(x, as_tuple=as_tuple)
+
+
+def insertion_points(table: Value, values: Value, *, right: bool) -> Value:
+    """Where values of any shape belong in a sorted vector, or each row in its own row."""
+    if len(table.shape) == 1:
+        return reshaped(searching.searchsorted(table, flattened(values), right=right), values.shape)
+    if not (table.shape and shapes_agree(table.shape[:-1], values.shape[:-1])):
+        raise ValueError("expected a sorted vector, or one sorted row for each row of values")
+    return searching.searchsorted(table, values, right=right)
+
+
+@operator()
+def searchsorted(
+    x1: Tensor,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] | None = None,
+    sorter: Tensor | None = None,
+    right: bool = False,
+    out_int32: bool = False,
+) -> Tensor:
+    """Where each of `x2` goes in the ascending `x1`: before its equals, or after on the right."""
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ValueError(f"side is 'left' or 'right' and must agree with right=, unlike {side!r}")
+    table, values = promoted(tensor_of(x1), x2)
+    if sorter is not None:
+        order = index_of(sorter)
+        if not (table.shape and shapes_agree(order.shape, table.shape)):
+            raise ValueError("the sorter must have the shape of the tensor that it sorts")
+        table = taken_along(table, order, len(table.shape) - 1)
+    out = insertion_points(table, values, right=bool(right) or side == "right")
+    return wrap(converted(out, dtypes.int32) if out_int32 else out)
+
+
+@operator()
+def bucketize(
+    x: Operand, /, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """The number of ascending `boundaries` below each element, or not above it if `right`."""
+    if tensor_of(boundaries).ndim != 1:
+        raise ValueError("the boundaries must be a vector")
+    return searchsorted(boundaries, x, right=right, out_int32=out_int32)
