@@ -18,6 +18,7 @@ from oarlock.ops.logic import *
 from oarlock.ops.manipulation import *
 from oarlock.ops.methods import attach_methods as _attach_methods
 from oarlock.ops.parts import *
+from oarlock.ops.products import *
 from oarlock.ops.random import *
 from oarlock.ops.reductions import *
 from oarlock.ops.rounding import *
