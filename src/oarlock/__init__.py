@@ -7,6 +7,7 @@ from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *
 from oarlock.ops.constants import *
 from oarlock.ops.conversion import *
+from oarlock.ops.coordinates import *
 from oarlock.ops.creation import *
 from oarlock.ops.datatypes import *
 from oarlock.ops.devices import *
@@ -21,6 +22,7 @@ from oarlock.ops.parts import *
 from oarlock.ops.products import *
 from oarlock.ops.random import *
 from oarlock.ops.reductions import *
+from oarlock.ops.repeating import *
 from oarlock.ops.rounding import *
 from oarlock.ops.scans import *
 from oarlock.ops.scatter import *

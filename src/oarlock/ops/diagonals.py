@@ -1,9 +1,11 @@
 """Operators on the diagonals of matrices."""
 
+from itertools import accumulate
+
 from oarlock.ir.shapes import as_size, normalize_axes
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.ops.manipulation import moveaxis, tensor_of
-from oarlock.ops.operands import value_of
+from oarlock.ops.manipulation import moveaxis, tensor_of, with_rank
+from oarlock.ops.operands import promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import sum
 from oarlock.ops.slicing import piece
@@ -13,7 +15,7 @@ from oarlock.primitives.creation import positions
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import view
 
-__all__ = ["diag", "diag_embed", "diagonal", "trace"]
+__all__ = ["block_diag", "diag", "diag_embed", "diagonal", "trace"]
 
 
 @operator(method=True)
@@ -63,3 +65,14 @@ def trace(x: Tensor, /) -> Tensor:
     if tensor_of(x).ndim != 2:
         raise ValueError("expected a matrix; linalg.trace takes batches")
     return sum(diagonal(x))
+
+
+@operator()
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix of zeros with these matrices along its diagonal. A vector is one row."""
+    if not tensors or any(tensor_of(x).ndim > 2 for x in tensors):
+        raise ValueError("expected one or more tensors of at most 2 dimensions")
+    blocks = [with_rank(x, 2) for x in promoted(*tensors)]
+    *starts, width = accumulate((block.shape[1] for block in blocks), initial=0)
+    bands = (movement.pad(x, axis=1, start=i, size=width, step=1) for x, i in zip(blocks, starts))
+    return wrap(movement.concat(*bands, axis=0))

@@ -73,7 +73,7 @@ def cells(x: Tensor, dim: int, index: Tensor) -> Selection:
     return Selection(target, 0, along(where.shape, where, axis))
 
 
-def _rows(x: Tensor, dim: int, index: Tensor) -> Selection:
+def rows(x: Tensor, dim: int, index: Tensor) -> Selection:
     """The slices along an axis that a 1-D index names."""
     target, where = with_an_axis(x), index_of(index)
     if len(where.shape) > 1:
@@ -81,15 +81,16 @@ def _rows(x: Tensor, dim: int, index: Tensor) -> Selection:
     return Selection(target, torch_axis(dim, target.ndim), [flattened(where)])
 
 
-def _row_values(rows: Selection, source: Tensor, alpha: Scalar = 1) -> Value:
-    dtype = rows.target.dtype
+def row_values(where: Selection, source: Tensor, alpha: Scalar = 1) -> Value:
+    """`alpha * source`, which has one slice for each of those `rows`."""
+    dtype = where.target.dtype
     values = written_value(with_an_axis(source), dtype)
-    shape = replaced(rows.target.shape, rows.axis, *rows.arrays[0].shape)
+    shape = replaced(where.target.shape, where.axis, *where.arrays[0].shape)
     if not shapes_agree(values.shape, shape):
         raise ValueError(f"the source must have shape {shape}, not {values.shape}")
     if type(alpha) is int and alpha == 1:
         return values
-    if result_dtype(rows.target, alpha) != dtype and dtype != dtypes.bool_:
+    if result_dtype(where.target, alpha) != dtype and dtype != dtypes.bool_:
         raise TypeError(f"alpha={alpha} cannot scale {dtype} values")
     wide = dtypes.working(dtype)
     return converted(ew.mul(converted(values, wide), written_value(alpha, wide)), dtype)
@@ -139,7 +140,7 @@ def gather(x: Tensor, /, dim: int, index: Tensor) -> Tensor:
 @operator(method=True)
 def index_select(x: Tensor, /, dim: int, index: Tensor) -> Tensor:
     """The slices along an axis that a 1-D index names."""
-    out = _rows(x, dim, index).read()
+    out = rows(x, dim, index).read()
     return out if x.ndim else shaped_like(x, out.value)
 
 
@@ -152,8 +153,8 @@ def index_add(
     >>> ol.index_add(ol.zeros(3), 0, ol.asarray([2, 0, 2]), ol.asarray([1.0, 2.0, 4.0])).tolist()
     [2.0, 0.0, 5.0]
     """
-    rows = _rows(x, dim, index)
-    return shaped_like(x, rows.updated(_row_values(rows, source, alpha), accumulate=True))
+    where = rows(x, dim, index)
+    return shaped_like(x, where.updated(row_values(where, source, alpha), accumulate=True))
 
 
 @operator("Tensor.index_add_", method=True)
@@ -161,36 +162,36 @@ def index_add_(
     x: Tensor, /, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
 ) -> Tensor:
     """`index_add` in place."""
-    rows = _rows(x, dim, index)
-    rows.update(_row_values(rows, source, alpha), accumulate=True)
+    where = rows(x, dim, index)
+    where.update(row_values(where, source, alpha), accumulate=True)
     return x
 
 
 @operator(method=True)
 def index_copy(x: Tensor, /, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`x` with each slice of `source` in place of the slice that `index` names."""
-    rows = _rows(x, dim, index)
-    return shaped_like(x, rows.updated(_row_values(rows, source)))
+    where = rows(x, dim, index)
+    return shaped_like(x, where.updated(row_values(where, source)))
 
 
 @operator("Tensor.index_copy_", method=True)
 def index_copy_(x: Tensor, /, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy` in place."""
-    rows = _rows(x, dim, index)
-    rows.update(_row_values(rows, source))
+    where = rows(x, dim, index)
+    where.update(row_values(where, source))
     return x
 
 
 @operator(method=True)
 def index_fill(x: Tensor, /, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`x` with one value throughout the slices that `index` names."""
-    return shaped_like(x, _rows(x, dim, index).updated(_fill(x, value)))
+    return shaped_like(x, rows(x, dim, index).updated(_fill(x, value)))
 
 
 @operator("Tensor.index_fill_", method=True)
 def index_fill_(x: Tensor, /, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill` in place."""
-    _rows(x, dim, index).update(_fill(x, value))
+    rows(x, dim, index).update(_fill(x, value))
     return x
 
 

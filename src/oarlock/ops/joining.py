@@ -1,14 +1,13 @@
-"""Operators that build a new tensor from copies of others: joining, repeating and padding."""
+"""Operators that build a new tensor from copies of others: joining, reordering and padding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import index as as_int
 from typing import Any
 
-from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import (
-    as_size,
     at_least,
     normalize_axes,
     normalize_axis,
@@ -16,33 +15,30 @@ from oarlock.ir.shapes import (
     same,
     shapes_agree,
 )
-from oarlock.ir.symbolic import Size, SymInt, size_max
-from oarlock.ops.manipulation import Axes, Sizes, listed, require_sizes, tensor_of
-from oarlock.ops.operands import Scalar, promoted, scalar_rank, value_of
+from oarlock.ir.symbolic import Size, size_max
+from oarlock.ops.manipulation import Axes, Sizes, listed, tensor_of, transpose, with_rank
+from oarlock.ops.operands import Scalar, promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.slicing import trimmed
-from oarlock.ops.subscripts import flattened, index_of, written_value
-from oarlock.primitives import elementwise as ew
+from oarlock.ops.subscripts import flattened, written_value
 from oarlock.primitives import movement
-from oarlock.primitives.creation import iota
-from oarlock.primitives.indexing import gather, index_put
-from oarlock.primitives.movement import broadcasted, copy, full, narrow, reshaped
-from oarlock.primitives.reductions import reduce
-from oarlock.primitives.scans import scan
-from oarlock.primitives.searching import as_run_time_size
+from oarlock.primitives.movement import broadcasted, copy, narrow, reshaped
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
     "cat",
+    "column_stack",
     "concat",
+    "concatenate",
+    "dstack",
     "flip",
+    "fliplr",
+    "flipud",
     "hstack",
     "pad",
-    "repeat",
-    "repeat_interleave",
     "roll",
+    "rot90",
     "stack",
-    "tile",
     "vstack",
 ]
 
@@ -58,10 +54,6 @@ def _parts(tensors: Sequence[Tensor]) -> list[Value]:
 
 def _joined(parts: Sequence[Value], axis: int) -> Tensor:
     return wrap(movement.concat(*parts, axis=normalize_axis(axis, len(parts[0].shape))))
-
-
-def _with_rank(x: Value, rank: int) -> Value:
-    return reshaped(x, (*[1] * (rank - len(x.shape)), *x.shape))
 
 
 @operator()
@@ -91,14 +83,28 @@ def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
 @operator()
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join vectors end to end, and anything larger along its second axis."""
-    parts = [_with_rank(x, 1) for x in _parts(tensors)]
+    parts = [with_rank(x, 1) for x in _parts(tensors)]
     return _joined(parts, int(len(parts[0].shape) > 1))
 
 
 @operator()
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along the first axis, taking vectors as rows."""
-    return _joined([_with_rank(x, 2) for x in _parts(tensors)], 0)
+    return _joined([with_rank(x, 2) for x in _parts(tensors)], 0)
+
+
+@operator()
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third axis, taking vectors as rows and matrices as single layers."""
+    parts = [with_rank(x, 2) for x in _parts(tensors)]
+    return _joined([x if len(x.shape) > 2 else reshaped(x, (*x.shape, 1)) for x in parts], 2)
+
+
+@operator()
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second axis, taking vectors as columns."""
+    parts = [with_rank(x, 1) for x in _parts(tensors)]
+    return _joined([x if len(x.shape) > 1 else reshaped(x, (*x.shape, 1)) for x in parts], 1)
 
 
 def _either(ours: Any, theirs: Any, names: str) -> Any:
@@ -114,6 +120,28 @@ def flip(x: Tensor, /, axis: Axes | None = None, *more: int, dims: Axes | None =
     for i in normalize_axes(None if axis is None else listed(axis, more), len(value.shape)):
         value = movement.flip(value, axis=i)
     return wrap(copy(value))
+
+
+@operator(method=True)
+def flipud(x: Tensor, /) -> Tensor:
+    """`flip` along the first axis."""
+    return flip(x, 0)
+
+
+@operator(method=True)
+def fliplr(x: Tensor, /) -> Tensor:
+    """`flip` along the second axis."""
+    return flip(x, 1)
+
+
+@operator(method=True)
+def rot90(x: Tensor, /, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned `k` quarter turns, from the first of two axes towards the second."""
+    axes, turns = normalize_axes(dims, tensor_of(x).ndim), as_int(k) % 4
+    if len(axes) != 2:
+        raise ValueError(f"a turn needs two axes, not {len(axes)}")
+    reversed_axes = ((), axes[:1], axes, axes[1:])[turns]
+    return flip(transpose(x, *axes) if turns % 2 else x, reversed_axes)
 
 
 def _rolled(x: Value, shift: Size, axis: int) -> Value:
@@ -144,92 +172,6 @@ def roll(
     for i, step in zip(axes, steps * len(axes)):
         value = _rolled(value, step, i)
     return wrap(reshaped(value, shape) if axes else copy(value))
-
-
-def _duplicated(x: Value, axis: int, count: Size, *, each: bool) -> Value:
-    """`count` copies along an axis, of each element in turn or of the whole."""
-    size = x.shape[axis]
-    one, many = ((size, n) if each else (n, size) for n in (1, count))
-    copies = broadcasted(reshaped(x, replaced(x.shape, axis, *one)), replaced(x.shape, axis, *many))
-    return reshaped(copies, replaced(x.shape, axis, size * count))
-
-
-@operator(method=True)
-def tile(x: Tensor, /, dims: Sizes, *more: Size) -> Tensor:
-    """Repeat the whole tensor along each axis. The counts line up with the last axes."""
-    counts = listed(dims, more)
-    require_sizes(counts)
-    value = _with_rank(value_of(x), len(counts))
-    for axis, count in enumerate(counts, len(value.shape) - len(counts)):
-        if not same(count, 1):
-            value = _duplicated(value, axis, count, each=False)
-    return wrap(copy(value))
-
-
-def _sources(counts: Value, total: Size | None) -> Value:
-    """The positions 0, 1, ..., each as often as `counts` says."""
-    found = reduce(counts, op="add", axes=(0,))
-    total = as_run_time_size(ew.maximum(found, 0)) if total is None else as_size(total)
-    # Mark where each run ends. A bad count marks out of range, which compiled code checks too.
-    valid = ew.and_(ew.le(0, counts), ew.eq(found, total))
-    ends = ew.select(valid, scan(counts, op="add", axis=0, reverse=False), total + 1)
-    blank = full((total + 1,), 0, dtypes.int64)
-    try:
-        marks = index_put(blank, dtypes.int64.type(1), ends, axis=0, accumulate=True)
-    except IndexError:
-        raise IndexError("repeats must be at least 0, and add up to any output_size") from None
-    return scan(narrow(marks, 0, 0, total), op="add", axis=0, reverse=False)
-
-
-def _repeated(x: Value, repeats: Any, axis: int | None, total: Size | None = None) -> Tensor:
-    if axis is None:
-        x, axis = flattened(x), 0
-    axis = normalize_axis(axis, len(x.shape))
-    if isinstance(repeats, SymInt) or scalar_rank(repeats) is not None:
-        count = as_size(repeats)
-        require_sizes([count])
-        if total is not None and not shapes_agree([total], [x.shape[axis] * count]):
-            raise ValueError(f"output_size is {total}, not {x.shape[axis] * count}")
-        return wrap(copy(_duplicated(x, axis, count, each=True)))
-    counts = broadcasted(index_of(repeats), (x.shape[axis],))
-    return wrap(gather(x, _sources(counts, total), axis=axis))
-
-
-@operator()
-def repeat(x: Tensor, repeats: Size | Tensor, /, *, axis: int | None = None) -> Tensor:
-    """Repeat each element along an axis, or flattened: all as often, or as a tensor says.
-
-    >>> ol.repeat(ol.asarray([7, 8, 9]), ol.asarray([2, 0, 1])).tolist()
-    [7, 7, 9]
-    """
-    return _repeated(value_of(x), repeats, axis)
-
-
-@operator("Tensor.repeat", method=True)
-def repeat_method(x: Tensor, /, *repeats: Size | Tensor, axis: int | None = None) -> Tensor:
-    """`ol.repeat`. It needs `axis=`, without which PyTorch's method tiles."""
-    if axis is None or len(repeats) != 1:
-        raise TypeError(
-            "in PyTorch this tiles; write x.tile(...) for that, and x.repeat(n, axis=...) or "
-            "ol.repeat(x, n) to repeat each element"
-        )
-    return _repeated(x.value, repeats[0], axis)
-
-
-@operator(method=True)
-def repeat_interleave(
-    x: Tensor,
-    /,
-    repeats: Size | Tensor | None = None,
-    dim: int | None = None,
-    *,
-    output_size: Size | None = None,
-) -> Tensor:
-    """`repeat`, whose length `output_size` can give. One tensor alone repeats 0, 1, 2, ..."""
-    value = value_of(x)
-    if repeats is None:
-        value, repeats = iota(size=flattened(value).shape[0]), x
-    return _repeated(value, repeats, dim, output_size)
 
 
 def _margins(x: Value, axis: int, before: Size, after: Size, mode: str, fill: Value) -> list[Value]:
@@ -286,3 +228,6 @@ def pad(
     for axis, pair in changes:
         out = _padded(out, axis, pair, mode, fill)
     return wrap(out if changes else copy(out))
+
+
+concatenate = concat

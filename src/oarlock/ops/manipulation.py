@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from oarlock.ir import shapes as geometry
+from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import (
     Shape,
     agree,
@@ -22,8 +23,11 @@ from oarlock.primitives import movement
 from oarlock.tensor import Tensor, views, wrap
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
     "broadcast_arrays",
     "broadcast_shapes",
+    "broadcast_tensors",
     "broadcast_to",
     "expand",
     "expand_as",
@@ -34,8 +38,10 @@ __all__ = [
     "movedim",
     "permute",
     "permute_dims",
+    "ravel",
     "reshape",
     "squeeze",
+    "swapaxes",
     "t",
     "transpose",
     "unflatten",
@@ -51,10 +57,13 @@ def tensor_of(x: Any) -> Tensor:
     return x if isinstance(x, Tensor) else wrap(value_of(x))
 
 
+def is_sequence(integers: Any) -> bool:
+    return isinstance(integers, Sequence) or getattr(integers, "ndim", 0) > 0
+
+
 def listed(first: Any, more: Sequence[Any] = ()) -> Shape:
     """Integers given as one sequence or as separate arguments."""
-    several = isinstance(first, Sequence) or getattr(first, "ndim", 0) > 0
-    return tuple(map(as_size, first if several and not more else (first, *more)))
+    return tuple(map(as_size, first if is_sequence(first) and not more else (first, *more)))
 
 
 def torch_axis(dim: int, ndim: int) -> int:
@@ -68,6 +77,11 @@ def reshape_view(x: Tensor, shape: Sequence[Size]) -> Tensor:
 
 def permute_view(x: Tensor, axes: Sequence[int]) -> Tensor:
     return views.view(x, movement.permute, axes=tuple(axes))
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """`x` with leading axes of size 1, until it has at least `rank` axes."""
+    return movement.reshaped(x, (*[1] * (rank - len(x.shape)), *x.shape))
 
 
 def _is_wildcard(size: Size) -> bool:
@@ -141,6 +155,12 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @operator(method=True)
+def ravel(x: Tensor, /) -> Tensor:
+    """The elements as a vector, in row-major order."""
+    return flatten(x)
+
+
+@operator(method=True)
 def unflatten(x: Tensor, /, dim: int, sizes: Sequence[Size]) -> Tensor:
     """Split one axis into several, one of whose sizes may be -1."""
     x = tensor_of(x)
@@ -165,6 +185,26 @@ def expand_dims(x: Tensor, /, axis: Axes = 0) -> Tensor:
 def unsqueeze(x: Tensor, /, dim: int) -> Tensor:
     """Insert one axis of size 1."""
     return expand_dims(x, (dim,))
+
+
+def _at_least(tensors: Sequence[Any], rank: int) -> Tensor | tuple[Tensor, ...]:
+    if len(tensors) == 1 and not isinstance(tensors[0], list | tuple):
+        x = tensor_of(tensors[0])
+        return expand_dims(x, range(rank - x.ndim))
+    given = map(tensor_of, tensors[0] if len(tensors) == 1 else tensors)
+    return tuple(expand_dims(x, range(rank - x.ndim)) for x in given)
+
+
+@operator()
+def atleast_1d(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+    """A view of each tensor, in which a number is a vector."""
+    return _at_least(tensors, 1)
+
+
+@operator()
+def atleast_2d(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+    """A view of each tensor, in which a number or a vector is a matrix of one row."""
+    return _at_least(tensors, 2)
 
 
 @operator(method=True)
@@ -286,3 +326,6 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, broadcast to their common shape."""
     shape = geometry.broadcast_shapes(*[tensor_of(x).shape for x in arrays])
     return tuple(broadcast_to(x, shape) for x in arrays)
+
+
+broadcast_tensors, swapaxes = broadcast_arrays, transpose

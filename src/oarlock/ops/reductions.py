@@ -3,7 +3,7 @@
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -23,6 +23,7 @@ __all__ = [
     "all",
     "amax",
     "amin",
+    "aminmax",
     "any",
     "count_nonzero",
     "max",
@@ -32,8 +33,10 @@ __all__ = [
     "nansum",
     "prod",
     "std",
+    "std_mean",
     "sum",
     "var",
+    "var_mean",
 ]
 
 
@@ -199,6 +202,22 @@ var = _spread_operators("var", "The variance, with the divisor n - `correction`.
 std = _spread_operators("std", "The square root of `var`.", root=True)
 
 
+@operator()
+def var_mean(
+    x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`. As in PyTorch, `correction` defaults to 1."""
+    return var(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
+
+
+@operator()
+def std_mean(
+    x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`. As in PyTorch, `correction` defaults to 1."""
+    return std(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
+
+
 def _extreme(x: Tensor, op: str, axis: Axes | None, keepdims: bool, dim: Any = None) -> Tensor:
     if isinstance(dim, Tensor):
         raise TypeError(f"to compare two tensors, write ol.{op}imum(x, y)")
@@ -238,6 +257,17 @@ def amax(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
 def amin(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
     """The smallest values along the given axes, or along all if none are given."""
     return _extreme(x, "min", None if dim in ((), []) else dim, keepdim)
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@operator(method=True)
+def aminmax(x: Tensor, /, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    """The smallest and the largest values along an axis, or of all."""
+    return MinAndMax(_extreme(x, "min", dim, keepdim), _extreme(x, "max", dim, keepdim))
 
 
 @operator(method=True)

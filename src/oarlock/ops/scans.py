@@ -1,15 +1,15 @@
-"""Running sums, products and extremes along an axis, and differences, which undo a running sum."""
+"""Running sums, products and extremes along an axis, and what combines neighbours on it."""
 
 from operator import index as as_int
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import normalize_axis, replaced
-from oarlock.ops.manipulation import tensor_of, torch_axis
-from oarlock.ops.operands import promoted, value_of
+from oarlock.ir.shapes import agree, normalize_axis, replaced
+from oarlock.ops.manipulation import tensor_of, torch_axis, with_rank
+from oarlock.ops.operands import Scalar, as_operand, promoted, result_dtype, value_of
 from oarlock.ops.operator import operator
-from oarlock.ops.reductions import accumulated
+from oarlock.ops.reductions import accumulated, reduced
 from oarlock.ops.slicing import trimmed
 from oarlock.ops.sorting import ValuesAndIndices
 from oarlock.primitives import elementwise as ew
@@ -28,6 +28,7 @@ __all__ = [
     "cumulative_sum",
     "diff",
     "logcumsumexp",
+    "trapezoid",
 ]
 
 
@@ -122,6 +123,11 @@ def cummin(x: Tensor, /, dim: int) -> ValuesAndIndices:
     return _records(value_of(x), "min", dim)
 
 
+def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
+    """The later and the earlier of each two adjacent elements."""
+    return trimmed(x, axis, 1, 0), trimmed(x, axis, 0, 1)
+
+
 @operator(method=True)
 def diff(
     x: Tensor,
@@ -139,5 +145,29 @@ def diff(
     out = _widened(concat(*parts, axis=axis) if len(parts) > 1 else parts[0], dtype)
     subtract = ew.ne if dtype == dtypes.bool_ else ew.sub
     for _ in range(n):
-        out = subtract(trimmed(out, axis, 1, 0), trimmed(out, axis, 0, 1))
+        out = subtract(*_neighbours(out, axis))
     return wrap(converted(out if n else copy(out), dtype))
+
+
+@operator()
+def trapezoid(
+    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
+) -> Tensor:
+    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` (or 1) apart."""
+    if x is not None and dx is not None:
+        raise TypeError("give x or dx, not both")
+    spacing = tensor_of(x) if x is not None else 1 if dx is None else dx
+    dtype = dtypes.to_inexact(result_dtype(tensor_of(y), spacing))
+    heights, widths = (as_operand(part, dtypes.working(dtype)) for part in (y, spacing))
+    rank = len(heights.shape)
+    axis = normalize_axis(dim, rank)
+    if x is not None:
+        if len(widths.shape) == 1:
+            widths = reshaped(widths, (*widths.shape, *[1] * (rank - axis - 1)))
+        widths, heights = with_rank(widths, rank), with_rank(heights, len(widths.shape))
+        axis += len(heights.shape) - rank
+        if not agree(widths.shape[axis], heights.shape[axis]):
+            raise ValueError("there must be one point for each sample")
+        widths = ew.sub(*_neighbours(widths, axis))
+    areas = ew.mul(ew.add(*_neighbours(heights, axis)), widths)
+    return wrap(converted(ew.mul(reduced(areas, "add", axis), 0.5), dtype))

@@ -4,7 +4,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import as_size, at_least, numel, same, shapes_agree
 from oarlock.ir.symbolic import Size, SymInt, size_min
-from oarlock.ops.indexing import cells, shaped_like
+from oarlock.ops.indexing import cells, row_values, rows, shaped_like
 from oarlock.ops.manipulation import require_sizes
 from oarlock.ops.operands import Operand, value_of
 from oarlock.ops.operator import operator
@@ -20,7 +20,7 @@ from oarlock.primitives.reductions import reduce
 from oarlock.primitives.searching import argsort, as_run_time_size
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["bincount", "one_hot", "scatter", "scatter_add", "scatter_reduce"]
+__all__ = ["bincount", "index_reduce", "one_hot", "scatter", "scatter_add", "scatter_reduce"]
 
 _DOUBLINGS = 32  # enough for a symbolic number of factors
 
@@ -171,6 +171,18 @@ def scatter_reduce(
     return shaped_like(x, converted(out, dtype))
 
 
+@operator(method=True, in_place=True)
+def index_reduce(
+    x: Tensor, /, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce` of whole slices of `source`, to the slices that a 1-D index names."""
+    where = rows(x, dim, index)
+    values, (slots,) = row_values(where, source), where.arrays
+    slots = reshaped(slots, (*slots.shape, *[1] * (len(values.shape) - where.axis - 1)))
+    index, source = wrap(broadcasted(slots, values.shape)), wrap(values)
+    return scatter_reduce(x, where.axis, index, source, reduce, include_self=include_self)
+
+
 def _needed_bins(labels: Value, at_fewest: Size) -> Size:
     highest = reduce(flattened(labels), op="max", axes=(0,))
     return as_run_time_size(ew.maximum(ew.add(highest, 1), at_fewest))
@@ -212,6 +224,6 @@ def one_hot(x: Tensor, /, num_classes: Size = -1) -> Tensor:
         classes = _needed_bins(labels, 0)
     require_sizes([classes])
     flat = flattened(labels)
-    rows, one = iota(size=flat.shape[0]), dtypes.int64.type(1)
-    out = _binned((*flat.shape, classes), one, rows, flat, accumulate=False)
+    each, one = iota(size=flat.shape[0]), dtypes.int64.type(1)
+    out = _binned((*flat.shape, classes), one, each, flat, accumulate=False)
     return wrap(reshaped(out, (*labels.shape, classes)))

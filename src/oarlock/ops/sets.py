@@ -22,7 +22,15 @@ from oarlock.primitives.scans import scan
 from oarlock.primitives.searching import argsort, true_positions
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "isin",
+    "unique",
+    "unique_all",
+    "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
 
 
 class UniqueAll(NamedTuple):
@@ -55,9 +63,12 @@ def _row_order(rows: Value) -> Value:
 
 
 class _Groups:
-    """The equal elements of a tensor, or its equal slices along an axis, in ascending order."""
+    """The equal elements of a tensor, or its equal slices along an axis, in ascending order.
 
-    def __init__(self, x: Tensor, axis: int | None = None) -> None:
+    Unless `sort`, only neighbours are grouped, and the groups keep their order.
+    """
+
+    def __init__(self, x: Tensor, axis: int | None = None, *, sort: bool = True) -> None:
         value = value_of(x)
         self._x = flattened(value) if axis is None else value
         self._axis = 0 if axis is None else normalize_axis(axis, len(value.shape))
@@ -65,7 +76,7 @@ class _Groups:
         count = rows.shape[0]
         self._shape = value.shape if axis is None else (count,)
         rows = reshaped(rows, (count, numel(rows.shape[1:])))
-        self._order = _row_order(rows)
+        self._order = _row_order(rows) if sort else iota(size=count)
         rows = gather(rows, self._order, axis=0)
         changes = reduced(ew.ne(trimmed(rows, 0, 1, 0), trimmed(rows, 0, 0, 1)), "max", 1)
         first = full((size_min(count, 1),), True, dtypes.bool_)
@@ -88,6 +99,11 @@ class _Groups:
         end = reshaped(ew.add(dtypes.int64.type(0), self._order.shape[0]), (1,))
         ends = narrow(concat(self._starts, end, axis=0), 0, 1, self._starts.shape[0])
         return wrap(ew.sub(ends, self._starts))
+
+    def values_with(self, inverse: bool, counts: bool) -> Tensor | tuple[Tensor, ...]:
+        asked = (self.inverse, inverse), (self.counts, counts)
+        extras = [find() for find, wanted in asked if wanted]
+        return (self.values(), *extras) if extras else self.values()
 
 
 @operator()
@@ -131,10 +147,19 @@ def unique(
     >>> [part.tolist() for part in ol.unique(ol.asarray([5, 2, 5]), return_counts=True)]
     [[2, 5], [1, 2]]
     """
-    groups = _Groups(x, dim)
-    asked = (groups.inverse, return_inverse), (groups.counts, return_counts)
-    extras = [find() for find, wanted in asked if wanted]
-    return (groups.values(), *extras) if extras else groups.values()
+    return _Groups(x, dim).values_with(return_inverse, return_counts)
+
+
+@operator(method=True)
+def unique_consecutive(
+    x: Tensor,
+    /,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """The first of each run of equal values, or of equal slices along `dim`."""
+    return _Groups(x, dim, sort=False).values_with(return_inverse, return_counts)
 
 
 @operator()

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import index as as_int
 
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree, as_size, at_least, normalize_axis, replaced, same
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.ops.manipulation import listed, require_sizes, reshape_view, tensor_of
+from oarlock.ops.manipulation import is_sequence, listed, require_sizes, reshape_view, tensor_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import movement
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import view
 
-__all__ = ["chunk", "narrow", "select", "split", "unbind", "unstack"]
+__all__ = ["chunk", "narrow", "select", "split", "tensor_split", "unbind", "unstack"]
 
 
 def _from_start(index: Size, size: Size) -> Size:
@@ -99,7 +100,7 @@ def split(
     axis = normalize_axis(dim, x.ndim)
     total, sizes = x.shape[axis], list(listed(split_size_or_sections))
     require_sizes(sizes)
-    if not isinstance(split_size_or_sections, Sequence) and len(sizes) == 1:
+    if not is_sequence(split_size_or_sections):
         each, whole = sizes[0], 0
         while total > each * (whole + 1):
             if not at_least(each, 1):
@@ -127,6 +128,22 @@ def chunk(x: Tensor, /, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if same(each * chunks, total) or total == 0:
         return split(x, [each] * chunks, dim)
     return split(x, each, dim)
+
+
+@operator(method=True)
+def tensor_split(
+    x: Tensor, /, indices_or_sections: int | Sequence[Size], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """That many views along an axis, as equal as can be, or the views between given positions."""
+    x, cuts = tensor_of(x), listed(indices_or_sections)
+    axis = normalize_axis(dim, x.ndim)
+    if not is_sequence(indices_or_sections):
+        count, total = as_int(cuts[0]), x.shape[axis]
+        if count < 1:
+            raise ValueError(f"cannot make {count} sections")
+        cuts = tuple(total // count * i + size_min(total % count, i) for i in range(1, count))
+    parts = [sliced(x, axis, slice(*ends)) for ends in pairwise((None, *cuts, None))]
+    return tuple(reshape_view(x, x.shape) if part is x else part for part in parts)
 
 
 @operator(method=True)

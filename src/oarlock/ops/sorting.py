@@ -5,21 +5,22 @@ from typing import NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import as_size, at_least, normalize_axis, replaced
+from oarlock.ir.shapes import as_size, at_least, normalize_axes, normalize_axis, replaced
 from oarlock.ir.symbolic import Size
 from oarlock.ops.indexing import shaped_like, taken_along, with_an_axis
-from oarlock.ops.operands import value_of
+from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced, require_elements
 from oarlock.ops.subscripts import flattened
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted
+from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import concat, copy, flip, full, moved, narrow, reshaped
-from oarlock.primitives.reductions import argreduce
+from oarlock.primitives.reductions import argreduce, kept_shape
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["argsort", "median", "sort", "topk"]
+__all__ = ["argsort", "kthvalue", "median", "quantile", "sort", "topk"]
 
 
 class ValuesAndIndices(NamedTuple):
@@ -87,6 +88,23 @@ def topk(
     return ValuesAndIndices(*[wrap(reshaped(part, shape)) for part in parts])
 
 
+def _chosen(x: Tensor, index: Value, axis: int, keepdim: bool) -> ValuesAndIndices:
+    """The one element along an axis that `index` names."""
+    shape = index.shape if keepdim and x.ndim else replaced(index.shape, axis)
+    parts = taken_along(with_an_axis(x).value, index, axis), index
+    return ValuesAndIndices(*[wrap(reshaped(part, shape)) for part in parts])
+
+
+@operator(method=True)
+def kthvalue(x: Tensor, /, k: Size, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`th smallest element along an axis, counting from 1, and its position."""
+    value, k = with_an_axis(x).value, as_size(k)
+    axis = normalize_axis(dim, len(value.shape))
+    if not (at_least(k, 1) and at_least(value.shape[axis], k)):
+        raise ValueError(f"there is no element number {k} among {value.shape[axis]}")
+    return _chosen(x, copy(narrow(_order(value, axis), axis, k - 1, 1)), axis, keepdim)
+
+
 def _middle(x: Value, axis: int, count: Size) -> Value:
     """The position of the lower median of the first `count` elements, or of their first NaN."""
     index = narrow(_order(x, axis), axis, (count - 1) // 2 % x.shape[axis], 1)
@@ -129,7 +147,52 @@ def median(
     value = with_an_axis(x).value
     axis = normalize_axis(dim, len(value.shape))
     require_elements(value.shape, axis)
-    index = _middle(value, axis, value.shape[axis])
-    shape = index.shape if keepdim and x.ndim else replaced(index.shape, axis)
-    parts = taken_along(value, index, axis), index
-    return ValuesAndIndices(*[wrap(reshaped(part, shape)) for part in parts])
+    return _chosen(x, _middle(value, axis, value.shape[axis]), axis, keepdim)
+
+
+@operator(method=True)
+def quantile(
+    x: Tensor,
+    /,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements, or NaN if there is one.
+
+    A vector `q` gives the result a new first axis. Between two elements, `interpolation` is
+    "linear", "lower", "higher", "midpoint" or "nearest".
+
+    >>> ol.quantile(ol.asarray([4.0, 0.0, 2.0]), 0.75).item()
+    3.0
+    """
+    if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+        raise ValueError(f"there is no interpolation {interpolation!r}")
+    value, fraction = with_an_axis(x).value, as_operand(q, dtypes.float64)
+    if value.dtype not in dtypes.FLOATING or len(fraction.shape) > 1:
+        raise TypeError("expected a floating tensor, and a number or a vector for q")
+    axes = normalize_axes(dim, len(value.shape))
+    require_elements(value.shape, axes)
+    rows = flattened(value) if dim is None else moved(value, axes[0], 0)
+    rows = converted(taken_along(rows, _order(rows, 0), 0), dtypes.working(value.dtype))
+    count, others = rows.shape[0], rows.shape[1:]
+
+    # A bad q becomes a bad index, which compiled code checks too.
+    valid = ew.and_(ew.le(0, fraction), ew.le(fraction, 1))
+    rank = ew.select(valid, ew.mul(fraction, count - 1), count)
+    low, high = ew.floor(rank), ew.neg(ew.floor(ew.neg(rank)))
+    only = {"lower": low, "higher": high, "nearest": ew.rint(rank)}.get(interpolation)
+    ends = (low, high) if only is None else (only,)
+    try:
+        out, *above = (gather(rows, converted(end, dtypes.int64), axis=0) for end in ends)
+    except IndexError:
+        raise IndexError("q must be between 0 and 1") from None
+    if above:
+        weight = ew.sub(rank, low) if interpolation == "linear" else ew.mul(ew.sub(high, low), 0.5)
+        weight = converted(reshaped(weight, (*weight.shape, *[1] * len(others))), rows.dtype)
+        out = ew.add(out, ew.mul(weight, ew.select(ew.eq(weight, 0), 0, ew.sub(above[0], out))))
+    last = reshaped(narrow(rows, 0, count - 1, 1), others)
+    out = converted(ew.select(ew.eq(last, last), out, last), value.dtype)
+    return wrap(reshaped(out, (*fraction.shape, *kept_shape(x.shape, axes))) if keepdim else out)

@@ -55,14 +55,18 @@ def flattened(x: Value) -> Value:
     return reshaped(x, (numel(x.shape),))
 
 
+def unraveled(flat: Value, shape: Sequence[Size]) -> list[Value]:
+    """For each axis of `shape`, the positions along it of elements numbered in row-major order."""
+    found = []
+    for size in reversed(shape[1:]):
+        found.append(ew.remainder(flat, size))
+        flat = ew.floor_divide(flat, size)
+    return [flat, *reversed(found)]
+
+
 def coordinates(mask: Value) -> list[Value]:
     """For each axis of a mask, the positions along it of the true elements, in row-major order."""
-    rest = true_positions(flattened(mask))
-    found = []
-    for size in reversed(mask.shape[1:]):
-        found.append(ew.remainder(rest, size))
-        rest = ew.floor_divide(rest, size)
-    return [rest, *reversed(found)]
+    return unraveled(true_positions(flattened(mask)), mask.shape)
 
 
 def written_value(value: Any, dtype: DType) -> Value:
