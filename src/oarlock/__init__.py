@@ -13,17 +13,20 @@ from oarlock.ops.datatypes import *
 from oarlock.ops.devices import *
 from oarlock.ops.diagonals import *
 from oarlock.ops.generator import *
+from oarlock.ops.grids import *
 from oarlock.ops.indexing import *
 from oarlock.ops.joining import *
 from oarlock.ops.logic import *
 from oarlock.ops.manipulation import *
 from oarlock.ops.methods import attach_methods as _attach_methods
 from oarlock.ops.parts import *
+from oarlock.ops.printing import *
 from oarlock.ops.products import *
 from oarlock.ops.random import *
 from oarlock.ops.reductions import *
 from oarlock.ops.repeating import *
 from oarlock.ops.rounding import *
+from oarlock.ops.sampling import *
 from oarlock.ops.scans import *
 from oarlock.ops.scatter import *
 from oarlock.ops.searching import *

@@ -9,7 +9,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ops.comparison import infinite, negative_signed
 from oarlock.ops.elementwise import binary, composite
-from oarlock.ops.operands import Operand, Scalar, promoted, result_dtype, scalar_rank
+from oarlock.ops.operands import Operand, Scalar, as_operand, promoted, result_dtype, scalar_rank
 from oarlock.ops.operator import operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
@@ -22,8 +22,10 @@ __all__ = [
     "addcmul",
     "div",
     "divide",
+    "float_power",
     "floor_divide",
     "fmod",
+    "ldexp",
     "lerp",
     "mul",
     "multiply",
@@ -180,6 +182,26 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     if exponent < 0 and dtype not in dtypes.INEXACT:
         raise ValueError("integers have no negative powers; convert them to a floating dtype")
     return composite(lambda x: _constant_power(x, exponent), x1, dtype=dtype)
+
+
+@operator(method=True)
+def float_power(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 ** x2` in double precision, whatever the dtypes."""
+    return wrap(ew.pow_(*promoted(x1, x2, to=lambda dtype: dtypes.promote(dtype, dtypes.float64))))
+
+
+@operator(method=True, in_place=True)
+def ldexp(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 * 2 ** x2`, also where the power alone would overflow."""
+    dtype = dtypes.to_inexact(result_dtype(x1, x2))
+    x, n = (as_operand(x, dtypes.promote(dtype, dtypes.float64)) for x in (x1, x2))
+    if n.dtype in dtypes.COMPLEX:
+        return wrap(converted(ew.mul(x, ew.pow_(2, n)), dtype))
+    # Three factors that each fit reach from the least float64 to the greatest.
+    n = ew.minimum(ew.maximum(n, -3000), 3000)
+    third = truncated(ew.div(n, 3))
+    factor, rest = ew.pow_(2, third), ew.pow_(2, ew.sub(n, ew.mul(third, 2)))
+    return wrap(converted(ew.mul(ew.mul(ew.mul(x, rest), factor), factor), dtype))
 
 
 @operator(method=True, in_place=True)

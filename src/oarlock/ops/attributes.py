@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oarlock.autodiff import gradients
+from oarlock.autodiff.gradients import detach
 from oarlock.autodiff.tape import Entry, tracked
 from oarlock.ir import dtypes, shapes
 from oarlock.ir.dispatch import Value, context, raw
@@ -20,7 +21,7 @@ from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, views, wrap
 from oarlock.tensor.writes import rebind
 
-__all__ = ["__array_api_version__", "numel"]
+__all__ = ["__array_api_version__", "detach", "numel"]
 
 __array_api_version__ = "2025.12"
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
@@ -193,18 +194,22 @@ def _part(get: Callable[[Tensor], Tensor]) -> property:
     return property(get, lambda x, new: get(x).copy_(new))
 
 
-for _function in (gradients.detach, gradients.requires_grad_, views.is_contiguous):
+for _function in (detach, gradients.requires_grad_, views.is_contiguous):
     method(_function)
 
 for _name, _attribute in {
     "size": property(_size),
     "device": property(lambda x: CPU),
+    "is_cpu": property(lambda x: x.device.type == "cpu"),
+    "is_cuda": property(lambda x: x.device.type == "cuda"),
+    "ndimension": dim,
+    "nelement": numel,
     "itemsize": property(element_size),
     "nbytes": property(lambda x: numel(x) * element_size(x)),
     "real": _part(real),
     "imag": _part(imag),
     "requires_grad": property(gradients.requires_grad, gradients.requires_grad_),  # type: ignore[arg-type]
     "is_leaf": property(gradients.is_leaf),
-    "data": property(gradients.detach, _set_data),
+    "data": property(detach, _set_data),
 }.items():
     setattr(Tensor, _name, _attribute)

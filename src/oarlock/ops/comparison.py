@@ -33,12 +33,14 @@ __all__ = [
     "greater",
     "greater_equal",
     "gt",
+    "heaviside",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
     "isneginf",
     "isposinf",
+    "isreal",
     "le",
     "less",
     "less_equal",
@@ -138,6 +140,15 @@ def isposinf(x: Tensor, /) -> Tensor:
 def isneginf(x: Tensor, /) -> Tensor:
     """Whether each element is negative infinity."""
     return binary(ew.le, x, -math.inf)
+
+
+@operator(method=True)
+def isreal(x: Tensor, /) -> Tensor:
+    """Whether each element's imaginary part, if it has one, is 0."""
+    value = _constant(x)
+    if value.dtype in dtypes.COMPLEX:
+        return wrap(ew.eq(imag(value), 0))
+    return wrap(ew.or_(ew.eq(value, value), True))
 
 
 @operator(method=True)
@@ -260,6 +271,14 @@ def relu(x: Tensor, /) -> Tensor:
     """`x` where it is positive or NaN, and 0 elsewhere. The slope at 0 is 0."""
     value = value_of(x)
     return wrap(ew.select(ew.le(value, 0), 0, value))
+
+
+@operator(method=True, in_place=True)
+def heaviside(x: Tensor, /, values: Operand) -> Tensor:
+    """0 where `x` is negative, 1 where it is positive, `values` at 0 and NaN at NaN."""
+    value, at_zero = promoted(x, values)
+    step = ew.select(ew.ne(value, value), value, converted(ew.lt(0, value), value.dtype))
+    return wrap(ew.select(ew.eq(value, 0), at_zero, step))
 
 
 @operator(method=True, in_place=True)

@@ -1,4 +1,4 @@
-"""Tensors made from sizes and numbers: constants, ranges, grids and triangles."""
+"""Tensors made from sizes and numbers: constants, ranges and triangles."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from oarlock.autodiff.gradients import requires_grad_
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, Wrapped
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, as_size, at_least, numel
+from oarlock.ir.shapes import Shape, as_size, at_least
 from oarlock.ir.symbolic import Size, SymInt, size_max
 from oarlock.ops.devices import check_device
 from oarlock.ops.operands import Operand, Scalar, as_operand, result_dtype, value_of
@@ -21,7 +21,7 @@ from oarlock.ops.operator import method, operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, positions
-from oarlock.primitives.movement import broadcast, broadcasted, copy, reshaped
+from oarlock.primitives.movement import broadcast, broadcasted, copy
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
@@ -31,9 +31,6 @@ __all__ = [
     "eye",
     "full",
     "full_like",
-    "linspace",
-    "logspace",
-    "meshgrid",
     "ones",
     "ones_like",
     "tril",
@@ -195,7 +192,6 @@ def _plain_number(x: Any) -> Any:
 @operator()
 def arange(
     start: Scalar,
-    /,
     stop: Scalar | None = None,
     step: Scalar = 1,
     *,
@@ -235,52 +231,7 @@ def arange(
     return created(converted(value, dtype), device, requires_grad)
 
 
-def _evenly_spaced(start: Operand, stop: Operand, num: Size, endpoint: bool) -> Value:
-    wide = dtypes.promote(result_dtype(start, stop, 1.0), dtypes.float64)
-    first, last = filling(start, wide), filling(stop, wide)
-    (count,) = shape_from((num,))
-    steps, i = size_max(count - 1 if endpoint else count, 1), iota(size=count)
-    value = ew.add(first, ew.mul(converted(i, wide), ew.div(ew.sub(last, first), steps)))
-    return ew.select(ew.eq(i, 0), first, ew.select(ew.eq(i, steps), last, value))
-
-
-@operator()
-def linspace(
-    start: Operand,
-    stop: Operand,
-    num: Size,
-    *,
-    dtype: DType | None = None,
-    device: str | None = None,
-    endpoint: bool = True,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`."""
-    value = _evenly_spaced(start, stop, num, endpoint)
-    return created(
-        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
-    )
-
-
-@operator()
-def logspace(
-    start: Operand,
-    stop: Operand,
-    num: Size,
-    base: float = 10.0,
-    *,
-    dtype: DType | None = None,
-    device: str | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`base ** linspace(start, stop, num)`."""
-    value = ew.pow_(base, _evenly_spaced(start, stop, num, True))
-    return created(
-        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
-    )
-
-
-def _diagonal_numbers(rows: Size, columns: Size) -> Value:
+def diagonal_numbers(rows: Size, columns: Size) -> Value:
     """Which diagonal each element of a matrix is on: 0 for the main one, and positive above."""
     return ew.sub(positions(columns, 1, 2), positions(rows, 0, 2))
 
@@ -297,7 +248,7 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere."""
-    numbers = _diagonal_numbers(*shape_from((n_rows, n_rows if n_cols is None else n_cols)))
+    numbers = diagonal_numbers(*shape_from((n_rows, n_rows if n_cols is None else n_cols)))
     value = converted(ew.eq(numbers, as_size(k)), dtype_or(dtype, dtypes.float32))
     return created(value, device, requires_grad)
 
@@ -306,7 +257,7 @@ def _triangle(x: Tensor, k: Size, *, lower: bool) -> Tensor:
     value, k = value_of(x), as_size(k)
     if len(value.shape) < 2:
         raise ValueError("needs a matrix, or a stack of them")
-    numbers = _diagonal_numbers(*value.shape[-2:])
+    numbers = diagonal_numbers(*value.shape[-2:])
     return wrap(ew.select(ew.le(numbers, k) if lower else ew.le(k, numbers), value, 0))
 
 
@@ -320,23 +271,3 @@ def tril(x: Tensor, /, k: Size = 0) -> Tensor:
 def triu(x: Tensor, /, k: Size = 0) -> Tensor:
     """Each matrix with zeros below diagonal `k`."""
     return _triangle(x, k, lower=False)
-
-
-@operator()
-def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" doesn't."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
-    listed = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list | tuple) else arrays
-    values = [value_of(x) for x in listed]
-    if any(len(value.shape) > 1 for value in values):
-        raise ValueError("needs vectors")
-    order = list(range(len(values)))
-    if indexing == "xy":
-        order[:2] = order[1::-1]
-    sizes = [numel(values[i].shape) for i in order]
-    lines = (
-        reshaped(value, [size if i == k else 1 for k, size in zip(order, sizes)])
-        for i, value in enumerate(values)
-    )
-    return tuple(wrap(copy(broadcasted(line, sizes))) for line in lines)

@@ -141,6 +141,12 @@ def is_complex(x: Tensor, /) -> bool:
     return x.dtype in dtypes.COMPLEX
 
 
+@method
+def is_signed(x: Tensor, /) -> bool:
+    """Whether the dtype has negative numbers."""
+    return x.dtype in dtypes.SIGNED | dtypes.INEXACT
+
+
 class Info:
     """The Array API's inspection namespace."""
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-__all__ = ["device"]
+__all__ = ["device", "get_default_device"]
 
 
 class device(str):
@@ -30,6 +30,11 @@ class device(str):
 
 
 CPU = device("cpu")
+
+
+def get_default_device() -> device:
+    """Where new tensors are made."""
+    return CPU
 
 
 def check_device(name: Any) -> None:

@@ -111,6 +111,11 @@ def _cast(dtype: DType) -> Method:
     return cast
 
 
+def _as_type(self: Tensor, dtype: DType) -> Tensor:
+    """This tensor with a dtype."""
+    return astype(self, dtype, copy=False)
+
+
 def _transposed(x: Tensor) -> Any:
     """The transpose of a matrix, as a view."""
     if x.ndim != 2:
@@ -148,6 +153,7 @@ def attach_methods(public: Mapping[str, Any]) -> None:
             members[f"__i{dunder}__"] = _forward(_in_place(name, function))
     members["mT"] = property(lambda x: OPERATORS["matrix_transpose"].function(x))
     members["mH"] = property(lambda x: x.mT.conj())
-    members["T"], members["where"] = property(_transposed), _where
+    members["H"] = property(lambda x: x.T.conj())
+    members["T"], members["where"], members["type"] = property(_transposed), _where, _as_type
     for name, member in members.items():
         setattr(Tensor, name, member)

@@ -24,18 +24,10 @@ from oarlock.ops.operands import Operand, as_operand, result_dtype, value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import complex_, converted
-from oarlock.primitives.creation import iota
-from oarlock.primitives.indexing import gather
-from oarlock.primitives.movement import broadcasted, narrow, reshaped
-from oarlock.primitives.reductions import reduce
-from oarlock.primitives.scans import scan
-from oarlock.primitives.searching import argsort, searchsorted
-from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.writes import assign
+from oarlock.primitives.searching import argsort
+from oarlock.tensor import Tensor
 
 __all__ = [
-    "bernoulli",
-    "multinomial",
     "normal",
     "rand",
     "rand_like",
@@ -46,10 +38,10 @@ __all__ = [
     "randperm",
 ]
 
-_DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
-def _fraction(bits: Value, digits: int, dtype: DType = dtypes.float64) -> Value:
+def fraction(bits: Value, digits: int, dtype: DType = dtypes.float64) -> Value:
     """The leading bits as a number in [0, 1)."""
     whole = converted(
         ew.shift_right(bits, 64 - digits), dtypes.int32 if digits < 32 else dtypes.int64
@@ -62,7 +54,7 @@ def _check_inexact(dtype: DType) -> None:
         raise TypeError(f"cannot draw {dtype} from a continuous distribution; use randint")
 
 
-def _uniform(
+def uniform_values(
     shape: Shape,
     dtype: DType,
     generator: Generator | None,
@@ -70,12 +62,14 @@ def _uniform(
 ) -> Value:
     _check_inexact(dtype)
     if dtype in dtypes.COMPLEX:
-        return complex_(*[_uniform(shape, dtypes.to_real(dtype), generator, bounds) for _ in "ri"])
+        return complex_(
+            *[uniform_values(shape, dtypes.to_real(dtype), generator, bounds) for _ in "ri"]
+        )
     bits = draw_bits(shape, generator)
     if bounds is None:
-        return _fraction(bits, _DIGITS[dtype], dtype)
+        return fraction(bits, DIGITS[dtype], dtype)
     low, high = bounds
-    value = converted(ew.add(ew.mul(_fraction(bits, _DIGITS[dtype]), high - low), low), dtype)
+    value = converted(ew.add(ew.mul(fraction(bits, DIGITS[dtype]), high - low), low), dtype)
     return ew.select(ew.lt(value, high), value, low)  # rounding can reach the open end
 
 
@@ -84,9 +78,9 @@ def _gaussian(shape: Shape, dtype: DType, generator: Generator | None) -> Value:
     _check_inexact(dtype)
     bits = draw_bits(shape, generator)
     if dtypes.to_real(dtype) == dtypes.float64:
-        u, v = _fraction(bits, 53), _fraction(draw_bits(shape, generator), 53)
+        u, v = fraction(bits, 53), fraction(draw_bits(shape, generator), 53)
     else:
-        u, v = _fraction(bits, 40), _fraction(ew.shift_left(bits, 40), 24)
+        u, v = fraction(bits, 40), fraction(ew.shift_left(bits, 40), 24)
     energy, turn = ew.neg(ew.log(ew.sub(1, u))), ew.mul(v, 2 * math.pi)
     if dtype not in dtypes.COMPLEX:
         return ew.mul(ew.sqrt(ew.mul(energy, 2)), ew.cos(turn))
@@ -94,7 +88,7 @@ def _gaussian(shape: Shape, dtype: DType, generator: Generator | None) -> Value:
     return complex_(ew.mul(radius, ew.cos(turn)), ew.mul(radius, ew.sin(turn)))
 
 
-def _normal(
+def normal_values(
     shape: Shape, dtype: DType, generator: Generator | None, scale: tuple[Any, Any] | None = None
 ) -> Value:
     if scale is not None and isinstance(scale[1], int | float) and not scale[1] >= 0:
@@ -138,8 +132,8 @@ def _continuous(
     return operator()(plain), operator()(like)
 
 
-rand, rand_like = _continuous("rand", _uniform, "Numbers drawn uniformly from [0, 1).")
-randn, randn_like = _continuous("randn", _normal, "Numbers drawn from the standard normal.")
+rand, rand_like = _continuous("rand", uniform_values, "Numbers drawn uniformly from [0, 1).")
+randn, randn_like = _continuous("randn", normal_values, "Numbers drawn from the standard normal.")
 
 
 @operator()
@@ -157,20 +151,20 @@ def normal(
     shapes = [x.shape for x in (mean, std) if isinstance(x, Tensor | np.ndarray)]
     shape = broadcast_shapes(*shapes, () if size is None else shape_from(size))
     dtype = dtype_or(dtype, result_dtype(mean, std, 1.0))
-    return created(_normal(shape, dtype, generator, (mean, std)), device, requires_grad)
+    return created(normal_values(shape, dtype, generator, (mean, std)), device, requires_grad)
 
 
 def _check_holds(dtype: DType, low: Size, high: Size) -> None:
     if dtype in dtypes.INTEGER:
         least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     else:
-        digits = _DIGITS.get(dtypes.to_real(dtype))
+        digits = DIGITS.get(dtypes.to_real(dtype))
         least, most = (0, 1) if digits is None else (-(2**digits), 2**digits)
     if not (at_least(low, least) and at_least(most, high - 1)):
         raise ValueError(f"{dtype} cannot hold every integer in [{low}, {high})")
 
 
-def _integers(
+def integer_values(
     low: Size, high: Size, shape: Shape, dtype: DType, generator: Generator | None
 ) -> Value:
     low, high = as_size(low), as_size(high)
@@ -202,7 +196,7 @@ def randint(
         low, high = 0, low
     if not isinstance(size, tuple | list):
         raise TypeError("the last argument must be a shape, as in randint(0, 10, (3,))")
-    value = _integers(low, high, shape_from(size), dtype_or(dtype, dtypes.int64), generator)
+    value = integer_values(low, high, shape_from(size), dtype_or(dtype, dtypes.int64), generator)
     return created(value, device, requires_grad)
 
 
@@ -221,7 +215,7 @@ def randint_like(
     """`randint` with the shape and dtype of `x`."""
     example = value_of(x)
     low, high = (0, low) if high is None else (low, high)
-    value = _integers(low, high, example.shape, dtype_or(dtype, example.dtype), generator)
+    value = integer_values(low, high, example.shape, dtype_or(dtype, example.dtype), generator)
     return created(batched_like(value, example), device, requires_grad)
 
 
@@ -238,85 +232,3 @@ def randperm(
     shape, dtype = shape_from((n,)), dtype_or(dtype, dtypes.int64)
     _check_holds(dtype, 0, shape[0])
     return created(converted(argsort(draw_bits(shape, generator)), dtype), device, requires_grad)
-
-
-def _coins(p: Operand, like: Value, generator: Generator | None) -> Value:
-    if isinstance(p, int | float) and not 0 <= p <= 1:
-        raise ValueError(f"a probability must be in [0, 1], not {p}")
-    chance = broadcasted(detached(as_operand(p, dtypes.float64)), like.shape)
-    return converted(ew.lt(_fraction(draw_bits(like.shape, generator), 53), chance), like.dtype)
-
-
-@operator(method=True)
-def bernoulli(
-    x: Tensor, /, p: float | None = None, *, generator: Generator | None = None
-) -> Tensor:
-    """Ones and zeros like `x`. The chance of a one is `p`, or else the element of `x`."""
-    return wrap(_coins(x if p is None else p, value_of(x), generator))
-
-
-@operator(method=True)
-def multinomial(
-    x: Tensor,
-    /,
-    num_samples: Size,
-    replacement: bool = False,
-    *,
-    generator: Generator | None = None,
-) -> Tensor:
-    """Indices into the last axis, drawn with chances in proportion to the weights `x`."""
-    weights, (count,) = detached(value_of(x)), shape_from((num_samples,))
-    if weights.dtype not in dtypes.FLOATING or not weights.shape:
-        raise TypeError("the weights must be floating, and have at least one axis")
-    weights = converted(weights, dtypes.float64)
-    *rows, size = weights.shape
-    axis = len(rows)
-    if not at_least(size, 1 if replacement else count):
-        raise ValueError(f"cannot draw {count} of {size} categories")
-
-    def per_row(values: Value, op: str) -> Value:
-        return reshaped(reduce(values, op=op, axes=(axis,)), (*rows, 1))
-
-    if replacement:
-        running = scan(weights, op="add", axis=axis, reverse=False)
-        u = _fraction(draw_bits((*rows, count), generator), 53)
-        chosen = searchsorted(running, ew.mul(u, narrow(running, axis, size - 1, 1)), right=True)
-    else:  # a race of exponential waiting times
-        waits = ew.log(ew.sub(1, _fraction(draw_bits(weights.shape, generator), 53)))
-        chosen = narrow(argsort(ew.sub(ew.log(ew.neg(waits)), ew.log(weights))), axis, 0, count)
-    possible = per_row(converted(ew.lt(0, weights), dtypes.int64), "add")
-    proper = ew.and_(ew.le(0, per_row(weights, "min")), ew.lt(per_row(weights, "add"), math.inf))
-    valid = ew.and_(proper, ew.le(1 if replacement else count, possible))
-    try:  # an index out of range is the error that a compiled program can raise from its data too
-        return wrap(gather(iota(size=size), ew.select(valid, chosen, size), axis=0))
-    except IndexError:
-        raise ValueError(
-            "the weights must be finite and non-negative, and enough of them positive"
-        ) from None
-
-
-@operator(method=True)
-def uniform_(
-    x: Tensor, /, a: float = 0, b: float = 1, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill `x` with numbers drawn uniformly from [a, b)."""
-    if not a <= b:
-        raise ValueError(f"there is no number in [{a}, {b})")
-    assign(x, _uniform(x.shape, x.dtype, generator, (float(a), float(b))))
-    return x
-
-
-@operator(method=True)
-def normal_(
-    x: Tensor, /, mean: float = 0, std: float = 1, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill `x` with normal numbers."""
-    assign(x, _normal(x.shape, x.dtype, generator, (mean, std)))
-    return x
-
-
-@operator(method=True)
-def bernoulli_(x: Tensor, /, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill `x` with zeros, and with ones by chance `p`."""
-    assign(x, _coins(p, x.value, generator))
-    return x

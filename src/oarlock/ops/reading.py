@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 
 from oarlock.autodiff.batching import Batched
-from oarlock.autodiff.gradients import detached, requires_grad
+from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import context, raw
+from oarlock.ir.dispatch import context
 from oarlock.ir.graph import Node, escaped, spell_spec
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.operator import method
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
-
-_IMPLIED_DTYPES = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.complex64)
 
 
 def data_of(x: Tensor, reader: str) -> Any:
@@ -57,6 +55,12 @@ def numpy(x: Tensor, *, force: bool = False) -> Any:
 @method
 def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
     return np.asarray(shared_data_of(x, "conversion to NumPy").view(), dtype, copy=copy)
+
+
+@method
+def data_ptr(x: Tensor) -> int:
+    """The address of the first element."""
+    return int(data_of(x, "data_ptr()").ctypes.data)
 
 
 @method
@@ -110,24 +114,3 @@ def __index__(x: Tensor) -> int:
 def __format__(x: Tensor, spec: str) -> str:
     is_number = not x.ndim and (spec or isinstance(detached(x.value), np.ndarray))
     return format(_only_element(x, "format()") if is_number else repr(x), spec)
-
-
-@method
-def __repr__(x: Tensor) -> str:
-    opening = "tensor("
-    data, notes = raw(x.value), []
-    if isinstance(data, Node):
-        body = f"traced {spell_spec(x.value)}"
-    else:
-        shown = np.asarray(data, dtypes.working(data.dtype))
-        digits = min(np.get_printoptions()["precision"], 4)
-        body = np.array2string(shown, precision=digits, separator=", ", prefix=opening, suffix=")")
-        if data.ndim > x.ndim:
-            notes.append(f"vmap_axes={data.ndim - x.ndim}")
-        if "..." in body or (not data.size and data.ndim > 1):
-            notes.append(f"shape={data.shape}")
-        if data.dtype not in (_IMPLIED_DTYPES if data.size else [dtypes.float32]):
-            notes.append(f"dtype={data.dtype}")
-    if requires_grad(x):
-        notes.append("requires_grad=True")
-    return f"{opening}{', '.join([body, *notes])})"

@@ -15,7 +15,7 @@ from oarlock.primitives.conversion import complex_, imag, real
 from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["ceil", "floor", "frac", "nextafter", "round", "trunc"]
+__all__ = ["ceil", "fix", "floor", "frac", "nextafter", "round", "trunc"]
 
 
 def _whole(x: Tensor, rounding: Callable[[Value], Value]) -> Tensor:
@@ -76,3 +76,6 @@ def round(x: Tensor, /, *, decimals: int = 0) -> Tensor:
 def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     return binary(ew.nextafter, x1, x2, inexact=True)
+
+
+fix = trunc

@@ -45,6 +45,7 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
+    "logaddexp2",
     "logit",
     "polygamma",
     "rad2deg",
@@ -109,6 +110,12 @@ def polygamma(n: int, x: Tensor, /) -> Tensor:
     return wrap(special.polygamma(inexact_operand(x), n=index(n)))
 
 
+@operator("Tensor.polygamma", method=True)
+def polygamma_method(x: Tensor, /, n: int) -> Tensor:
+    """`polygamma(n, x)`."""
+    return polygamma(n, x)
+
+
 @operator(method=True, in_place=True)
 def rsqrt(x: Tensor, /) -> Tensor:
     """`1 / sqrt(x)`."""
@@ -137,6 +144,17 @@ def hypot(x1: Operand, x2: Operand, /) -> Tensor:
 def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow in between."""
     return binary(ew.logaddexp, x1, x2, inexact=True)
+
+
+@operator(method=True)
+def logaddexp2(x1: Operand, x2: Operand, /) -> Tensor:
+    """`log2(2**x1 + 2**x2)`, without overflow in between."""
+    scale = math.log(2)
+    return composite(
+        lambda x, y: ew.div(ew.logaddexp(ew.mul(x, scale), ew.mul(y, scale)), scale),
+        *(x1, x2),
+        inexact=True,
+    )
 
 
 @operator(method=True, in_place=True)

@@ -129,6 +129,11 @@ def _unit(x: Value, length: Value) -> Value:
     return select(tip, 0, div(x, select(tip, 1, length)))
 
 
+def _over_squares(top: Value, x: Value, y: Value) -> Value:
+    """`top / (x**2 + y**2)`, and 0 at the origin, where padding puts points that have no angle."""
+    return div(top, select(and_(eq(x, 0), eq(y, 0)), 1, add(mul(x, x), mul(y, y))))
+
+
 def _weight(x: Value, y: Value) -> Value:
     """The share of `exp(x)` in `exp(x) + exp(y)`; equal infinities have half each."""
     both = and_(eq(x, y), eq(abs_(x), math.inf))
@@ -147,6 +152,21 @@ def _power(x: Any, y: Any) -> Any:
     if x.dtype in dtypes.FLOATING and not y.shape and y == 0.5:
         y = np.full(x.shape, y)  # NumPy would take a square root, which differs at -0 and -inf
     return np.power(x, y)
+
+
+def _expm1(x: Any) -> Any:
+    if x.dtype not in dtypes.COMPLEX:
+        return np.expm1(x)
+    # NumPy's own mishandles infinities. Adding +0 clears the sign of a real part of -0.
+    return np.where(np.abs(x.real) < 1, np.expm1(x) + complex(0, -0.0), np.exp(x) - 1)
+
+
+def _log1p(x: Any) -> Any:
+    out = np.asarray(np.log1p(x))
+    if x.dtype in dtypes.COMPLEX:  # NumPy's own rounds `1 + x` first
+        near = np.log1p(x.real * (x.real + 2) + x.imag * x.imag) / 2
+        out.real = np.where(np.abs(x) < 0.5, near, out.real)
+    return out
 
 
 def _same(x: Any) -> Any:
@@ -237,12 +257,12 @@ nextafter = _floating("nextafter", np.nextafter, _same, None)
 
 sqrt = _analytic("sqrt", np.sqrt, lambda g, out: mul(g, div(0.5, out)))
 exp = _analytic("exp", np.exp, lambda g, out: mul(g, out))
-expm1 = _analytic("expm1", np.expm1, lambda g, x: mul(g, exp(x)))
+expm1 = _analytic("expm1", _expm1, lambda g, x: mul(g, exp(x)))
 log: Elementwise = _analytic("log", np.log, lambda g, x: div(g, x))
 # Exact at powers of the base, which `log(x) / log(base)` is not.
 log2 = _analytic("log2", np.log2, lambda g, x: div(g, mul(x, math.log(2))))
 log10 = _analytic("log10", np.log10, lambda g, x: div(g, mul(x, math.log(10))))
-log1p = _analytic("log1p", np.log1p, lambda g, x: div(g, add(x, 1)))
+log1p = _analytic("log1p", _log1p, lambda g, x: div(g, add(x, 1)))
 sin: Elementwise = _analytic("sin", np.sin, lambda g, x: mul(g, cos(x)))
 cos: Elementwise = _analytic("cos", np.cos, lambda g, x: mul(g, neg(sin(x))))
 tan = _analytic("tan", np.tan, lambda g, out: mul(g, add(1, mul(out, out))))
@@ -259,8 +279,8 @@ sigmoid = _floating("sigmoid", _sigmoid, lambda g, out: mul(g, mul(out, sub(1, o
 atan2 = _floating(
     "atan2",
     np.arctan2,
-    lambda g, x, y: mul(g, div(y, add(mul(x, x), mul(y, y)))),
-    lambda g, x, y: mul(g, div(neg(x), add(mul(x, x), mul(y, y)))),
+    lambda g, x, y: mul(g, _over_squares(y, x, y)),
+    lambda g, x, y: mul(g, _over_squares(neg(x), x, y)),
 )
 hypot = _floating(
     "hypot",

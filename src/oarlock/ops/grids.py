@@ -1,0 +1,138 @@
+"""Evenly spaced points, and the coordinates of grids and of triangles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import as_size, numel
+from oarlock.ir.symbolic import Size, size_max
+from oarlock.ops.creation import cast, created, diagonal_numbers, dtype_or, filling, shape_from
+from oarlock.ops.operands import Operand, promoted, result_dtype, value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.subscripts import coordinates
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import iota
+from oarlock.primitives.movement import broadcasted, concat, copy, reshaped
+from oarlock.tensor import Tensor, wrap
+
+__all__ = ["cartesian_prod", "linspace", "logspace", "meshgrid", "tril_indices", "triu_indices"]
+
+
+def _evenly_spaced(start: Operand, stop: Operand, num: Size, endpoint: bool) -> Value:
+    wide = dtypes.promote(result_dtype(start, stop, 1.0), dtypes.float64)
+    first, last = filling(start, wide), filling(stop, wide)
+    (count,) = shape_from((num,))
+    steps, i = size_max(count - 1 if endpoint else count, 1), iota(size=count)
+    value = ew.add(first, ew.mul(converted(i, wide), ew.div(ew.sub(last, first), steps)))
+    return ew.select(ew.eq(i, 0), first, ew.select(ew.eq(i, steps), last, value))
+
+
+@operator()
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: Size,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    value = _evenly_spaced(start, stop, num, endpoint)
+    return created(
+        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
+    )
+
+
+@operator()
+def logspace(
+    start: Operand,
+    stop: Operand,
+    num: Size,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base ** linspace(start, stop, num)`."""
+    value = ew.pow_(base, _evenly_spaced(start, stop, num, True))
+    return created(
+        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
+    )
+
+
+def _grids(vectors: Sequence[Value], order: Sequence[int]) -> list[Value]:
+    """Each vector broadcast over the grid whose axes are the vectors in `order`."""
+    if any(len(vector.shape) > 1 for vector in vectors):
+        raise ValueError("needs vectors")
+    sizes = [numel(vectors[i].shape) for i in order]
+    return [
+        broadcasted(reshaped(x, [size if i == k else 1 for k, size in zip(order, sizes)]), sizes)
+        for i, x in enumerate(vectors)
+    ]
+
+
+@operator()
+def meshgrid(*arrays: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. "xy", the default, swaps the first two axes; "ij" doesn't."""
+    if len(arrays) == 1 and isinstance(arrays[0], list | tuple):
+        if indexing is None:
+            raise TypeError(
+                "with a list, PyTorch assumes indexing='ij' and the Array API indexing='xy'; "
+                "pass one of them"
+            )
+        arrays = tuple(arrays[0])
+    if indexing not in (None, "xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    order = list(range(len(arrays)))
+    if indexing != "ij":
+        order[:2] = order[1::-1]
+    return tuple(wrap(copy(grid)) for grid in _grids([value_of(x) for x in arrays], order))
+
+
+@operator()
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """One row for each way to pick an element from every vector. One vector gives its copy.
+
+    >>> ol.cartesian_prod(ol.tensor([1, 2]), ol.tensor([7, 8])).tolist()
+    [[1, 7], [1, 8], [2, 7], [2, 8]]
+    """
+    if not tensors or any(len(value_of(x).shape) != 1 for x in tensors):
+        raise ValueError("needs one or more vectors")
+    grids = _grids(promoted(*tensors), range(len(tensors)))
+    if len(grids) == 1:
+        return wrap(copy(grids[0]))
+    return wrap(concat(*[reshaped(grid, (numel(grid.shape), 1)) for grid in grids], axis=1))
+
+
+def _triangle_indices(name: str, side: str) -> Callable[..., Tensor]:
+    def function(
+        row: Size,
+        col: Size,
+        offset: Size = 0,
+        *,
+        dtype: DType | None = None,
+        device: str | None = None,
+    ) -> Tensor:
+        dtype = dtype_or(dtype, dtypes.int64)
+        if dtype not in (dtypes.int32, dtypes.int64):
+            raise TypeError(f"indices are int32 or int64, not {dtype}")
+        numbers, k = diagonal_numbers(*shape_from((row, col))), as_size(offset)
+        inside = ew.le(numbers, k) if side == "below" else ew.le(k, numbers)
+        lines = [reshaped(line, (1, *line.shape)) for line in coordinates(inside)]
+        return created(converted(concat(*lines, axis=0), dtype), device, False)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The rows, over the columns, of what is on or {side} diagonal `offset`."
+    return operator()(function)
+
+
+tril_indices = _triangle_indices("tril_indices", "below")
+triu_indices = _triangle_indices("triu_indices", "above")
