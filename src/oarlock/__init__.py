@@ -2,6 +2,11 @@
 
 from types import ModuleType as _Module
 
+from oarlock import autograd as autograd
+from oarlock import func as func
+from oarlock import nn as nn
+from oarlock import optim as optim
+from oarlock.autograd.grad_mode import *
 from oarlock.ops.arithmetic import *
 from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *

@@ -1,0 +1,18 @@
+"""Transformations of functions. They nest in any order, with each other and with `compile`."""
+
+from oarlock.func.derivatives import grad, grad_and_value, jvp, vjp
+from oarlock.func.jacobians import hessian, jacfwd, jacrev
+from oarlock.func.stateless import functional_call
+from oarlock.func.vectorize import vmap
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "vjp",
+    "vmap",
+]
