@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, as_size, numel, replaced, same, same_shape, shapes_agree
+from oarlock.ir.shapes import Shape, agree, as_size, numel, replaced, same, same_shape, shapes_agree
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.ops.conversion import asarray
 from oarlock.ops.manipulation import permute_view, reshape_view
@@ -106,7 +106,7 @@ class Selection(NamedTuple):
     def _blended(self, values: Value, accumulate: bool) -> Value | None:
         """The updated target, if one mask writes the same everywhere, which needs no count."""
         mask, old = self.arrays[0], self.target.value
-        if len(self.arrays) > 1 or mask.dtype != dtypes.bool_:
+        if len(self.arrays) > 1 or mask.dtype != dtypes.bool_ or same(numel(mask.shape), 0):
             return None
         after = len(old.shape) - self.axis - len(mask.shape)
         values = _within_rank(values, self.axis + 1 + after)
@@ -164,7 +164,8 @@ def _parsed(item: Any) -> Any:
 
 
 def _check_mask(mask: Value, shape: Shape) -> None:
-    if not shapes_agree(mask.shape, shape):
+    # As in NumPy and the standard, a mask's axis of size 0 matches any other, and selects nothing.
+    if not all(same(size, 0) or agree(size, other) for size, other in zip(mask.shape, shape)):
         raise IndexError(f"a mask of shape {mask.shape} does not match the indexed axes {shape}")
 
 
