@@ -164,9 +164,8 @@ def trapezoid(
     if x is not None:
         if len(widths.shape) == 1:
             widths = reshaped(widths, (*widths.shape, *[1] * (rank - axis - 1)))
-        widths, heights = with_rank(widths, rank), with_rank(heights, len(widths.shape))
-        axis += len(heights.shape) - rank
-        if not agree(widths.shape[axis], heights.shape[axis]):
+        widths = with_rank(widths, rank)
+        if len(widths.shape) > rank or not agree(widths.shape[axis], heights.shape[axis]):
             raise ValueError("there must be one point for each sample")
         widths = ew.sub(*_neighbours(widths, axis))
     areas = ew.mul(ew.add(*_neighbours(heights, axis)), widths)
