@@ -68,7 +68,11 @@ def extremes(name):
 RECORDS = [
     Record(
         "sum",
-        [*along_axes(), Call(X, axis=()).without("bool"), Call(MATRIX, dtype=np.dtype("complex128"))],
+        [
+            *along_axes(),
+            Call(X, axis=()).without("bool"),
+            Call(MATRIX, dtype=np.dtype("complex128")),
+        ],
         dtypes=KINDS,
         errors=BAD_AXES,
     ),

@@ -1,10 +1,9 @@
-"""Sample calls of the operators on sets, and of those that list tuples of positions."""
+"""Sample calls of the operators on sets."""
 
 import numpy as np
 import torch
 
-from tests.samples.indexing import beyond, index
-from tests.samples.manipulation import EMPTY, NUMBER, record
+from tests.samples.manipulation import EMPTY, NUMBER
 from tests.samples.record import Array, Call, Record
 from tests.samples.reductions import HOLED, REAL
 from tests.samples.sorting import NUMBERS, TIED, VARIABLE_SHAPE
@@ -23,7 +22,6 @@ GROUPS = [
     Call(BITS, return_inverse=True, return_counts=True, dim=0).without("derivatives", "symbolic"),
     Call(Array((0,)), return_counts=True),
 ]
-TRIANGLES = [Call(4, 3), Call(3, 5, 1), Call(5, 2, -2, dtype=np.dtype("int32")), Call(0, 3)]
 
 
 def numpy_unique(*fields):
@@ -64,19 +62,5 @@ RECORDS = [
         ],
         torch.isin,
         NUMBERS,
-    ),
-    Record("tril_indices", TRIANGLES, errors=[(Call(-1, 2), ValueError)]),
-    Record("triu_indices", TRIANGLES, errors=[(Call(2, -1), ValueError)]),
-    record(
-        "cartesian_prod",
-        Call(Array((2,)), Array((3,)), Array((2,))),
-        Call(Array((0,)), Array((3,))),
-        Call(Array((3,))).without("aliasing"),
-        bad=[Call(TIED), Call()],
-    ),
-    Record(
-        "unravel_index",
-        [Call(index((2, 3), 24), (2, 3, 4)), Call(index((0,), 1), (3, 0)), Call(index((), 5), 5)],
-        errors=[(Call(beyond((1,), 6), (2, 3)), IndexError)],
     ),
 ]

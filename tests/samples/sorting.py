@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tests.samples.indexing import beyond, index
 from tests.samples.manipulation import EMPTY, NUMBER, X
 from tests.samples.record import KINDS, Array, Call, Record
 from tests.samples.reductions import HOLED, MATRIX, NO_ELEMENT, REAL, SPARSE
@@ -131,5 +132,10 @@ RECORDS = [
         [Call(TIED, TABLE), Call(NUMBER, TABLE, right=True), Call(EMPTY, TABLE)],
         dtypes=NUMBERS,
         errors=[(Call(X, MATRIX), ValueError)],
+    ),
+    Record(
+        "unravel_index",
+        [Call(index((2, 3), 24), (2, 3, 4)), Call(index((0,), 1), (3, 0)), Call(index((), 5), 5)],
+        errors=[(Call(beyond((1,), 6), (2, 3)), IndexError)],
     ),
 ]

@@ -4,20 +4,22 @@ from typing import Literal
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import normalize_axis, replaced, shapes_agree
+from oarlock.ir.shapes import normalize_axis, numel, replaced, shapes_agree
 from oarlock.ops.indexing import taken_along
-from oarlock.ops.manipulation import tensor_of
+from oarlock.ops.manipulation import Sizes, listed, require_sizes, tensor_of
 from oarlock.ops.operands import Operand, promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import require_elements, truth
-from oarlock.ops.subscripts import coordinates, flattened, index_of
+from oarlock.ops.subscripts import coordinates, flattened, index_of, unraveled
+from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted
+from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import concat, copy, full, reshaped
 from oarlock.primitives.reductions import argreduce
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["argmax", "argmin", "argwhere", "bucketize", "nonzero", "searchsorted"]
+__all__ = ["argmax", "argmin", "argwhere", "bucketize", "nonzero", "searchsorted", "unravel_index"]
 
 
 def _first_extreme(x: Value, op: str, axis: int | None, keepdims: bool) -> Tensor:
@@ -119,3 +121,17 @@ def bucketize(
     if tensor_of(boundaries).ndim != 1:
         raise ValueError("the boundaries must be a vector")
     return searchsorted(boundaries, x, right=right, out_int32=out_int32)
+
+
+@operator()
+def unravel_index(indices: Tensor, /, shape: Sizes) -> tuple[Tensor, ...]:
+    """The position along each axis of `shape` of elements numbered in row-major order."""
+    flat, sizes = index_of(indices), listed(shape)
+    require_sizes(sizes)
+    if not sizes:
+        raise ValueError("the shape must have at least one axis")
+    # Reading zeros at the indices checks their range, in compiled code too.
+    total = numel(sizes)
+    zeros = gather(full((total,), 0, dtypes.int64), flat, axis=0)
+    flat = ew.add(flat, ew.select(ew.lt(flat, 0), total, zeros))
+    return tuple(map(wrap, unraveled(flat, sizes)))
