@@ -3,7 +3,9 @@
 from types import ModuleType as _Module
 
 from oarlock import autograd as autograd
+from oarlock import fft as fft
 from oarlock import func as func
+from oarlock import linalg as linalg
 from oarlock import nn as nn
 from oarlock import optim as optim
 from oarlock.autograd.grad_mode import *
@@ -22,7 +24,9 @@ from oarlock.ops.indexing import *
 from oarlock.ops.joining import *
 from oarlock.ops.logic import *
 from oarlock.ops.manipulation import *
+from oarlock.ops.matrices import *
 from oarlock.ops.methods import attach_methods as _attach_methods
+from oarlock.ops.norms import *
 from oarlock.ops.parts import *
 from oarlock.ops.printing import *
 from oarlock.ops.products import *
@@ -36,6 +40,8 @@ from oarlock.ops.scatter import *
 from oarlock.ops.searching import *
 from oarlock.ops.sets import *
 from oarlock.ops.slicing import *
+from oarlock.ops.softmax import *
+from oarlock.ops.solving import *
 from oarlock.ops.sorting import *
 from oarlock.ops.transcendental import *
 from oarlock.tensor import Tensor as Tensor

@@ -53,6 +53,8 @@ def operator(
                 explain(error, title, (*args, *kwargs.values()))
                 raise
 
+        if title in OPERATORS:
+            raise ValueError(f"there is already an operator named {title}")
         OPERATORS[title] = Operator(call, method, in_place)
         return call  # type: ignore[return-value]
 

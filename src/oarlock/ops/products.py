@@ -15,14 +15,15 @@ from oarlock.ops.operands import Scalar, as_operand, promoted, result_dtype, val
 from oarlock.ops.operator import operator
 from oarlock.primitives import products
 from oarlock.primitives.conversion import conjugated, converted
-from oarlock.primitives.elementwise import add, mul
-from oarlock.primitives.movement import reshaped
+from oarlock.primitives.elementwise import add, mul, sub
+from oarlock.primitives.movement import concat, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
     "addmm",
     "bmm",
+    "cross",
     "dot",
     "einsum",
     "kron",
@@ -147,6 +148,51 @@ def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     _check_summed(a, axis, b, axis)
     terms = mul(*(converted(x, dtypes.working(a.dtype)) for x in (conjugated(a), b)))
     return wrap(converted(reduce(terms, op="add", axes=(len(terms.shape) + axis,)), a.dtype))
+
+
+@operator("linalg.cross")
+def linalg_cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+    """The cross products along an axis of size 3. The other axes broadcast.
+
+    >>> ol.linalg.cross(ol.tensor([1, 0, 0]), ol.tensor([0, 1, 0])).tolist()
+    [0, 0, 1]
+    """
+    a, b = _factors(x1, x2)
+    axis, dtype = paired_axis(a, b, axis), a.dtype
+    if not (agree(a.shape[axis], 3) and agree(b.shape[axis], 3)):
+        raise ValueError(f"axis {axis} must have size 3 in both tensors")
+    u, v = (
+        [narrow(x, len(x.shape) + axis, i, 1) for i in range(3)]
+        for x in (converted(a, dtypes.working(dtype)), converted(b, dtypes.working(dtype)))
+    )
+    parts = [sub(mul(u[i - 2], v[i - 1]), mul(u[i - 1], v[i - 2])) for i in range(3)]
+    return wrap(converted(concat(*parts, axis=len(parts[0].shape) + axis), dtype))
+
+
+@operator(method=True)
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """`linalg.cross`, by default along the first axis of size 3."""
+    if dim is None:
+        shape = value_of(input).shape
+        dim = next((axis for axis in range(-len(shape), 0) if shape[axis] == 3), -1)
+    return linalg_cross(input, other, axis=dim)
+
+
+@operator("linalg.multi_dot")
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """A chain of matrix products, in the cheapest order found. Each end may be a vector."""
+    if len(tensors) < 2:
+        raise ValueError("expected at least two tensors")
+    dtype, last = result_dtype(*tensors), len(tensors) - 1
+    terms: list[Term] = []
+    for i, x in enumerate(map(value_of, tensors)):
+        if len(x.shape) not in ((1, 2) if i in (0, last) else (2,)):
+            raise ValueError(f"tensor {i} is not a matrix")
+        if terms:
+            _check_summed(terms[-1].value, -1, x, 0)
+        labels = [str(i), str(i + 1)] if len(x.shape) == 2 else [str(max(i, 1))]
+        terms.append(Term(converted(x, dtypes.working(dtype)), labels))
+    return wrap(converted(contract(terms, [*terms[0].labels[:-1], *terms[-1].labels[1:]]), dtype))
 
 
 @operator()

@@ -1,0 +1,77 @@
+"""Sums of exponentials, taken relative to the largest so that nothing overflows.
+
+No result depends on that shift, so it is a constant for derivatives of every order.
+"""
+
+import math
+
+from oarlock.autodiff.gradients import detached
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import normalize_axis
+from oarlock.ops.manipulation import Axes
+from oarlock.ops.operands import value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.reductions import reduced
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted, real
+from oarlock.primitives.movement import reshaped
+from oarlock.tensor import Tensor, wrap
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
+
+def _shifted(x: Tensor, dim: int, dtype: DType | None) -> tuple[Value, int | None, DType]:
+    """`x` less its largest along an axis, that axis, and the result's dtype."""
+    value = value_of(x)
+    dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    if dtype not in dtypes.FLOATING or value.dtype in dtypes.COMPLEX:
+        raise TypeError(f"cannot make {dtype} probabilities of {value.dtype} scores")
+    axis = normalize_axis(dim, len(value.shape) or 1)
+    value = converted(converted(value, dtype), dtypes.working(dtype))
+    along = axis if value.shape else None
+    return ew.sub(value, reduced(detached(value), "max", along, True)), along, dtype
+
+
+@operator(method=True)
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along an axis. Where all are -inf, the result is NaN.
+
+    >>> ol.softmax(ol.tensor([0.0, -ol.inf, 0.0]), 0).tolist()
+    [0.5, 0.0, 0.5]
+    """
+    shifted, axis, dtype = _shifted(input, dim, dtype)
+    weights = ew.exp(shifted)
+    return wrap(converted(ew.div(weights, reduced(weights, "add", axis, True)), dtype))
+
+
+@operator(method=True)
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that rounds to 0.
+
+    >>> ol.log_softmax(ol.tensor([0.0, 1000.0]), 0).tolist()
+    [-1000.0, 0.0]
+    """
+    shifted, axis, dtype = _shifted(input, dim, dtype)
+    total = reduced(ew.exp(shifted), "add", axis, True)
+    return wrap(converted(ew.sub(shifted, ew.log(total)), dtype))
+
+
+@operator(method=True)
+def logsumexp(input: Tensor, dim: Axes | None = None, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))`. Where all are -inf, so is the result, and its derivatives are 0.
+
+    >>> ol.logsumexp(ol.tensor([[1000.0, -ol.inf], [-ol.inf, -ol.inf]]), 1).tolist()
+    [1000.0, -inf]
+    """
+    value = value_of(input)
+    dtype = dtypes.to_inexact(value.dtype)
+    value = converted(value, dtypes.working(dtype))
+    scores = detached(value)
+    largest = reduced(real(scores) if dtype in dtypes.COMPLEX else scores, "max", dim, True)
+    shift = converted(ew.select(ew.lt(ew.abs_(largest), math.inf), largest, 0), value.dtype)
+    total = reduced(ew.exp(ew.sub(value, shift)), "add", dim, keepdim)
+    empty = ew.eq(total, 0)
+    out = ew.add(ew.log(ew.select(empty, 1, total)), reshaped(shift, total.shape))
+    return wrap(converted(ew.select(empty, -math.inf, out), dtype))

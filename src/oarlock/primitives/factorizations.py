@@ -1,0 +1,266 @@
+"""Matrix factorizations. A primitive has one result, so factors are stacked on top of each other.
+
+Eigenvectors and singular vectors are unique only up to a factor each. Their tangents leave that
+factor alone, which is exact at every order for whatever does not depend on it; the operators fix
+it afterwards. Where two values are equal the vectors have no derivative, and get infinity or NaN.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.primitive import Spec
+from oarlock.ir.shapes import replaced
+from oarlock.ir.symbolic import Size, size_min
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import number
+from oarlock.primitives.matrices import (
+    LinAlgError,
+    MatrixFunction,
+    adjoint,
+    columns,
+    on_finite,
+    real_part,
+    rows,
+    solve,
+    triangle,
+    where_indices,
+)
+from oarlock.primitives.movement import concat, diagonal, reshaped, swapped
+from oarlock.primitives.products import matmul
+
+
+def _hermitian_part(a: Value) -> Value:
+    return ew.mul(ew.add(a, adjoint(a)), 0.5)
+
+
+def _stacked(*factors: Value) -> Value:
+    return concat(*factors, axis=len(factors[0].shape) - 2)
+
+
+def _diagonal_row(a: Value) -> Value:
+    return reshaped(diagonal(a), (*a.shape[:-2], 1, a.shape[-1]))
+
+
+def _over_gaps(a: Value, values: Value) -> Value:
+    """a[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
+    gaps = ew.sub(values, swapped(values))
+    return ew.div(a, ew.select(where_indices(ew.eq, a), math.inf, gaps))
+
+
+def _thin_size(a: Value) -> Size:
+    return size_min(*a.shape[-2:])
+
+
+class Cholesky(MatrixFunction):
+    """The lower factor. It reads the lower triangle, and takes tangents to be Hermitian."""
+
+    def reference(self, a: Any) -> Any:
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            raise LinAlgError("the matrix is not positive definite") from None
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        half = solve(out, _hermitian_part(tangents[0]), part="lower")
+        whole = triangle(solve(out, adjoint(half), part="lower"), "lower")
+        return matmul(out, ew.select(where_indices(ew.eq, a), ew.mul(whole, 0.5), whole))
+
+
+class QR(MatrixFunction):
+    """The reduced Q above the transpose of R."""
+
+    square = False
+
+    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
+        return (*a.shape[:-2], sum(a.shape[-2:]), _thin_size(a))
+
+    def reference(self, a: Any) -> Any:
+        q, r = np.linalg.qr(a)
+        return np.concatenate([q, r.mT], -2)
+
+    def factors(self, out: Value, a: Value) -> tuple[Value, Value]:
+        m, n = a.shape[-2:]
+        return rows(out, 0, m), swapped(rows(out, m, n))
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        (da,), (q, r), k = tangents, self.factors(out, a), out.shape[-1]
+        leading, d_leading = (swapped(columns(x, 0, k)) for x in (r, da))
+        moved = swapped(solve(leading, d_leading, part="lower"))
+        inside = matmul(adjoint(q), moved)
+        lower = triangle(inside, "lower")
+        turn = ew.sub(lower, adjoint(lower))
+        turn = ew.select(where_indices(ew.eq, turn), ew.mul(turn, 0.5), turn)
+        dq = ew.add(moved, matmul(q, ew.sub(turn, inside)))
+        dr = triangle(ew.sub(matmul(adjoint(q), da), matmul(turn, r)), "upper")
+        return _stacked(dq, swapped(dr))
+
+
+class Complement(MatrixFunction):
+    """Columns that complete orthonormal ones to a basis. The tangent turns them the least."""
+
+    square = False
+
+    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
+        return (*a.shape[:-1], a.shape[-2] - a.shape[-1])
+
+    def reference(self, q: Any) -> Any:
+        if q.shape[-2] == q.shape[-1]:
+            return np.empty((*q.shape[:-1], 0), q.dtype)
+        return np.linalg.qr(q, "complete").Q[..., q.shape[-1] :]
+
+    def jvp(self, tangents: Sequence[Value], out: Value, q: Value) -> Value:
+        return ew.neg(matmul(q, matmul(adjoint(tangents[0]), out)))
+
+
+class Decomposition(MatrixFunction):
+    """Vectors, above a last row with the value of each.
+
+    `projected(da, out)` is the tangent in the vectors' basis, whose diagonal moves the values.
+    `values(array)` computes the values alone.
+    """
+
+    projected: Any
+    values: Any
+
+    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
+        return (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1])
+
+    def value_tangents(self, projected: Value) -> Value:
+        return real_part(_diagonal_row(projected))
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        n = a.shape[-1]
+        inside = self.projected(tangents[0], out)
+        turned = matmul(rows(out, 0, n), _over_gaps(inside, rows(out, n, 1)))
+        return _stacked(turned, self.value_tangents(inside))
+
+
+def _above(values: Any, *vectors: Any) -> Any:
+    return np.concatenate([*vectors, values[..., None, :]], -2)
+
+
+class Eigh(Decomposition):
+    """It reads the lower triangle, and takes tangents to be Hermitian."""
+
+    def reference(self, a: Any) -> Any:
+        return on_finite(lambda a: _above(*np.linalg.eigh(a)), np.tril(a))
+
+    def values(self, a: Any) -> Any:
+        return on_finite(np.linalg.eigvalsh, np.tril(a))
+
+    def projected(self, da: Value, out: Value) -> Value:
+        v = rows(out, 0, da.shape[-1])
+        return matmul(adjoint(v), matmul(_hermitian_part(da), v))
+
+
+class Eig(Decomposition):
+    """Its results are complex, whatever its operand is."""
+
+    def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
+        return Spec(super().infer(a).shape, dtypes.to_complex(a.dtype))
+
+    def reference(self, a: Any) -> Any:
+        return on_finite(lambda a: _above(*np.linalg.eig(a)), a).astype(dtypes.to_complex(a.dtype))
+
+    def values(self, a: Any) -> Any:
+        return self.reference(a)[..., -1, :]  # without the vectors, the order could differ
+
+    def projected(self, da: Value, out: Value) -> Value:
+        v = rows(out, 0, da.shape[-1])
+        return solve(v, matmul(converted(da, v.dtype), v), part="all")
+
+    def value_tangents(self, projected: Value) -> Value:
+        return _diagonal_row(projected)
+
+
+class SVD(Decomposition):
+    """The reduced U above V."""
+
+    square = False
+
+    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
+        return (*a.shape[:-2], sum(a.shape[-2:]) + 1, _thin_size(a))
+
+    def reference(self, a: Any) -> Any:
+        def stacked(a: Any) -> Any:
+            u, s, vh = np.linalg.svd(a, full_matrices=False)
+            return _above(s, u, vh.mT.conj())
+
+        return on_finite(stacked, a)
+
+    def values(self, a: Any) -> Any:
+        return on_finite(np.linalg.svdvals, a)
+
+    def factors(self, out: Value, a: Value) -> tuple[Value, Value, Value]:
+        m, n = a.shape[-2:]
+        return rows(out, 0, m), rows(out, m + n, 1), rows(out, m, n)
+
+    def projected(self, da: Value, out: Value) -> Value:
+        u, _, v = self.factors(out, da)
+        return matmul(adjoint(u), matmul(da, v))
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+        (da,), (u, s, v) = tangents, self.factors(out, a)
+        inside = self.projected(da, out)
+        sums = ew.add(s, swapped(s))
+        if a.dtype not in dtypes.COMPLEX:  # there is no phase to turn, even where s is 0
+            sums = ew.select(where_indices(ew.eq, sums), math.inf, sums)
+        even = _hermitian_part(inside)
+        together, apart = _over_gaps(even, s), ew.div(ew.sub(inside, even), sums)
+
+        def leaving(basis: Value, moved: Value, within: Value) -> Value:
+            """How vectors move out of their span, which a square basis cannot."""
+            m, k = (number(size, dtypes.int64) for size in basis.shape[-2:])
+            return ew.div(ew.sub(moved, matmul(basis, within)), ew.select(ew.lt(k, m), s, math.inf))
+
+        du = ew.add(matmul(u, ew.add(together, apart)), leaving(u, matmul(da, v), inside))
+        dv = ew.add(
+            matmul(v, ew.sub(together, apart)), leaving(v, matmul(adjoint(da), u), adjoint(inside))
+        )
+        return _stacked(du, dv, self.value_tangents(inside))
+
+
+class Spectrum(MatrixFunction):
+    """The values of the decomposition named `of`, read from its result if that is `known`.
+
+    Their derivative does not pass through the vectors', so it is finite where values repeat.
+    """
+
+    def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
+        shape, dtype = _decomposition(params["of"]).infer(a)
+        return Spec(replaced(shape, len(shape) - 2), dtype)
+
+    def reference(self, a: Any, *known: Any, of: str) -> Any:
+        if known:
+            return known[0][..., -1, :].copy()
+        return _decomposition(of).values(a).astype(self.infer(a, of=of).dtype)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, *known: Value, of: str) -> Value:
+        if tangents[0] is None:
+            return None
+        whole = _decomposition(of)
+        inside = whole.projected(tangents[0], known[0] if known else whole(a))
+        return reshaped(whole.value_tangents(inside), out.shape)
+
+
+def _decomposition(name: str) -> Decomposition:
+    return {"eigh": eigh, "eig": eig, "svd": svd}[name]
+
+
+cholesky = Cholesky("cholesky")
+qr = QR("qr")
+complement = Complement("complement")
+eigh = Eigh("eigh")
+eig = Eig("eig")
+svd = SVD("svd")
+spectrum = Spectrum("spectrum")
+
+
+def singular_values(a: Value) -> Value:
+    return converted(spectrum(a, of="svd"), dtypes.to_real(a.dtype))
