@@ -1,0 +1,1 @@
+"""Oarlock against PyTorch and JAX. Run `python -m benchmarks --help`."""

@@ -1,0 +1,66 @@
+"""Measures Oarlock against PyTorch and JAX.
+
+Each framework runs in a process of its own, the peers under glibc tunables that spare them page
+faults. Nothing is timed until its results match PyTorch's in float64.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+
+from benchmarks import report
+from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.runner import Failed, Runner, Wrong
+from benchmarks.suite import BENCHMARKS, MODELS
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"all by default: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
+    parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the models' step times")
+    options = parser.parse_args(arguments)
+    options.names = options.names or list(BENCHMARKS)
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    if options.chart and not set(options.names) & set(MODELS):
+        parser.error(f"--chart needs one of {', '.join(MODELS)}")
+    for path in (options.json, options.chart):
+        if path and not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    return options
+
+
+def main(arguments=None):
+    """The exit status is 1 if Oarlock fails or any framework is wrong. A peer may fail."""
+    options = parse(arguments)
+    results, status = {}, 0
+    with tempfile.TemporaryDirectory() as folder:
+        runner = Runner(folder, options.dtype)
+        for row in (row for name in options.names for row in BENCHMARKS[name]):
+            figures = dict.fromkeys(fw for fw in options.frameworks if fw in row.frameworks)
+            for fw in figures:
+                try:
+                    figures[fw] = row.measure(runner, fw)
+                    outcome = report.spelled(figures[fw], row.unit)
+                except Failed as error:
+                    outcome = f"{type(error).__name__.lower()}: {error}"
+                    status |= fw == "oarlock" or isinstance(error, Wrong)
+                print(f"{row.title}, {FRAMEWORKS[fw].title}: {outcome}", file=sys.stderr)
+            results[row.title] = {"unit": row.unit, "figures": figures}
+    Console(width=160).print(report.table(results, options.frameworks))
+    if options.json:
+        options.json.write_text(json.dumps({"dtype": options.dtype, "results": results}, indent=2))
+    if options.chart:
+        report.chart(results, options.dtype, options.chart)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+"""What a workload may ask of a framework, and each framework's fastest way to do it.
+
+A framework is imported when its class is instantiated, so a process holds only one.
+"""
+
+import math
+
+
+class Framework:
+    """`xp` is its Array API namespace, and `nn` holds `silu`."""
+
+    one_shape = False  # each new shape would be another compile, so batches are padded to one
+
+    def __init__(self, dtype):
+        self.dtype = dtype
+
+    def arrays(self, tree):
+        """Nested NumPy arrays as this framework's, with floats in the dtype under test."""
+        if isinstance(tree, dict):
+            return {name: self.arrays(x) for name, x in tree.items()}
+        if isinstance(tree, tuple | list):
+            return tuple(map(self.arrays, tree))
+        # Rounded first, so that every dtype computes from the same numbers.
+        data = tree.astype("float32").astype(self.dtype) if tree.dtype.kind == "f" else tree
+        return self.xp.asarray(data)
+
+    def compile(self, step, example, dynamic):
+        return step
+
+    def synchronous(self, step):
+        return step
+
+    def take(self, x, index):
+        return x[index]
+
+    def segment_sum(self, values, index, count):
+        return self.add_at(
+            self.xp.zeros((count, *values.shape[1:]), dtype=values.dtype), index, values
+        )
+
+    def attention(self, q, k, v):
+        """Causal attention on [batch, head, token, feature]."""
+        xp, tokens = self.xp, self.xp.arange(q.shape[2])
+        scores = q @ xp.matrix_transpose(k) / math.sqrt(q.shape[3])
+        return self.softmax(xp.where(tokens[:, None] >= tokens, scores, -math.inf), axis=-1) @ v
+
+
+class Taped(Framework):
+    """Oarlock and PyTorch spell these alike."""
+
+    def linear(self, x, weight, bias=None):
+        return self.nn.linear(x, weight, bias)
+
+    def layer_norm(self, x, weight, bias):
+        return self.nn.layer_norm(x, weight.shape, weight, bias)
+
+    def vjp(self, function, x):
+        """`function(x)` and the map from its cotangent to that of `x`, both differentiable."""
+        x = x if x.requires_grad else x.detach().requires_grad_()
+        y = function(x)
+        return y, lambda g: self.autograd.grad(y, x, g, create_graph=True)[0]
+
+    def gradients(self, function, variables, cotangent=None):
+        """`function(variables)` and the gradients by that dict's entries."""
+        variables = {name: x.detach().requires_grad_() for name, x in variables.items()}
+        y = function(variables)
+        found = self.autograd.grad(y, list(variables.values()), cotangent)
+        return y.detach(), dict(zip(variables, found))
+
+
+class Oarlock(Taped):
+    title = "Oarlock"
+
+    def __init__(self, dtype):
+        import oarlock as ol
+
+        super().__init__(dtype)
+        self.xp, self.nn, self.autograd = ol, ol.nn.functional, ol.autograd
+
+    def compile(self, step, example, dynamic):
+        return self.xp.compile(step, dynamic=dynamic)
+
+    def add_at(self, x, index, values):
+        return self.xp.index_put(x, (index,), values, accumulate=True)
+
+    def softmax(self, x, axis):
+        return self.xp.softmax(x, axis)
+
+
+class Torch(Taped):
+    title = "PyTorch eager"
+
+    def __init__(self, dtype):
+        import array_api_compat.torch
+        import torch
+
+        super().__init__(dtype)
+        self.xp, self.nn, self.autograd = (
+            array_api_compat.torch,
+            torch.nn.functional,
+            torch.autograd,
+        )
+
+    def take(self, x, index):
+        return x.index_select(0, index)
+
+    def add_at(self, x, index, values):
+        return x.index_add(0, index, values)
+
+    def attention(self, q, k, v):
+        return self.nn.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+class Inductor(Torch):
+    title = "PyTorch Inductor"
+    one_shape = True
+
+    def compile(self, step, example, dynamic):
+        import torch
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # `torch.compile` refuses a second backward pass, but takes the flat graph of one.
+        return torch.compile(make_fx(step)(*example), dynamic=False, fullgraph=True)
+
+
+class Jax(Framework):
+    title = "JAX"
+    one_shape = True
+
+    def __init__(self, dtype):
+        import jax
+
+        super().__init__(dtype)
+        jax.config.update("jax_enable_x64", dtype == "float64")
+        self.jax, self.xp, self.nn, self.softmax = jax, jax.numpy, jax.nn, jax.nn.softmax
+
+    def compile(self, step, example, dynamic):
+        return self.jax.jit(step)
+
+    def synchronous(self, step):
+        return lambda *args: self.jax.block_until_ready(step(*args))
+
+    def add_at(self, x, index, values):
+        return x.at[index].add(values)
+
+    def linear(self, x, weight, bias=None):
+        return x @ weight.T if bias is None else x @ weight.T + bias
+
+    def layer_norm(self, x, weight, bias):
+        return self.nn.standardize(x, epsilon=1e-5) * weight + bias
+
+    def vjp(self, function, x):
+        y, pull_back = self.jax.vjp(function, x)
+        return y, lambda g: pull_back(g)[0]
+
+    def gradients(self, function, variables, cotangent=None):
+        y, pull_back = self.vjp(function, variables)
+        return y, pull_back(self.xp.ones_like(y) if cotangent is None else cotangent)
+
+
+FRAMEWORKS = {"oarlock": Oarlock, "torch": Torch, "inductor": Inductor, "jax": Jax}

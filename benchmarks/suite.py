@@ -1,0 +1,79 @@
+"""The benchmarks by name. Each is a list of rows, and a row has one figure for each framework."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.workloads import WORKLOADS
+
+MODELS = ("message_passing", "equivariant", "pinn", "transformer")
+FORCE_FIELDS = MODELS[:2]
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    unit: str  # "s", "B", or "x" for a ratio of two of Oarlock's own figures
+    measure: Callable  # from a `Runner` and a framework's name to the figure
+    frameworks: tuple = tuple(FRAMEWORKS)
+
+
+def _step(name):
+    return Row(name, "s", lambda run, fw: run.timed(name, fw)["time"], WORKLOADS[name].frameworks)
+
+
+def _first_calls(name):
+    compilers = ("oarlock", "inductor", "jax")
+    return [
+        Row(
+            f"{name}: first call, empty cache",
+            "s",
+            lambda run, fw: run.timed(name, fw)["first_call"],
+            compilers,
+        ),
+        Row(
+            f"{name}: first call, from disk",
+            "s",
+            lambda run, fw: run.restarted(name, fw)["first_call"],
+            compilers,
+        ),
+    ]
+
+
+def _memory(name):
+    return Row(f"{name}: peak memory", "B", lambda run, fw: run.restarted(name, fw)["memory"])
+
+
+def _growth(figure):
+    def measure(run, fw):
+        take = run.timed if figure == "time" else run.restarted
+        return take("message_passing_x10", fw)[figure] / take("message_passing", fw)[figure]
+
+    return Row(f"10 times the edges: {figure}", "x", measure, ("oarlock",))
+
+
+def _threads(name):
+    def measure(run, fw):
+        return run.timed(name, fw, threads=1)["time"] / run.timed(name, fw, threads=2)["time"]
+
+    return Row(f"{name}: 2 threads against 1", "x", measure, ("oarlock",))
+
+
+BENCHMARKS = {
+    **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
+    "import": [
+        Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
+    ],
+    "compile": [row for name in MODELS for row in _first_calls(name)],
+    "new_size": [
+        Row(
+            "equivariant: slowest first call at new sizes",
+            "s",
+            lambda run, fw: run.timed("equivariant", fw)["new_size"],
+            ("oarlock",),
+        )
+    ],
+    "memory": [_memory(name) for name in FORCE_FIELDS],
+    "edges": [_growth("time"), _growth("memory")],
+    "threads": [_threads(name) for name in MODELS],
+}

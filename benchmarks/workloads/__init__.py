@@ -1,0 +1,59 @@
+"""The programs that are timed, each written once for all frameworks.
+
+>>> step, batches = WORKLOADS["pinn"].build("oarlock")
+>>> loss, gradients = step(*batches[0])
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.workloads import equivariant, message_passing, operators, pinn, transformer
+
+
+@dataclass(frozen=True)
+class Workload:
+    program: Callable  # from a `Framework` to the step
+    data: Callable  # from a random generator to a list of the step's arguments, in NumPy
+    dynamic: dict | None = None  # the arguments' axes whose sizes change
+    padded: Callable | None = None  # gives all batches one shape, without changing the results
+    compiled: bool = True
+    recorded: bool = False  # the arguments require grad
+    frameworks: tuple = tuple(FRAMEWORKS)
+
+    def build(self, framework, dtype="float32"):
+        """The step in the framework of that name, and a list of arguments to call it with."""
+        fw = FRAMEWORKS[framework](dtype)
+        data = self.data(np.random.default_rng(0))
+        batches = fw.arrays(self.padded(data) if self.padded and fw.one_shape else data)
+        if self.recorded:
+            batches = [[x.requires_grad_() for x in batch] for batch in batches]
+        step = self.program(fw)
+        if self.compiled:
+            step = fw.compile(step, batches[0], self.dynamic)
+        return fw.synchronous(step), batches
+
+
+_add = partial(Workload, operators.add, operators.small_pair, compiled=False)
+
+WORKLOADS = {
+    "message_passing": Workload(
+        message_passing.program, message_passing.data, message_passing.DYNAMIC
+    ),
+    "message_passing_x10": Workload(
+        message_passing.program, partial(message_passing.data, frames=10), message_passing.DYNAMIC
+    ),
+    "equivariant": Workload(
+        equivariant.program, equivariant.data, equivariant.DYNAMIC, equivariant.padded
+    ),
+    "pinn": Workload(pinn.program, pinn.data),
+    "transformer": Workload(transformer.program, transformer.data),
+    "cumprod": Workload(operators.cumprod, operators.factors),
+    "gather_put": Workload(operators.gather_put, operators.rows),
+    "add": _add(frameworks=("oarlock", "torch", "jax")),
+    "add_recorded": _add(recorded=True, frameworks=("oarlock", "torch")),
+    "tiny_call": Workload(operators.tiny, operators.small_pair),
+}
