@@ -119,6 +119,14 @@ RECORDS = [
         bad=[Call(VECTOR, 0, 4, 1), Call(VECTOR, 0, 1, 0)],
     ),
     record(
+        "combinations",
+        Call(Array((4,))),
+        Call(VECTOR, 3, with_replacement=True),
+        Call(VECTOR, 1),
+        Call(VECTOR, 4),
+        bad=[Call(MATRIX), Call(VECTOR, 0)],
+    ),
+    record(
         "pad",
         Call(MATRIX, (1, 2, 0, 1), value=1),
         Call(MATRIX, (-1, 2, 1, -2)),

@@ -64,6 +64,7 @@ RECORDS = [
     record("unsqueeze", Call(X, -2), Call(EMPTY, 3), Call(NUMBER, 0), bad=[Call(X, -5)]),
     record("atleast_1d", Call(NUMBER), Call(X, NUMBER, EMPTY)),
     record("atleast_2d", Call(NUMBER), Call([Array((3,)), X, Array((0,))])),
+    record("atleast_3d", Call(NUMBER), Call(Array((3,)), COLUMN, EMPTY)),
     record(
         "squeeze",
         Call(Array((1, 3, 1))),

@@ -53,15 +53,21 @@ RECORDS = [
         dtypes=KINDS,
         errors=[(Call(VECTOR, n=-1), ValueError), (Call(NUMBER), ValueError)],
     ),
-    Record(
-        "trapezoid",
-        [
-            Call(X, dx=0.25),
-            Call(X, Array((3,)), dim=1),
-            Call(X, MATRIX),
-            Call(EMPTY, dim=1),
-        ],
-        dtypes=("floating", "complex"),
-        errors=[(Call(MATRIX, Array((2,))), ValueError), (Call(VECTOR, VECTOR, dx=1), TypeError)],
-    ),
+    *[
+        Record(
+            name,
+            [
+                Call(X, dx=0.25),
+                Call(X, Array((3,)), dim=1),
+                Call(X, MATRIX),
+                Call(EMPTY, dim=1),
+            ],
+            dtypes=("floating", "complex"),
+            errors=[
+                (Call(MATRIX, Array((2,))), ValueError),
+                (Call(VECTOR, VECTOR, dx=1), TypeError),
+            ],
+        )
+        for name in ("trapezoid", "cumulative_trapezoid")
+    ],
 ]

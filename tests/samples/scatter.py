@@ -1,5 +1,6 @@
 """Sample calls of the operators that send each element to the position that its index names."""
 
+import numpy as np
 import torch
 
 from tests.samples.indexing import MATRIX, NOTHING, NUMBER, VECTOR, beyond, both_forms, index
@@ -72,6 +73,21 @@ RECORDS = [
             (Call(index((3,), 3), VECTOR), ValueError),
         ],
         exempt={"vmap": "the data decides the shape"},
+    ),
+    Record(
+        "histc",
+        [
+            Call(SOURCE, 5),
+            Call(SOURCE, 4, -1, 1),
+            Call(NUMBER, 3),
+            Call(Array((3,), make=lambda rng, shape: np.full(shape, np.nan)), 2, 0, 1),
+            Call(NOTHING, 2),
+        ],
+        errors=[
+            (Call(VECTOR, 0), ValueError),
+            (Call(VECTOR, 2, 1, 0), ValueError),
+            (Call(Array((2,), make=lambda rng, shape: [0, np.inf])), IndexError),
+        ],
     ),
     Record(
         "one_hot",

@@ -40,6 +40,26 @@ RECORDS = [
         Call(EMPTY, 2, 1),
         bad=[Call(X, 0)],
     ),
+    record(
+        "hsplit", Call(Array((2, 6)), 3), Call(VECTOR, [1, 5]), Call(EMPTY, 2), bad=[Call(X, 2)]
+    ),
+    record("vsplit", Call(X, 2), Call(EMPTY, [1]), bad=[Call(VECTOR, 1), Call(X, 0)]),
+    record("dsplit", Call(X, 2), Call(EMPTY, [-1]), bad=[Call(WIDE, 1)]),
+    record(
+        "select_scatter",
+        Call(WIDE, VECTOR, 1, -2),
+        Call(VECTOR, NUMBER, 0, 1),
+        Call(EMPTY, Array((0, 3)), 0, 1),
+        bad=[Call(WIDE, VECTOR, 0, 0)],
+    ),
+    record(
+        "slice_scatter",
+        Call(WIDE, Array((3, 2)), 1, 1, None, 2),
+        Call(WIDE, Array((2, 5)), end=-1),
+        Call(VECTOR, VECTOR),
+        Call(VECTOR, Array((0,)), start=2, end=1),
+        bad=[Call(WIDE, WIDE, start=1)],
+    ),
     Record("unstack", [Call(X, axis=-2), Call(VECTOR), Call(EMPTY)], exempt=FIXED_COUNT),
     Record("unbind", [Call(X), Call(EMPTY, -1)], exempt=FIXED_COUNT),
     record(
@@ -58,6 +78,23 @@ RECORDS = [
         bad=[Call(NUMBER)],
     ),
     record("diag", Call(VECTOR, 1), Call(WIDE, diagonal=-1), Call(Array((0,))), bad=[Call(X)]),
+    record("diagflat", Call(Array((2, 2)), -1), Call(EMPTY), Call(NUMBER, 1)),
+    record(
+        "diagonal_scatter",
+        Call(WIDE, VECTOR, 1),
+        Call(X, Array((3, 2)), -1, 2, 0),
+        Call(WIDE, Array((0,)), 5),
+        bad=[Call(WIDE, VECTOR, -1)],
+    ),
+    record(
+        "Tensor.fill_diagonal_",
+        Call(WIDE, 1),
+        Call(Array((7, 2)), 0, wrap=True),
+        Call(Array((2, 2, 2)), 1),
+        Call(Array((0, 2)), 1),
+        reference=torch.Tensor.fill_diagonal_,
+        bad=[Call(VECTOR, 1), Call(X, 1), Call(WIDE, VECTOR)],
+    ),
     Record(
         "trace",
         [Call(WIDE), Call(Array((0, 2)))],

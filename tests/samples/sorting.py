@@ -54,42 +54,72 @@ RECORDS = [
         dtypes=NUMBERS,
         errors=[(Call(MATRIX, 5), ValueError), (Call(MATRIX, 0), ValueError)],
     ),
+    Record("msort", [Call(X), Call(EMPTY), Call(NUMBER)], dtypes=REAL),
     Record(
-        "median",
+        "mode",
         [
-            Call(MATRIX),
-            Call(DISTINCT, 1),
+            Call(Array((3, 9), make=whole)).without("derivatives"),
             Call(DISTINCT, 0, True),
-            Call(HOLED).without("integer", "derivatives"),
-            Call(Array((0,))).without("integer"),
-            Call(NUMBER, 0),
+            Call(EMPTY),
+            Call(NUMBER),
         ],
         dtypes=NUMBERS,
         errors=[(Call(EMPTY, 1), ValueError)],
     ),
-    Record(
-        "quantile",
-        [
-            Call(X, 0.3),
-            Call(X, FRACTIONS, 1, True),
-            *[
-                Call(MATRIX, 0.4, -1, interpolation=way)
-                for way in ("lower", "higher", "midpoint", "nearest")
+    *[
+        Record(
+            name,
+            [
+                Call(MATRIX),
+                Call(DISTINCT, 1),
+                Call(DISTINCT, 0, True),
+                Call(HOLED).without("integer", "derivatives"),
+                Call(HOLED, 1).without("integer", "derivatives"),
+                Call(Array((0,))).without("integer"),
+                Call(NUMBER, 0),
             ],
-            Call(HOLED, 0.5, 0).without("derivatives"),
-            Call(X, Array((0,)), 0),
-            Call(NUMBER, 1.0),
-        ],
-        errors=[
-            (Call(X, 1.5), IndexError),
-            (Call(X, -0.1), IndexError),
-            (Call(EMPTY, 0.5), ValueError),
-            (Call(X, 0.5, interpolation="cubic"), ValueError),
-        ],
-    ),
+            dtypes=NUMBERS,
+            errors=[(Call(EMPTY, 1), ValueError)],
+        )
+        for name in ("median", "nanmedian")
+    ],
+    *[
+        Record(
+            name,
+            [
+                Call(X, 0.3),
+                Call(X, FRACTIONS, 1, True),
+                *[
+                    Call(MATRIX, 0.4, -1, interpolation=way)
+                    for way in ("lower", "higher", "midpoint", "nearest")
+                ],
+                Call(HOLED, 0.5, 0).without("derivatives"),
+                Call(X, Array((0,)), 0),
+                Call(NUMBER, 1.0),
+            ],
+            errors=[
+                (Call(X, 1.5), IndexError),
+                (Call(X, -0.1), IndexError),
+                (Call(EMPTY, 0.5), ValueError),
+                (Call(X, 0.5, interpolation="cubic"), ValueError),
+            ],
+        )
+        for name in ("quantile", "nanquantile")
+    ],
     *[Record(name, FIRSTS, dtypes=NUMBERS, errors=NO_ELEMENT) for name in ("argmax", "argmin")],
     Record(
         "argwhere", [Call(SPARSE), Call(EMPTY), Call(NUMBER)], None, KINDS, exempt=VARIABLE_SHAPE
+    ),
+    Record(
+        "nonzero_static",
+        [
+            Call(SPARSE, size=3),
+            Call(SPARSE, size=14, fill_value=-5),
+            Call(EMPTY, size=2),
+            Call(NUMBER, size=2),
+        ],
+        dtypes=KINDS,
+        errors=[(Call(X, size=-1), ValueError)],
     ),
     Record(
         "nonzero",

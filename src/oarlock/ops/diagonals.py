@@ -2,20 +2,22 @@
 
 from itertools import accumulate
 
-from oarlock.ir.shapes import as_size, normalize_axes
+from oarlock.ir.shapes import agree, as_size, normalize_axes
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.ops.manipulation import moveaxis, tensor_of, with_rank
-from oarlock.ops.operands import promoted, value_of
+from oarlock.ops.indexing import fill_value_for, with_part
+from oarlock.ops.manipulation import flatten, moveaxis, tensor_of, with_rank
+from oarlock.ops.operands import Operand, promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import sum
 from oarlock.ops.slicing import piece
+from oarlock.ops.subscripts import Selection, unraveled
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import movement
-from oarlock.primitives.creation import positions
+from oarlock.primitives.creation import iota, positions
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import view
 
-__all__ = ["block_diag", "diag", "diag_embed", "diagonal", "trace"]
+__all__ = ["block_diag", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "trace"]
 
 
 @operator(method=True)
@@ -57,6 +59,35 @@ def diag(x: Tensor, /, diagonal: Size = 0) -> Tensor:
     if x.ndim == 1:
         return diag_embed(x, diagonal)
     return wrap(movement.copy(_diagonal(x, diagonal).value))
+
+
+@operator(method=True)
+def diagflat(x: Tensor, /, offset: Size = 0) -> Tensor:
+    """The matrix with all the elements of `x` on a diagonal."""
+    return diag_embed(flatten(x), offset)
+
+
+@operator(method=True)
+def diagonal_scatter(
+    x: Tensor, /, src: Tensor, offset: Size = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """`x` with `src` in place of `diagonal(x, offset, dim1, dim2)`."""
+    return with_part(x, lambda whole: diagonal(whole, offset, dim1, dim2), src)
+
+
+@operator("Tensor.fill_diagonal_", method=True)
+def fill_diagonal_(x: Tensor, /, fill_value: Operand, wrap: bool = False) -> Tensor:
+    """Write one value along the main diagonal. With `wrap`, a tall matrix's starts over."""
+    if x.ndim < 2 or (x.ndim > 2 and not all(agree(size, x.shape[0]) for size in x.shape)):
+        raise ValueError("expected a matrix, or more axes that all have one size")
+    rows, columns = x.shape[:2]
+    if wrap and x.ndim == 2:
+        count = (rows * columns + columns) // (columns + 1)
+        indices = unraveled(ew.mul(iota(size=count), columns + 1), x.shape)
+    else:
+        indices = [iota(size=size_min(rows, columns))] * x.ndim
+    Selection(x, 0, indices).update(fill_value_for(x, fill_value))
+    return x
 
 
 @operator(method=True)

@@ -1,6 +1,8 @@
 """Operators that read and write at the positions that an index tensor or a mask gives."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.ir import dtypes
@@ -12,18 +14,21 @@ from oarlock.ir.shapes import (
     replaced,
     shapes_agree,
 )
+from oarlock.ir.symbolic import Size
 from oarlock.ops.manipulation import reshape_view, tensor_of, torch_axis
 from oarlock.ops.operands import Operand, Scalar, result_dtype, value_of
 from oarlock.ops.operator import operator
+from oarlock.ops.slicing import select, sliced
 from oarlock.ops.subscripts import Selection, flattened, index_of, locate, written_value
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import indexing
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import positions
-from oarlock.primitives.movement import broadcasted, concat, full, reshaped
+from oarlock.primitives.movement import broadcasted, concat, copy, full, reshaped
 from oarlock.primitives.scans import scan
 from oarlock.primitives.searching import true_positions
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import ViewOf
 
 __all__ = [
     "gather",
@@ -35,6 +40,8 @@ __all__ = [
     "masked_fill",
     "masked_scatter",
     "masked_select",
+    "select_scatter",
+    "slice_scatter",
     "take",
     "take_along_axis",
     "take_along_dim",
@@ -96,7 +103,8 @@ def row_values(where: Selection, source: Tensor, alpha: Scalar = 1) -> Value:
     return converted(ew.mul(converted(values, wide), written_value(alpha, wide)), dtype)
 
 
-def _fill(x: Tensor, value: Operand) -> Value:
+def fill_value_for(x: Tensor, value: Operand) -> Value:
+    """One value, to be written to many elements of `x`."""
     fill = written_value(value, x.dtype)
     if fill.shape:
         raise ValueError(f"the value must be a number or a 0-d tensor, not of shape {fill.shape}")
@@ -185,13 +193,13 @@ def index_copy_(x: Tensor, /, dim: int, index: Tensor, source: Tensor) -> Tensor
 @operator(method=True)
 def index_fill(x: Tensor, /, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`x` with one value throughout the slices that `index` names."""
-    return shaped_like(x, rows(x, dim, index).updated(_fill(x, value)))
+    return shaped_like(x, rows(x, dim, index).updated(fill_value_for(x, value)))
 
 
 @operator("Tensor.index_fill_", method=True)
 def index_fill_(x: Tensor, /, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill` in place."""
-    rows(x, dim, index).update(_fill(x, value))
+    rows(x, dim, index).update(fill_value_for(x, value))
     return x
 
 
@@ -237,7 +245,7 @@ def _masked(x: Tensor, mask: Tensor) -> tuple[Value, Value]:
 @operator(method=True, in_place=True)
 def masked_fill(x: Tensor, /, mask: Tensor, value: Operand) -> Tensor:
     """`x` with one value wherever the mask, which broadcasts, is true."""
-    return wrap(ew.select(value_of(mask), _fill(tensor_of(x), value), value_of(x)))
+    return wrap(ew.select(value_of(mask), fill_value_for(tensor_of(x), value), value_of(x)))
 
 
 @operator(method=True)
@@ -260,3 +268,33 @@ def masked_scatter(x: Tensor, /, mask: Tensor, source: Tensor) -> Tensor:
     except IndexError:
         raise IndexError("the source has fewer elements than the mask has true ones") from None
     return wrap(ew.select(chosen, new, value))
+
+
+def with_part(x: Tensor, part_of: Callable[[Tensor], Tensor], source: Tensor) -> Tensor:
+    """A copy of `x` that has `source` in place of one of its views."""
+    part = part_of(wrap(value_of(x)))
+    values = written_value(tensor_of(source), part.dtype)
+    if not shapes_agree(values.shape, part.shape):
+        raise ValueError(f"the source must have shape {part.shape}, not {values.shape}")
+    return wrap(copy(part._link.written(values) if isinstance(part._link, ViewOf) else values))
+
+
+@operator(method=True)
+def select_scatter(x: Tensor, /, src: Tensor, dim: int, index: Size) -> Tensor:
+    """`x` with `src` in place of `select(x, dim, index)`."""
+    return with_part(x, lambda whole: select(whole, dim, index), src)
+
+
+@operator(method=True)
+def slice_scatter(
+    x: Tensor,
+    /,
+    src: Tensor,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: int = 1,
+) -> Tensor:
+    """`x` with `src` in place of a slice of one axis."""
+    axis = normalize_axis(dim, tensor_of(x).ndim)
+    return with_part(x, lambda whole: sliced(whole, axis, slice(start, end, step)), src)

@@ -16,7 +16,15 @@ from oarlock.ir.shapes import (
     shapes_agree,
 )
 from oarlock.ir.symbolic import Size, size_max
-from oarlock.ops.manipulation import Axes, Sizes, listed, tensor_of, transpose, with_rank
+from oarlock.ops.manipulation import (
+    Axes,
+    Sizes,
+    at_least_shape,
+    listed,
+    tensor_of,
+    transpose,
+    with_rank,
+)
 from oarlock.ops.operands import Scalar, promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.slicing import trimmed
@@ -38,6 +46,7 @@ __all__ = [
     "pad",
     "roll",
     "rot90",
+    "row_stack",
     "stack",
     "vstack",
 ]
@@ -96,8 +105,7 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 @operator()
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along the third axis, taking vectors as rows and matrices as single layers."""
-    parts = [with_rank(x, 2) for x in _parts(tensors)]
-    return _joined([x if len(x.shape) > 2 else reshaped(x, (*x.shape, 1)) for x in parts], 2)
+    return _joined([reshaped(x, at_least_shape(x.shape, 3)) for x in _parts(tensors)], 2)
 
 
 @operator()
@@ -230,4 +238,4 @@ def pad(
     return wrap(out if changes else copy(out))
 
 
-concatenate = concat
+concatenate, row_stack = concat, vstack

@@ -25,6 +25,7 @@ from oarlock.tensor import Tensor, views, wrap
 __all__ = [
     "atleast_1d",
     "atleast_2d",
+    "atleast_3d",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_tensors",
@@ -42,6 +43,7 @@ __all__ = [
     "reshape",
     "squeeze",
     "swapaxes",
+    "swapdims",
     "t",
     "transpose",
     "unflatten",
@@ -187,12 +189,17 @@ def unsqueeze(x: Tensor, /, dim: int) -> Tensor:
     return expand_dims(x, (dim,))
 
 
+def at_least_shape(shape: Shape, rank: int) -> Shape:
+    """`shape` with at least `rank` axes, up to 3: a vector becomes a row, and a matrix a layer."""
+    shape = (*[1] * (min(rank, 2) - len(shape)), *shape)
+    return (*shape, *[1] * (rank - len(shape)))
+
+
 def _at_least(tensors: Sequence[Any], rank: int) -> Tensor | tuple[Tensor, ...]:
-    if len(tensors) == 1 and not isinstance(tensors[0], list | tuple):
-        x = tensor_of(tensors[0])
-        return expand_dims(x, range(rank - x.ndim))
-    given = map(tensor_of, tensors[0] if len(tensors) == 1 else tensors)
-    return tuple(expand_dims(x, range(rank - x.ndim)) for x in given)
+    is_single = len(tensors) == 1 and not isinstance(tensors[0], list | tuple)
+    given = map(tensor_of, tensors[0] if len(tensors) == 1 and not is_single else tensors)
+    results = tuple(reshape_view(x, at_least_shape(x.shape, rank)) for x in given)
+    return results[0] if is_single else results
 
 
 @operator()
@@ -205,6 +212,12 @@ def atleast_1d(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
 def atleast_2d(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
     """A view of each tensor, in which a number or a vector is a matrix of one row."""
     return _at_least(tensors, 2)
+
+
+@operator()
+def atleast_3d(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+    """`atleast_2d`, after which a matrix gets a last axis of size 1."""
+    return _at_least(tensors, 3)
 
 
 @operator(method=True)
@@ -328,4 +341,5 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in arrays)
 
 
-broadcast_tensors, swapaxes = broadcast_arrays, transpose
+broadcast_tensors = broadcast_arrays
+swapaxes = swapdims = transpose

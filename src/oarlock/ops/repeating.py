@@ -12,17 +12,17 @@ from oarlock.ir.symbolic import Size, SymInt
 from oarlock.ops.manipulation import Sizes, listed, require_sizes, with_rank
 from oarlock.ops.operands import scalar_rank, value_of
 from oarlock.ops.operator import operator
-from oarlock.ops.subscripts import flattened, index_of
+from oarlock.ops.subscripts import coordinates, flattened, index_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.creation import iota, positions
 from oarlock.primitives.indexing import gather, index_put
-from oarlock.primitives.movement import broadcasted, copy, full, moved, narrow, reshaped
+from oarlock.primitives.movement import broadcasted, concat, copy, full, moved, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.scans import scan
 from oarlock.primitives.searching import as_run_time_size
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["repeat", "repeat_interleave", "tile"]
+__all__ = ["combinations", "repeat", "repeat_interleave", "tile"]
 
 
 def _duplicated(x: Value, axis: int, count: Size, *, each: bool) -> Value:
@@ -126,3 +126,24 @@ def unfold(x: Tensor, /, dimension: int, size: Size, step: int) -> Tensor:
     starts = ew.mul(positions((length - size) // step + 1, 0, 2), step)
     windows = gather(value, ew.add(starts, positions(size, 1, 2)), axis=axis)
     return wrap(copy(moved(windows, axis + 1, len(value.shape))))
+
+
+@operator()
+def combinations(x: Tensor, /, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` elements of a vector, in the order of `itertools`.
+
+    >>> ol.combinations(ol.asarray([7, 8, 9])).tolist()
+    [[7, 8], [7, 9], [8, 9]]
+    """
+    value = value_of(x)
+    if len(value.shape) != 1 or as_int(r) < 1:
+        raise ValueError(f"expected a vector, and an r of at least 1, not r={r}")
+    follows = ew.le if with_replacement else ew.lt
+    every = iota(size=value.shape[0])
+    columns = [every]
+    for _ in range(r - 1):
+        last = reshaped(columns[-1], (*columns[-1].shape, 1))
+        rows, chosen = coordinates(follows(last, every))
+        columns = [*(gather(column, rows, axis=0) for column in columns), chosen]
+    index = concat(*[reshaped(column, (*column.shape, 1)) for column in columns], axis=1)
+    return wrap(gather(value, index, axis=0))

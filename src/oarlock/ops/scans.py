@@ -26,6 +26,7 @@ __all__ = [
     "cumsum",
     "cumulative_prod",
     "cumulative_sum",
+    "cumulative_trapezoid",
     "diff",
     "logcumsumexp",
     "trapezoid",
@@ -149,11 +150,8 @@ def diff(
     return wrap(converted(out if n else copy(out), dtype))
 
 
-@operator()
-def trapezoid(
-    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
-) -> Tensor:
-    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` (or 1) apart."""
+def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int) -> tuple[Value, DType]:
+    """The area between each two neighbouring samples, and the dtype of their integral."""
     if x is not None and dx is not None:
         raise TypeError("give x or dx, not both")
     spacing = tensor_of(x) if x is not None else 1 if dx is None else dx
@@ -168,5 +166,22 @@ def trapezoid(
         if len(widths.shape) > rank or not agree(widths.shape[axis], heights.shape[axis]):
             raise ValueError("there must be one point for each sample")
         widths = ew.sub(*_neighbours(widths, axis))
-    areas = ew.mul(ew.add(*_neighbours(heights, axis)), widths)
-    return wrap(converted(ew.mul(reduced(areas, "add", axis), 0.5), dtype))
+    return ew.mul(ew.add(*_neighbours(heights, axis)), ew.mul(widths, 0.5)), dtype
+
+
+@operator()
+def trapezoid(
+    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
+) -> Tensor:
+    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` (or 1) apart."""
+    areas, dtype = _trapezoids(y, x, dx, dim)
+    return wrap(converted(reduced(areas, "add", dim), dtype))
+
+
+@operator()
+def cumulative_trapezoid(
+    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` from the first sample to each later one."""
+    areas, dtype = _trapezoids(y, x, dx, dim)
+    return wrap(converted(_scanned(areas, "add", dim), dtype))

@@ -1,12 +1,14 @@
 """Operators that send each element to the position that its index names."""
 
+import math
+
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import as_size, at_least, numel, same, shapes_agree
 from oarlock.ir.symbolic import Size, SymInt, size_min
 from oarlock.ops.indexing import cells, row_values, rows, shaped_like
 from oarlock.ops.manipulation import require_sizes
-from oarlock.ops.operands import Operand, value_of
+from oarlock.ops.operands import Operand, as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.slicing import trimmed
 from oarlock.ops.sorting import tie_offsets
@@ -15,12 +17,20 @@ from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota
 from oarlock.primitives.indexing import gather, index_put, index_shape
-from oarlock.primitives.movement import broadcasted, concat, full, narrow, reshaped
+from oarlock.primitives.movement import broadcasted, concat, copy, full, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.searching import argsort, as_run_time_size
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["bincount", "index_reduce", "one_hot", "scatter", "scatter_add", "scatter_reduce"]
+__all__ = [
+    "bincount",
+    "histc",
+    "index_reduce",
+    "one_hot",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+]
 
 _DOUBLINGS = 32  # enough for a symbolic number of factors
 
@@ -212,6 +222,39 @@ def bincount(x: Tensor, /, weights: Tensor | None = None, minlength: Size = 0) -
         if values.dtype not in dtypes.INEXACT:
             values = converted(values, dtypes.float64)
     return wrap(_binned((_needed_bins(labels, minlength),), values, labels, accumulate=True))
+
+
+@operator(method=True)
+def histc(x: Tensor, /, bins: Size = 100, min: float = 0, max: float = 0) -> Tensor:
+    """How many elements lie in each of `bins` equal parts of [min, max], in the dtype of `x`.
+
+    If `min` equals `max`, the range is that of the elements.
+
+    >>> ol.histc(ol.asarray([1.0, 2.0, 1.0, 7.0]), bins=3, min=0, max=3).tolist()
+    [0.0, 2.0, 1.0]
+    """
+    value, bins = flattened(value_of(x)), as_size(bins)
+    if value.dtype not in dtypes.FLOATING | dtypes.INTEGER:
+        raise TypeError(f"expected real numbers, not {value.dtype}")
+    if not (at_least(bins, 1) and -math.inf < min <= max < math.inf):
+        raise ValueError(f"cannot divide [{min}, {max}] into {bins} bins")
+    # The limits are rounded as the elements were, or an element given as `max` could miss it.
+    grain = value.dtype if value.dtype in dtypes.FLOATING else dtypes.float64
+    limits = [as_operand(limit, grain) for limit in (min, max)]
+    if min == max:
+        limits = [reduce(value, op=op, axes=(0,)) for op in ("min", "max")]
+    points, low, high = (converted(part, dtypes.float64) for part in (value, *limits))
+    width = ew.sub(high, low)
+    place = ew.select(ew.eq(width, 0), bins / 2, ew.div(ew.mul(ew.sub(points, low), bins), width))
+    inside = ew.and_(ew.le(low, points), ew.le(points, high))
+    labels = ew.select(inside, ew.minimum(place, bins - 1), bins)  # a spare bin takes the rest
+    # An unbounded range becomes a bad index, which compiled code checks too.
+    labels = converted(ew.select(ew.lt(width, math.inf), labels, bins + 1), dtypes.int64)
+    try:
+        counts = _totals(bins + 1, dtypes.int64.type(1), labels)
+    except IndexError:
+        raise IndexError("the elements' range is not finite; give min and max") from None
+    return wrap(copy(converted(narrow(counts, 0, 0, bins), value.dtype)))
 
 
 @operator()

@@ -4,7 +4,8 @@ from typing import Literal
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import normalize_axis, numel, replaced, shapes_agree
+from oarlock.ir.shapes import Shape, as_size, normalize_axis, numel, replaced, shapes_agree
+from oarlock.ir.symbolic import Size
 from oarlock.ops.indexing import taken_along
 from oarlock.ops.manipulation import Sizes, listed, require_sizes, tensor_of
 from oarlock.ops.operands import Operand, promoted, value_of
@@ -14,12 +15,23 @@ from oarlock.ops.subscripts import coordinates, flattened, index_of, unraveled
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.indexing import gather
-from oarlock.primitives.movement import concat, copy, full, reshaped
+from oarlock.primitives.creation import iota
+from oarlock.primitives.indexing import gather, index_put
+from oarlock.primitives.movement import concat, copy, full, narrow, reshaped
 from oarlock.primitives.reductions import argreduce
+from oarlock.primitives.scans import scan
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["argmax", "argmin", "argwhere", "bucketize", "nonzero", "searchsorted", "unravel_index"]
+__all__ = [
+    "argmax",
+    "argmin",
+    "argwhere",
+    "bucketize",
+    "nonzero",
+    "nonzero_static",
+    "searchsorted",
+    "unravel_index",
+]
 
 
 def _first_extreme(x: Value, op: str, axis: int | None, keepdims: bool) -> Tensor:
@@ -44,14 +56,35 @@ def argmin(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Ten
     return _first_extreme(value_of(x), "min", axis, keepdims)
 
 
+def _coordinate_rows(flat: Value, shape: Shape) -> Value:
+    """A row of coordinates in `shape` for each of a vector of row-major positions."""
+    if not shape:
+        return copy(full((*flat.shape, 0), 0, dtypes.int64))
+    return concat(*unraveled(reshaped(flat, (*flat.shape, 1)), shape), axis=1)
+
+
 @operator(method=True)
 def argwhere(x: Tensor, /) -> Tensor:
     """A matrix with one row of coordinates for each non-zero element."""
     mask = truth(value_of(x))
-    columns = [reshaped(column, (*column.shape, 1)) for column in coordinates(mask)]
-    if not mask.shape:
-        return wrap(copy(full((columns[0].shape[0], 0), 0, dtypes.int64)))
-    return wrap(concat(*columns, axis=1))
+    return wrap(_coordinate_rows(searching.true_positions(flattened(mask)), mask.shape))
+
+
+@operator(method=True)
+def nonzero_static(x: Tensor, /, *, size: Size, fill_value: int = -1) -> Tensor:
+    """`argwhere`, cut short or filled up to `size` rows, so that it also serves under `vmap`.
+
+    >>> ol.nonzero_static(ol.asarray([0, 7, 0, 8]), size=3).tolist()
+    [[1], [3], [-1]]
+    """
+    mask, size = flattened(truth(value_of(x))), as_size(size)
+    require_sizes([size])
+    ranks = scan(converted(mask, dtypes.int64), op="add", axis=0, reverse=False)
+    slots = ew.select(mask, ew.minimum(ew.sub(ranks, 1), size), size)  # a spare one takes the rest
+    blank, every = full((size + 1,), -1, dtypes.int64), iota(size=mask.shape[0])
+    found = narrow(index_put(blank, every, slots, axis=0, accumulate=False), 0, 0, size)
+    is_missing = reshaped(ew.lt(found, 0), (size, 1))
+    return wrap(ew.select(is_missing, as_size(fill_value), _coordinate_rows(found, x.shape)))
 
 
 @operator()

@@ -15,7 +15,18 @@ from oarlock.primitives import movement
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import view
 
-__all__ = ["chunk", "narrow", "select", "split", "tensor_split", "unbind", "unstack"]
+__all__ = [
+    "chunk",
+    "dsplit",
+    "hsplit",
+    "narrow",
+    "select",
+    "split",
+    "tensor_split",
+    "unbind",
+    "unstack",
+    "vsplit",
+]
 
 
 def _from_start(index: Size, size: Size) -> Size:
@@ -144,6 +155,36 @@ def tensor_split(
         cuts = tuple(total // count * i + size_min(total % count, i) for i in range(1, count))
     parts = [sliced(x, axis, slice(*ends)) for ends in pairwise((None, *cuts, None))]
     return tuple(reshape_view(x, x.shape) if part is x else part for part in parts)
+
+
+def _split_evenly(
+    x: Tensor, cuts: int | Sequence[Size], axis: int, rank: int
+) -> tuple[Tensor, ...]:
+    if x.ndim < rank:
+        raise ValueError(f"expected at least {rank} dimensions")
+    if not is_sequence(cuts) and (count := as_size(cuts)) > 0:
+        if not agree(x.shape[axis] % count, 0):
+            raise ValueError(f"axis {axis} does not divide into {count} equal sections")
+        return split(x, [x.shape[axis] // count] * count, axis)
+    return tensor_split(x, cuts, axis)
+
+
+@operator(method=True)
+def hsplit(x: Tensor, /, indices_or_sections: int | Sequence[Size]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second axis, or a vector's only one. Sections must be equal."""
+    return _split_evenly(tensor_of(x), indices_or_sections, int(tensor_of(x).ndim > 1), 1)
+
+
+@operator(method=True)
+def vsplit(x: Tensor, /, indices_or_sections: int | Sequence[Size]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first of two or more axes. Sections must be equal."""
+    return _split_evenly(tensor_of(x), indices_or_sections, 0, 2)
+
+
+@operator(method=True)
+def dsplit(x: Tensor, /, indices_or_sections: int | Sequence[Size]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the third axis. Sections must be equal."""
+    return _split_evenly(tensor_of(x), indices_or_sections, 2, 3)
 
 
 @operator(method=True)

@@ -5,22 +5,34 @@ from typing import NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import as_size, at_least, normalize_axes, normalize_axis, replaced
+from oarlock.ir.shapes import as_size, at_least, normalize_axes, normalize_axis, numel, replaced
 from oarlock.ir.symbolic import Size
 from oarlock.ops.indexing import shaped_like, taken_along, with_an_axis
-from oarlock.ops.operands import as_operand, value_of
+from oarlock.ops.operands import as_operand
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced, require_elements
 from oarlock.ops.subscripts import flattened
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.indexing import gather
+from oarlock.primitives.creation import positions
 from oarlock.primitives.movement import concat, copy, flip, full, moved, narrow, reshaped
 from oarlock.primitives.reductions import argreduce, kept_shape
+from oarlock.primitives.scans import previous, scan
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["argsort", "kthvalue", "median", "quantile", "sort", "topk"]
+__all__ = [
+    "argsort",
+    "kthvalue",
+    "median",
+    "mode",
+    "msort",
+    "nanmedian",
+    "nanquantile",
+    "quantile",
+    "sort",
+    "topk",
+]
 
 
 class ValuesAndIndices(NamedTuple):
@@ -70,6 +82,12 @@ def sort(
 
 
 @operator(method=True)
+def msort(x: Tensor, /) -> Tensor:
+    """`sort` along the first axis."""
+    return sort(x, axis=0)
+
+
+@operator(method=True)
 def topk(
     x: Tensor, /, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
@@ -105,14 +123,32 @@ def kthvalue(x: Tensor, /, k: Size, dim: int = -1, keepdim: bool = False) -> Val
     return _chosen(x, copy(narrow(_order(value, axis), axis, k - 1, 1)), axis, keepdim)
 
 
-def _middle(x: Value, axis: int, count: Size) -> Value:
+@operator(method=True)
+def mode(x: Tensor, /, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The smallest of the most frequent values along an axis, and its last position."""
+    value = with_an_axis(x).value
+    axis = normalize_axis(dim, len(value.shape))
+    require_elements(value.shape, axis)
+    order = _order(value, axis)
+    ranked, here = taken_along(value, order, axis), positions(value.shape[axis], axis, x.ndim)
+    starts = ew.select(ew.ne(ranked, previous(ranked, 0, axis, False)), here, 0)
+    lengths = ew.sub(here, scan(starts, op="max", axis=axis, reverse=False))
+    end = reshaped(argreduce(lengths, op="max", axis=axis), replaced(value.shape, axis, 1))
+    return _chosen(x, taken_along(order, end, axis), axis, keepdim)
+
+
+def _count_numbers(x: Value, axis: int) -> Value:
+    """How many elements along an axis, which is kept, are not NaN."""
+    return reduced(converted(ew.eq(x, x), dtypes.int64), "add", axis, keepdims=True)
+
+
+def _middle(x: Value, axis: int, count: Size, skip_nan: bool) -> Value:
     """The position of the lower median of the first `count` elements, or of their first NaN."""
-    index = narrow(_order(x, axis), axis, (count - 1) // 2 % x.shape[axis], 1)
-    if x.dtype not in dtypes.FLOATING:
-        return copy(index)
-    is_nan = ew.ne(x, x)
-    first = reshaped(argreduce(is_nan, op="max", axis=axis), index.shape)
-    return ew.select(ew.and_(taken_along(is_nan, first, axis), ew.lt(first, count)), first, index)
+    numbers = _count_numbers(x, axis)
+    rank = ew.floor_divide(ew.maximum(ew.sub(numbers, 1), 0), 2)
+    if not skip_nan:
+        rank = ew.select(ew.lt(numbers, count), numbers, rank)
+    return taken_along(_order(x, axis), rank, axis)
 
 
 def tie_offsets(chosen: Value, x: Value) -> tuple[Value, Value]:
@@ -125,16 +161,25 @@ def tie_offsets(chosen: Value, x: Value) -> tuple[Value, Value]:
     return ew.select(tied, ew.sub(chosen, x), 0), converted(tied, x.dtype)
 
 
-def _median_of_all(x: Value) -> Value:
+def _median_of_all(x: Value, skip_nan: bool) -> Value:
     dtype, (count,) = x.dtype, x.shape
     if dtype not in dtypes.FLOATING:
         require_elements(x.shape, 0)
-        return reshaped(taken_along(x, _middle(x, 0, count), 0), ())
+        return reshaped(taken_along(x, _middle(x, 0, count, skip_nan), 0), ())
     # The NaN at the end is chosen only if there is nothing else.
     x = converted(concat(x, full((1,), math.nan, dtype), axis=0), dtypes.working(dtype))
-    middle = reshaped(taken_along(x, _middle(x, 0, count), 0), ())
+    middle = reshaped(taken_along(x, _middle(x, 0, count, skip_nan), 0), ())
     offset, ties = (reduced(part, "add", 0) for part in tie_offsets(middle, x))
     return converted(ew.sub(middle, ew.div(offset, ew.maximum(ties, 1))), dtype)
+
+
+def _median(x: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Tensor | ValuesAndIndices:
+    value = with_an_axis(x).value
+    if dim is None:
+        return wrap(reshaped(_median_of_all(flattened(value), skip_nan), [1] * x.ndim * keepdim))
+    axis = normalize_axis(dim, len(value.shape))
+    require_elements(value.shape, axis)
+    return _chosen(x, _middle(value, axis, value.shape[axis], skip_nan), axis, keepdim)
 
 
 @operator(method=True)
@@ -142,12 +187,57 @@ def median(
     x: Tensor, /, dim: int | None = None, keepdim: bool = False
 ) -> Tensor | ValuesAndIndices:
     """The lower middle value, or NaN if there is one. Along an axis, also its position."""
-    if dim is None:
-        return wrap(reshaped(_median_of_all(flattened(value_of(x))), [1] * x.ndim * keepdim))
-    value = with_an_axis(x).value
-    axis = normalize_axis(dim, len(value.shape))
-    require_elements(value.shape, axis)
-    return _chosen(x, _middle(value, axis, value.shape[axis]), axis, keepdim)
+    return _median(x, dim, keepdim, skip_nan=False)
+
+
+@operator(method=True)
+def nanmedian(
+    x: Tensor, /, dim: int | None = None, keepdim: bool = False
+) -> Tensor | ValuesAndIndices:
+    """The `median` of the elements that are not NaN."""
+    return _median(x, dim, keepdim, skip_nan=True)
+
+
+def _interpolated(rows: Value, rank: Value, interpolation: str) -> Value:
+    """The values at fractional positions along the first axis."""
+    if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+        raise ValueError(f"there is no interpolation {interpolation!r}")
+    low, high = ew.floor(rank), ew.neg(ew.floor(ew.neg(rank)))
+    only = {"lower": low, "higher": high, "nearest": ew.rint(rank)}.get(interpolation)
+    ends = (low, high) if only is None else (only,)
+    out, *above = (taken_along(rows, converted(end, dtypes.int64), 0) for end in ends)
+    if not above:
+        return out
+    weight = ew.sub(rank, low) if interpolation == "linear" else ew.mul(ew.sub(high, low), 0.5)
+    weight = converted(weight, rows.dtype)
+    return ew.add(out, ew.mul(weight, ew.select(ew.eq(weight, 0), 0, ew.sub(above[0], out))))
+
+
+def _quantile(
+    x: Tensor, q: float | Tensor, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool
+) -> Tensor:
+    value, fraction = with_an_axis(x).value, as_operand(q, dtypes.float64)
+    if value.dtype not in dtypes.FLOATING or len(fraction.shape) > 1:
+        raise TypeError("expected a floating tensor, and a number or a vector for q")
+    axes = normalize_axes(dim, len(value.shape))
+    require_elements(value.shape, axes)
+    rows = flattened(value) if dim is None else moved(value, axes[0], 0)
+    rows = converted(taken_along(rows, _order(rows, 0), 0), dtypes.working(value.dtype))
+    count, others = rows.shape[0], rows.shape[1:]
+    shape = (*fraction.shape, *(kept_shape(x.shape, axes) if keepdim else others))
+
+    fraction = reshaped(fraction, (numel(fraction.shape), *[1] * len(others)))
+    numbers = converted(_count_numbers(rows, 0), dtypes.float64)
+    rank = ew.mul(fraction, ew.maximum(ew.sub(numbers, 1), 0))
+    if not skip_nan:
+        rank = ew.select(ew.lt(numbers, count), count - 1, rank)
+    # A bad q becomes a bad index, which compiled code checks too.
+    rank = ew.select(ew.and_(ew.le(0, fraction), ew.le(fraction, 1)), rank, count)
+    try:
+        out = _interpolated(rows, rank, interpolation)
+    except IndexError:
+        raise IndexError("q must be between 0 and 1") from None
+    return wrap(reshaped(converted(out, value.dtype), shape))
 
 
 @operator(method=True)
@@ -168,31 +258,18 @@ def quantile(
     >>> ol.quantile(ol.asarray([4.0, 0.0, 2.0]), 0.75).item()
     3.0
     """
-    if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
-        raise ValueError(f"there is no interpolation {interpolation!r}")
-    value, fraction = with_an_axis(x).value, as_operand(q, dtypes.float64)
-    if value.dtype not in dtypes.FLOATING or len(fraction.shape) > 1:
-        raise TypeError("expected a floating tensor, and a number or a vector for q")
-    axes = normalize_axes(dim, len(value.shape))
-    require_elements(value.shape, axes)
-    rows = flattened(value) if dim is None else moved(value, axes[0], 0)
-    rows = converted(taken_along(rows, _order(rows, 0), 0), dtypes.working(value.dtype))
-    count, others = rows.shape[0], rows.shape[1:]
+    return _quantile(x, q, dim, keepdim, interpolation, skip_nan=False)
 
-    # A bad q becomes a bad index, which compiled code checks too.
-    valid = ew.and_(ew.le(0, fraction), ew.le(fraction, 1))
-    rank = ew.select(valid, ew.mul(fraction, count - 1), count)
-    low, high = ew.floor(rank), ew.neg(ew.floor(ew.neg(rank)))
-    only = {"lower": low, "higher": high, "nearest": ew.rint(rank)}.get(interpolation)
-    ends = (low, high) if only is None else (only,)
-    try:
-        out, *above = (gather(rows, converted(end, dtypes.int64), axis=0) for end in ends)
-    except IndexError:
-        raise IndexError("q must be between 0 and 1") from None
-    if above:
-        weight = ew.sub(rank, low) if interpolation == "linear" else ew.mul(ew.sub(high, low), 0.5)
-        weight = converted(reshaped(weight, (*weight.shape, *[1] * len(others))), rows.dtype)
-        out = ew.add(out, ew.mul(weight, ew.select(ew.eq(weight, 0), 0, ew.sub(above[0], out))))
-    last = reshaped(narrow(rows, 0, count - 1, 1), others)
-    out = converted(ew.select(ew.eq(last, last), out, last), value.dtype)
-    return wrap(reshaped(out, (*fraction.shape, *kept_shape(x.shape, axes))) if keepdim else out)
+
+@operator(method=True)
+def nanquantile(
+    x: Tensor,
+    /,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The `quantile` of the elements that are not NaN."""
+    return _quantile(x, q, dim, keepdim, interpolation, skip_nan=True)
