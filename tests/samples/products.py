@@ -38,6 +38,7 @@ TENSORDOTS = [
     *pairs(((4, 2, 3), (3, 5, 4)), axes=((0, -1), (2, 0))),
 ]
 VECDOTS = [*pairs(((2, 1, 4), (3, 4)), ((2, 0), (0,))), *pairs(((2, 4, 3), (4, 1)), axis=-2)]
+CROSSES = [*pairs(((2, 1, 3), (4, 3)), ((0, 3), (3,))), *pairs(((3, 2), (3, 1)), axis=-2)]
 
 RECORDS = [
     Record(
@@ -78,12 +79,59 @@ RECORDS = [
         dtypes=NUMBERS,
         errors=[(Call(Array((2, 3, 5)), Array((3, 4)), Array((4, 5))), ValueError)],
     ),
+    Record(
+        "addmv",
+        [
+            Call(Array((3,)), Array((3, 4)), Array((4,)), beta=2, alpha=-3),
+            Call(Array((2,)), Array((2, 0)), Array((0,))),
+        ],
+        dtypes=NUMBERS,
+        errors=[(Call(Array((3,)), Array((3, 4)), Array((3,))), ValueError)],
+    ),
+    Record(
+        "baddbmm",
+        [
+            Call(Array((2, 3, 5)), Array((2, 3, 4)), Array((2, 4, 5)), beta=0, alpha=2),
+            Call(Array((5,)), Array((2, 3, 4)), Array((2, 4, 5))),
+            Call(Array((0, 2, 2)), Array((0, 2, 3)), Array((0, 3, 2))),
+        ],
+        dtypes=NUMBERS,
+        errors=[(Call(Array((2,)), Array((1, 3, 4)), Array((2, 4, 2))), ValueError)],
+    ),
+    Record("vdot", pairs(((4,), (4,)), ((0,), (0,))), dtypes=NUMBERS, errors=refused(((3,), (1,)))),
+    Record(
+        "inner",
+        pairs(((2, 3, 4), (5, 4)), ((), (2, 3)), ((2, 0), (0,))),
+        dtypes=NUMBERS,
+        errors=refused(((3,), (1,))),
+    ),
     Record("vecdot", VECDOTS, dtypes=NUMBERS, errors=refused(((2, 3), (2, 1)), ((), (3,)))),
     Record(
         "tensordot",
         TENSORDOTS,
         dtypes=NUMBERS,
         errors=[*refused(((2, 3), (3, 2)), ((2,), (2,))), *refused(((2,), (2,)), axes=((0,), ()))],
+    ),
+    Record("linalg.cross", CROSSES, dtypes=NUMBERS, errors=refused(((2, 3), (2, 1)), ((4,), (4,)))),
+    Record(
+        "cross",
+        [*pairs(((3, 2, 3), (3, 2, 3)), ((0, 3), (0, 3))), *pairs(((3, 3), (3, 3)), dim=1)],
+        dtypes=NUMBERS,
+        errors=refused(((2, 4), (2, 4))),
+    ),
+    Record(
+        "linalg.multi_dot",
+        [
+            Call([Array((2, 5)), Array((5, 3)), Array((3, 4))]),
+            Call([Array((3,)), Array((3, 4)), Array((4, 2)), Array((2,))]),
+            Call([Array((2, 0)), Array((0,))]),
+        ],
+        dtypes=NUMBERS,
+        errors=[
+            (Call([Array((2, 2))]), ValueError),
+            (Call([Array((2, 3)), Array((1, 3))]), ValueError),
+            (Call([Array((2, 2)), Array((2,)), Array((2, 2))]), ValueError),
+        ],
     ),
     Record("kron", pairs(((2, 3), (3, 2)), ((2,), (2, 1, 3)), ((0, 2), (2, 2))), dtypes=NUMBERS),
     Record(

@@ -15,10 +15,11 @@ from oarlock.ops.operator import operator
 from oarlock.ops.parts import magnitude
 from oarlock.ops.products import matrix_product
 from oarlock.ops.reductions import reduced, require_elements
-from oarlock.ops.solving import inv
+from oarlock.ops.solving import inverted
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted, imag, real
 from oarlock.primitives.factorizations import singular_values
+from oarlock.primitives.matrices import columns, identity_like, slogdet
 from oarlock.primitives.movement import permute, reshaped, swapped
 from oarlock.primitives.reductions import kept_shape
 from oarlock.tensor import Tensor, wrap
@@ -169,14 +170,19 @@ def norm(
 
 @operator("linalg.cond")
 def cond(x: Tensor, /, p: float | str | None = None) -> Tensor:
-    """The condition number in a `matrix_norm`, by default that of order 2."""
+    """The condition number in a `matrix_norm`, by default that of order 2.
+
+    Outside orders ±2 the matrix must be square, and a singular one gives infinity.
+    """
     value, dtype = _measured(x, None)
     if p is None or p in (2, -2):
         values = singular_values(value)
         low, high = (_extreme(values, ord, -1, False) for ord in (-1, 1))
         return wrap(converted(ew.div(low, high) if p == -2 else ew.div(high, low), dtype))
-    norms = (matrix_norm(a, p).value for a in (wrap(value), inv(wrap(value))))
-    return wrap(converted(ew.mul(*norms), dtype))
+    singular = ew.eq(columns(slogdet(detached(value)), 0, 1), 0)
+    regular = ew.select(reshaped(singular, (*singular.shape, 1)), identity_like(value), value)
+    product = ew.mul(*(matrix_norm(wrap(a), p).value for a in (regular, inverted(regular))))
+    return wrap(converted(ew.select(reshaped(singular, product.shape), math.inf, product), dtype))
 
 
 def _points(x1: Tensor, x2: Tensor) -> tuple[Value, Value, DType]:

@@ -22,16 +22,20 @@ from oarlock.tensor import Tensor, wrap
 
 __all__ = [
     "addmm",
+    "addmv",
+    "baddbmm",
     "bmm",
     "cross",
     "dot",
     "einsum",
+    "inner",
     "kron",
     "matmul",
     "mm",
     "mv",
     "outer",
     "tensordot",
+    "vdot",
     "vecdot",
 ]
 
@@ -109,11 +113,23 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return wrap(mul(reshaped(a, (*a.shape, 1)), b))
 
 
-@operator(method=True, in_place=True)
-def addmm(
-    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
+@operator(method=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with `input` conjugated."""
+    a, b = _factors(input, other, (1, 1))
+    return wrap(matrix_product(conjugated(a), b))
+
+
+@operator(method=True)
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sum over the last axis of both tensors. A 0-d tensor just multiplies the other."""
+    scalar = not (value_of(input).shape and value_of(other).shape)
+    return tensordot(input, other, 0 if scalar else ((-1,), (-1,)))
+
+
+def _added_product(
+    input: Tensor, mat1: Tensor, mat2: Tensor, ranks: tuple[int, int], beta: Scalar, alpha: Scalar
 ) -> Tensor:
-    """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, even a NaN in `input` is ignored."""
     dtype = result_dtype(input, mat1, mat2)
     if result_dtype(input, mat1, mat2, beta, alpha) != dtype:
         raise TypeError(f"beta={beta} and alpha={alpha} must fit {dtype}")
@@ -123,13 +139,38 @@ def addmm(
         is_one = not isinstance(factor, Symbolic) and factor == 1
         return x if is_one else mul(x, as_operand(factor, wide))
 
-    product = products.matmul(*(converted(x, wide) for x in _factors(mat1, mat2, (2, 2))))
+    a, b = (converted(x, wide) for x in _factors(mat1, mat2, ranks))
+    product = products.matmul(a, b) if ranks[1] > 1 else matrix_product(a, b)
     if not broadcasts_to(value_of(input).shape, product.shape):
         raise ValueError(f"cannot broadcast {input.shape} to the product's {product.shape}")
     total = scaled(product, alpha)
     if beta != 0:
         total = add(total, scaled(as_operand(input, wide), beta))
     return wrap(converted(total, dtype))
+
+
+@operator(method=True, in_place=True)
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
+) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, even a NaN in `input` is ignored."""
+    return _added_product(input, mat1, mat2, (2, 2), beta, alpha)
+
+
+@operator(method=True, in_place=True)
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
+) -> Tensor:
+    """`addmm` for a matrix and a vector."""
+    return _added_product(input, mat, vec, (2, 1), beta, alpha)
+
+
+@operator(method=True, in_place=True)
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1
+) -> Tensor:
+    """`addmm` for two equally long stacks of matrices."""
+    return _added_product(input, batch1, batch2, (3, 3), beta, alpha)
 
 
 def paired_axis(a: Value, b: Value, axis: int) -> int:

@@ -170,9 +170,11 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> LstsqResult:
     miss = ew.sub(matrix_product(a, x), b)
     residuals = reduced(ew.mul(conjugated(miss), miss), "add", -2)
     values, real = singular_values(a), dtypes.to_real(dtype)
+    rank = _rank(values, *tolerances)
+    exact = ew.eq(reshaped(rank, (*rank.shape, 1)), a.shape[-2])  # any miss is only rounding
     return LstsqResult(
         owned(reshaped(x, x.shape[:-1]) if vector else x, dtype),
-        owned(residuals, real),
-        wrap(_rank(values, *tolerances)),
+        owned(ew.select(exact, 0, residuals), real),
+        wrap(rank),
         owned(values, real),
     )
