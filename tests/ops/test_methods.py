@@ -38,6 +38,11 @@ SPELLINGS = """
     x.clone().add_(1).mul_(x).div_(2).clamp_(max=1).abs_().sqrt_(), x.clone().tril_(diagonal=1)
     x.var(1, correction=1), x.std(dim=0, correction=0), x.amax(1), x.cumsum(1), x.split(2, dim=1)
     xp.add(x, 1, out=xp.empty(2, 3)), xp.exp(x, out=xp.empty(2, 3, dtype=xp.float32))
+    xp.sub(other=x, input=x * 3), x.div(other=2), x.pow(exponent=2), xp.sum(input=x, dim=0)
+    xp.where(other=x, input=-x, condition=x > 0), xp.clamp(input=x, min=0), xp.eye(m=3, n=2)
+    xp.matmul(x, other=x.T), x.clone().sub_(other=1, alpha=2), xp.polygamma(n=1, input=x.abs())
+    xp.arange(end=3), xp.arange(0, 6, step=2), x.shape == xp.Size([2, 3]), x.device.index
+    xp.device("cpu", 0).type, x.grad_fn, x.requires_grad_().grad_fn, (x * 2).grad_fn is None
 """.strip().splitlines()
 
 
@@ -62,6 +67,10 @@ def test_spellings_give_what_pytorch_gives(source):
         ("ol.meshgrid([x[0], x[1]])", "indexing="),
         ("ol.Tensor([1, 2])", "ol.tensor"),
         ("x.sum(dim=0, axis=1)", "twice"),
+        ("x.pow(other=1, exponent=2)", "twice"),
+        ("ol.sub(x, input=x)", "x1"),
+        ("ol.where(x > 0, other=x)", "x2"),
+        ("x.clamp(other=0)", "other"),
     ],
 )
 def test_colliding_spellings_say_what_to_write(source, advice):

@@ -272,6 +272,19 @@ PARTS = [
     unary("angle", NUMBERS),
     binary("complex", FLOATS, every_pair(), scalars=(), exempt=HALF_PARTS),
     binary("polar", FLOATS, x=POSITIVE, scalars=(), exempt=HALF_PARTS),
+    unary(
+        "view_as_real",
+        ("complex",),
+        reference=lambda x: torch.view_as_real(x).clone(),
+        errors=refused("float32"),
+    ),
+    Record(
+        "view_as_complex",
+        [Call(Array(shape)) for shape in ((3, 5, 2), (2,), (0, 2))],
+        lambda x: torch.complex(x[..., 0], x[..., 1]),
+        errors=[(Call(VECTOR), ValueError), (Call(Array(())), ValueError)],
+        exempt=HALF_PARTS,
+    ),
 ]
 
 WIDE = {"low": -9, "high": 9}

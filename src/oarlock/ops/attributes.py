@@ -129,6 +129,11 @@ def _set_data(x: Tensor, data: Tensor) -> None:
         rebind(x, data)
 
 
+def _grad_fn(x: Tensor) -> Entry | None:
+    """None for a leaf. Otherwise the tensor's entry on the tape, whose fields are internal."""
+    return None if gradients.is_leaf(x) else _hooked_entry(x)
+
+
 def _hooked_entry(x: Tensor) -> Entry:
     follower = tracked(x.value)
     if follower is None:
@@ -210,6 +215,7 @@ for _name, _attribute in {
     "imag": _part(imag),
     "requires_grad": property(gradients.requires_grad, gradients.requires_grad_),  # type: ignore[arg-type]
     "is_leaf": property(gradients.is_leaf),
+    "grad_fn": property(_grad_fn),
     "data": property(detach, _set_data),
 }.items():
     setattr(Tensor, _name, _attribute)

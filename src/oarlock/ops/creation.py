@@ -191,7 +191,7 @@ def _plain_number(x: Any) -> Any:
 
 @operator()
 def arange(
-    start: Scalar,
+    start: Scalar | None = None,
     stop: Scalar | None = None,
     step: Scalar = 1,
     *,
@@ -204,8 +204,10 @@ def arange(
     >>> ol.arange(1, 2, 0.25)
     tensor([1.  , 1.25, 1.5 , 1.75])
     """
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    first, last, stride = map(_plain_number, bounds)
+    bounds = [bound for bound in (start, stop) if bound is not None]
+    if not bounds:
+        raise TypeError("needs a bound to stop at")
+    first, last, stride = map(_plain_number, (0, *bounds, step)[-3:])
     if stride == 0:
         raise ValueError("the step cannot be 0")
     whole = all(isinstance(n, int | SymInt) for n in (first, last, stride))

@@ -13,12 +13,14 @@ class device(str):
     """
 
     __slots__ = ()
+    index: Any = None  # PyTorch's number among devices of one type, in place of `str.index`
 
-    def __new__(cls, type: str) -> Self:
+    def __new__(cls, type: str, index: int | None = None) -> Self:
         if not isinstance(type, str):
             raise TypeError(f"a device is named by a string such as 'cpu', not by {type!r}")
-        if type not in ("cpu", "cpu:0"):
-            raise ValueError(f"there is no device {str(type)!r}; the only one is 'cpu'")
+        name = str(type) if index is None else f"{type}:{index}"
+        if name not in ("cpu", "cpu:0"):
+            raise ValueError(f"there is no device {name!r}; the only one is 'cpu'")
         return super().__new__(cls, "cpu")
 
     @property

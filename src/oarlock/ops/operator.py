@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from oarlock.ir import dtypes
@@ -21,6 +22,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
 _SYNONYMS |= {"size": "shape", "steps": "num", "diagonal": "k", "end": "stop"}
 _SYNONYMS |= {theirs: ours for ours, theirs in _SYNONYMS.items()}
+# PyTorch's keywords for what the standard passes by position alone.
+_OPERAND_NAMES = {
+    "input": ("x", "x1"),
+    "other": ("x2", "src"),
+    "exponent": ("x2",),
+    "n": ("n_rows",),
+    "m": ("n_cols",),
+}
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,8 @@ def operator(
 ) -> Callable[[Function], Function]:
     """Register an operator, by its function's name unless `name` gives a dotted one.
 
-    It then accepts `dim=` for `axis=`, `keepdim=` for `keepdims=` and `out=`, and its errors
-    name it, its tensors' shapes and dtypes and the user's line.
+    It then accepts `out=` and PyTorch's keywords, such as `dim=` for `axis=` and `input=` for `x`,
+    and its errors name it, its tensors' shapes and dtypes and the user's line.
     """
 
     def decorate(function: Function) -> Function:
@@ -68,21 +77,30 @@ def method(function: Function) -> Function:
 
 
 @functools.cache
-def _parameters(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
+def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The names of the parameters that are passed only by position, and those of the others."""
+    parameters = inspect.signature(function).parameters
+    unnamed = tuple(name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY)
+    return unnamed, frozenset(parameters).difference(unnamed)
+
+
+@functools.cache
+def _own_name(function: Callable[..., Any], keyword: str) -> str:
+    unnamed, named = _parameters(function)
+    choices = keyword, _SYNONYMS.get(keyword, keyword), *_OPERAND_NAMES.get(keyword, ())
+    return next((name for name in choices if name in named or name in unnamed), keyword)
 
 
 def _with_keywords(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    known = _parameters(function)
-    if known.issuperset(kwargs):
+    unnamed, named = _parameters(function)
+    if named.issuperset(kwargs):
         return function(*args, **kwargs)
-    renamed = {
-        _SYNONYMS[key] if key not in known and _SYNONYMS.get(key) in known else key: value
-        for key, value in kwargs.items()
-    }
+    renamed = {_own_name(function, key): value for key, value in kwargs.items()}
     if len(renamed) < len(kwargs):
         raise TypeError(f"{', '.join(kwargs)} name one argument twice")
-    out = None if "out" in known else renamed.pop("out", None)
+    for name in takewhile(renamed.__contains__, unnamed[len(args) :]):
+        args = (*args, renamed.pop(name))
+    out = None if "out" in named else renamed.pop("out", None)
     result = function(*args, **renamed)
     if out is None:
         return result

@@ -2,12 +2,13 @@
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.shapes import agree
 from oarlock.ops.elementwise import binary, inexact_operand
 from oarlock.ops.operands import Operand, promoted, value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import conversion
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.movement import copy
+from oarlock.primitives.movement import concat, copy, narrow, reshaped
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import view
 
@@ -23,6 +24,8 @@ __all__ = [
     "real",
     "sgn",
     "sign",
+    "view_as_complex",
+    "view_as_real",
 ]
 
 
@@ -101,6 +104,25 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """`abs * exp(angle * 1j)`, from float32 or float64 tensors."""
     length, turn = promoted(abs, angle)
     return wrap(conversion.complex_(ew.mul(length, ew.cos(turn)), ew.mul(length, ew.sin(turn))))
+
+
+@operator()
+def view_as_real(x: Tensor, /) -> Tensor:
+    """The real and imaginary parts along a new last axis. Unlike PyTorch's, it is a copy."""
+    value = value_of(x)
+    column = reshaped(value, (*value.shape, 1))
+    return wrap(concat(conversion.real(column), conversion.imag(column), axis=len(value.shape)))
+
+
+@operator()
+def view_as_complex(x: Tensor, /) -> Tensor:
+    """Complex numbers from pairs along the last axis. Unlike PyTorch's, it is a copy."""
+    value = value_of(x)
+    if not (value.shape and agree(value.shape[-1], 2)):
+        raise ValueError("the last axis must have size 2")
+    shape = value.shape[:-1]
+    pair = (reshaped(narrow(value, len(shape), i, 1), shape) for i in range(2))
+    return wrap(conversion.complex_(*pair))
 
 
 absolute, sgn = abs, sign
