@@ -14,6 +14,7 @@ from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *
 from oarlock.ops.constants import *
 from oarlock.ops.conversion import *
+from oarlock.ops.covariance import *
 from oarlock.ops.creation import *
 from oarlock.ops.datatypes import *
 from oarlock.ops.devices import *

@@ -87,6 +87,21 @@ RECORDS = [
     Record("nanmean", [Call(HOLED), Call(HOLED, 1, True), Call(EMPTY, 0)]),
     *spreads("var"),
     *spreads("std"),
+    Record(
+        "cov",
+        [
+            Call(MATRIX),
+            Call(MATRIX, correction=0, fweights=Array((4,), 1, 4, "int64")),
+            Call(MATRIX, fweights=Array((4,), 1, 4, "int64"), aweights=Array((4,), 1, 2)).without(
+                "complex"
+            ),
+            Call(Array((5,))),
+            Call(Array((0, 3))),
+        ],
+        dtypes=INEXACT,
+        errors=[(Call(X), ValueError), (Call(MATRIX, aweights=Array((3,))), ValueError)],
+    ),
+    Record("corrcoef", [Call(MATRIX), Call(Array((5,))), Call(Array((0, 3)))], dtypes=INEXACT),
     *extremes("max"),
     *extremes("min"),
     Record("aminmax", [Call(X), Call(EMPTY, dim=2, keepdim=True)], None, REAL, NO_ELEMENT),

@@ -11,7 +11,6 @@ from oarlock.ops.manipulation import require_sizes
 from oarlock.ops.operands import Operand, as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.slicing import trimmed
-from oarlock.ops.sorting import tie_offsets
 from oarlock.ops.subscripts import Selection, flattened, index_of, written_value
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
@@ -20,6 +19,7 @@ from oarlock.primitives.indexing import gather, index_put, index_shape
 from oarlock.primitives.movement import broadcasted, concat, copy, full, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.searching import argsort, as_run_time_size
+from oarlock.primitives.segments import segment_extreme, segment_sum
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
@@ -97,10 +97,6 @@ def scatter_add_(x: Tensor, /, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return x
 
 
-def _totals(size: Size, values: Value, slots: Value) -> Value:
-    return index_put(full((size,), 0, values.dtype), values, slots, axis=0, accumulate=True)
-
-
 def _averages(x: Value, values: Value, *indices: Value, op: str, include_self: bool) -> Value:
     one = dtypes.int64.type(1)
     start = x if include_self else index_put(x, x.dtype.type(0), *indices, axis=0, accumulate=False)
@@ -115,19 +111,6 @@ def _averages(x: Value, values: Value, *indices: Value, op: str, include_self: b
         return ew.div(total, converted(counts, x.dtype))
     wide = dtypes.widened(x.dtype)
     return converted(ew.floor_divide(converted(total, wide), converted(counts, wide)), x.dtype)
-
-
-def _extremes(x: Value, values: Value, slots: Value, *, largest: bool) -> Value:
-    """Writes the values from worst to best, and NaN after them all, since the last write wins."""
-    is_floating = x.dtype in dtypes.FLOATING
-    order = argsort(values if largest else ew.neg(values) if is_floating else ew.not_(values))
-    ordered = (gather(part, order, axis=0) for part in (values, slots))
-    best = index_put(x, *ordered, axis=0, accumulate=False)
-    if not is_floating:
-        return best
-    offsets = tie_offsets(gather(best, slots, axis=0), values)
-    offset, ties = (_totals(x.shape[0], part, slots) for part in offsets)
-    return ew.sub(best, ew.div(offset, ew.maximum(ties, 1)))
 
 
 def _products(x: Value, values: Value, slots: Value) -> Value:
@@ -177,7 +160,11 @@ def scatter_reduce(
     if reduce == "prod":
         out = _products(old, values, slots)
     else:
-        out = _extremes(old, values, slots, largest=reduce == "amax")
+        out = segment_extreme(values, slots, op=reduce.removeprefix("a"), size=old.shape[0])
+        if not include_self:
+            blank, true = full(old.shape, False, dtypes.bool_), dtypes.bool_.type(True)
+            reached = index_put(blank, true, slots, axis=0, accumulate=False)
+            out = ew.select(reached, out, old)
     return shaped_like(x, converted(out, dtype))
 
 
@@ -251,7 +238,7 @@ def histc(x: Tensor, /, bins: Size = 100, min: float = 0, max: float = 0) -> Ten
     # An unbounded range becomes a bad index, which compiled code checks too.
     labels = converted(ew.select(ew.lt(width, math.inf), labels, bins + 1), dtypes.int64)
     try:
-        counts = _totals(bins + 1, dtypes.int64.type(1), labels)
+        counts = segment_sum(dtypes.int64.type(1), labels, bins + 1)
     except IndexError:
         raise IndexError("the elements' range is not finite; give min and max") from None
     return wrap(copy(converted(narrow(counts, 0, 0, bins), value.dtype)))

@@ -151,16 +151,6 @@ def _middle(x: Value, axis: int, count: Size, skip_nan: bool) -> Value:
     return taken_along(_order(x, axis), rank, axis)
 
 
-def tie_offsets(chosen: Value, x: Value) -> tuple[Value, Value]:
-    """`chosen - x` where the two are finite and equal, and 1 there; both are 0 elsewhere.
-
-    Subtracting the mean of these offsets from `chosen` leaves its value as it is, and shares its
-    derivative evenly among the equal elements.
-    """
-    tied = ew.and_(ew.eq(chosen, x), ew.lt(ew.abs_(x), math.inf))
-    return ew.select(tied, ew.sub(chosen, x), 0), converted(tied, x.dtype)
-
-
 def _median_of_all(x: Value, skip_nan: bool) -> Value:
     dtype, (count,) = x.dtype, x.shape
     if dtype not in dtypes.FLOATING:
@@ -169,7 +159,10 @@ def _median_of_all(x: Value, skip_nan: bool) -> Value:
     # The NaN at the end is chosen only if there is nothing else.
     x = converted(concat(x, full((1,), math.nan, dtype), axis=0), dtypes.working(dtype))
     middle = reshaped(taken_along(x, _middle(x, 0, count, skip_nan), 0), ())
-    offset, ties = (reduced(part, "add", 0) for part in tie_offsets(middle, x))
+    # Offsets of 0 leave the value as it is, and share its derivative among the equal elements.
+    tied = ew.and_(ew.eq(middle, x), ew.lt(ew.abs_(x), math.inf))
+    offset = reduced(ew.select(tied, ew.sub(middle, x), 0), "add", 0)
+    ties = reduced(converted(tied, x.dtype), "add", 0)
     return converted(ew.sub(middle, ew.div(offset, ew.maximum(ties, 1))), dtype)
 
 

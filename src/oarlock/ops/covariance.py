@@ -1,0 +1,82 @@
+"""How several variables vary together. Each is a row of a matrix, with a column per observation."""
+
+import math
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import shapes_agree
+from oarlock.ops.manipulation import tensor_of, with_rank
+from oarlock.ops.operands import as_operand, value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.reductions import reduced
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import conjugated, converted
+from oarlock.primitives.movement import diagonal, full, reshaped, swapped
+from oarlock.primitives.products import matmul
+from oarlock.tensor import Tensor, wrap
+
+__all__ = ["corrcoef", "cov"]
+
+
+def _weights(given: Tensor | None, rows: Value) -> Value:
+    shape, dtype = rows.shape[1:], dtypes.to_real(rows.dtype)
+    if given is None:
+        return full(shape, 1, dtype)
+    if tensor_of(given).dtype in dtypes.COMPLEX or not shapes_agree(given.shape, shape):
+        raise ValueError("there must be one real weight for each observation")
+    weights = as_operand(given, dtype)
+    return ew.select(ew.lt(weights, 0), math.nan, weights)
+
+
+def _covariances(
+    x: Tensor, correction: float, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> tuple[Value, DType]:
+    """The matrix in its working dtype, and the dtype of the result."""
+    rows = with_rank(value_of(x), 2)
+    if len(rows.shape) > 2:
+        raise ValueError("expected at most 2 dimensions")
+    dtype = dtypes.to_inexact(rows.dtype)
+    rows = converted(rows, dtypes.working(dtype))
+    frequencies, importances = _weights(fweights, rows), _weights(aweights, rows)
+    weights = ew.mul(frequencies, importances)
+    total, spent = (reduced(w, "add", 0) for w in (weights, ew.mul(weights, importances)))
+    freedom = ew.sub(total, ew.mul(ew.div(spent, total), correction))
+    freedom = ew.select(ew.lt(0, freedom), freedom, math.nan)
+    weights, total, freedom = (converted(part, rows.dtype) for part in (weights, total, freedom))
+    offsets = ew.sub(rows, ew.div(reduced(ew.mul(rows, weights), "add", 1, keepdims=True), total))
+    return ew.div(matmul(offsets, swapped(conjugated(ew.mul(offsets, weights)))), freedom), dtype
+
+
+def _result(matrix: Value, dtype: DType) -> Tensor:
+    return wrap(converted(reshaped(matrix, ()) if matrix.shape[0] == 1 else matrix, dtype))
+
+
+@operator(method=True)
+def cov(
+    x: Tensor,
+    /,
+    *,
+    correction: float = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance of each two rows, or a number for one row. A negative weight gives NaN.
+
+    `fweights` says how often each observation occurred, and `aweights` how much it counts.
+
+    >>> ol.cov(ol.asarray([[0.0, 1.0, 2.0], [4.0, 2.0, 0.0]])).tolist()
+    [[1.0, -2.0], [-2.0, 4.0]]
+    """
+    return _result(*_covariances(x, correction, fweights, aweights))
+
+
+@operator(method=True)
+def corrcoef(x: Tensor, /) -> Tensor:
+    """Pearson's correlation coefficient of each two rows, or a number for one row."""
+    matrix, dtype = _covariances(x, 1)
+    spreads = ew.sqrt(diagonal(matrix))
+    matrix = ew.div(ew.div(matrix, spreads), reshaped(spreads, (*spreads.shape, 1)))
+    if dtype not in dtypes.COMPLEX:  # rounding can carry a coefficient past 1
+        matrix = ew.select(ew.lt(1, matrix), 1, ew.select(ew.lt(matrix, -1), -1, matrix))
+    return _result(matrix, dtype)
