@@ -6,6 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from tests.numerics import random_array
+
 KINDS = ("bool", "integer", "floating", "complex")
 TESTS = ("values", "half", "aliasing", "derivatives", "vmap", "compiled", "symbolic", "0-size")
 
@@ -24,6 +28,13 @@ class Array:
     high: float = 2
     dtype: str | None = None
     make: Callable | None = None
+
+    def draw(self, rng, default_dtype):
+        dtype = np.dtype(self.dtype or default_dtype)
+        if self.make is None:
+            return random_array(rng, self.shape, dtype, self.low, self.high)
+        made = np.asarray(self.make(rng, self.shape))
+        return (made if dtype.kind == "c" else made.real).astype(dtype, order="C")
 
 
 class Call:
