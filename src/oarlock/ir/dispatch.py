@@ -45,6 +45,7 @@ class Context(threading.local):
     trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
+    blame: Callable[[], str | None] | None = None  # in `detect_anomaly`, the line for the tape
 
 
 context = Context()
@@ -109,6 +110,13 @@ def raw(value: Value) -> Value:
     """The array or node at the centre of `value`."""
     while isinstance(value, Wrapped):
         value = value.inner
+    return value
+
+
+def settled(value: Value) -> Value:
+    """`value` without the outer wrappers of transformations that have returned."""
+    while isinstance(value, Wrapped) and value.level.finished:
+        value = value.leftover()
     return value
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +86,13 @@ def escaped(node: Node) -> TraceError:
     )
 
 
-def ancestors(roots: Iterable[Node]) -> list[Node]:
-    """The roots and all that they are computed from, operands first."""
+def ancestors(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The roots and all that they are computed from, as far as any `stop`. Operands come first."""
     seen = set(roots)
     pending = list(seen)
     while pending:
-        for operand in pending.pop().operands:
+        node = pending.pop()
+        for operand in () if stop and stop(node) else node.operands:
             if operand not in seen:
                 seen.add(operand)
                 pending.append(operand)

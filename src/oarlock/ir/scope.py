@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
@@ -35,6 +35,7 @@ class Scope:
     def __init__(self) -> None:
         self.labels: dict[str, str] = {}  # symbol -> what it stands for
         self.declared: set[str] = set()
+        self.numbers: set[str] = set()  # symbols that are floats, and so never sizes
         self.hints: dict[str, Any] = {}
         self.signed: set[str] = set()  # atoms that may be negative
         self.guards: dict[str, str] = {}  # condition -> the line that relied on it
@@ -57,7 +58,9 @@ class Scope:
 
     def number(self, label: str, hint: float) -> SymFloat:
         """A new symbol for a float that is read at every call."""
-        return SymFloat(self, self._name(label, hint), hint)
+        name = self._name(label, hint)
+        self.numbers.add(name)
+        return SymFloat(self, name, hint)
 
     def atom(
         self,
@@ -72,6 +75,10 @@ class Scope:
         if signed and not all(map(never_negative, arguments)):
             self.signed.add(text)
         return SymInt(self, {(text,): 1})
+
+    def workers(self, hint: int) -> SymInt:
+        """The number of threads that share one run of a program."""
+        return self.atom("workers", hint, lambda: self.workers(hint))
 
     def resolve(self, size: Size) -> Size:
         """`size` in its simplest form, given every equality assumed so far."""
@@ -184,10 +191,10 @@ class Scope:
         guesses = [_UNKNOWN_SIZE_GUESS if guess is None else guess for guess in guesses]
         return int(self.evaluator([size])(guesses)[0])
 
-    def evaluator(self, expressions: Iterable[object]) -> Callable[[Sequence[Any]], Any]:
+    def evaluator(self, expressions: Iterable[object]) -> Callable[..., Any]:
         """A function from the symbols' values, in order of creation, to a tuple of results."""
         # The source holds only numbers, operators and symbol names that this module made.
         body = "".join(f"{expression}, " for expression in expressions)
-        source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", f"lambda v: ({body})")
+        source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", f"lambda v, workers=1: ({body})")
         names = {"__builtins__": {}, "max": max, "inf": math.inf, "nan": math.nan}
         return eval(source, names)  # type: ignore[no-any-return]

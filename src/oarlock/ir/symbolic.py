@@ -18,7 +18,6 @@ import numpy as np
 if TYPE_CHECKING:
     from oarlock.ir.scope import Scope
 
-Size: TypeAlias = "int | SymInt"
 Monomial: TypeAlias = tuple[str, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
@@ -137,6 +136,9 @@ class SymInt(Symbolic):
 
     def __index__(self) -> int:
         return int(self)
+
+
+Size: TypeAlias = int | SymInt
 
 
 def _hint(function: Callable[..., Any], *numbers: Any) -> Any:

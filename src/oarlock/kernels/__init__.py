@@ -1,0 +1,1 @@
+"""From a graph of primitives to kernels: lowering, regions, fusion, memory and the disk cache."""

@@ -1,0 +1,71 @@
+"""Loads `runtime.ll`, and keeps the one pool of threads that run it."""
+
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from string import Template
+from typing import Any
+
+from oarlock.backends.cpu import host, jit
+from oarlock.kernels.plan import GRAIN
+
+_POOL_WORDS, _SIZE_WORD, _MUTEX_WORD, _SIGNAL_WORD = 56, 19, 24, 40  # see %Pool
+
+
+def source(target: host.Target) -> str:
+    pause = "void @llvm.x86.sse2.pause()" if target.is_x86 else "void @llvm.aarch64.hint(i32 1)"
+    return Template(resources.files(__package__).joinpath("runtime.ll").read_text()).substitute(
+        PAUSE=pause,
+        PAUSE_DECLARATION=pause.replace("i32 1", "i32"),
+        TUPLE_ITEMS=tuple.__basicsize__,
+        ARRAY_DATA=object.__basicsize__,
+        MONOTONIC_CLOCK=time.CLOCK_MONOTONIC,
+        GRAIN=GRAIN,
+    )
+
+
+@cache
+def _entries() -> tuple[Callable[[Any, Any], int], int]:
+    run, serve = jit.load(source(host.target()), "start", "serve")
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p)(run), serve
+
+
+def run_alone(job: tuple[Any, ...]) -> int:
+    """Run a job on this thread. Nonzero if an index was out of range."""
+    return _entries()[0](job, None)
+
+
+def run_shared(job: tuple[Any, ...]) -> int:
+    """The same on all threads. Callers take turns, so that each gets the same bits as alone."""
+    with _turn:
+        return _entries()[0](job, _pool())
+
+
+@cache
+def _pool() -> int:
+    """Starts the threads. They never enter Python, and their memory is never freed."""
+    libc, size = ctypes.CDLL(None), host.machine().threads
+    libc.calloc.restype = ctypes.c_void_p
+    pool: int = libc.calloc(ctypes.c_size_t(_POOL_WORDS), ctypes.c_size_t(8))
+    ctypes.c_int64.from_address(pool + 8 * _SIZE_WORD).value = size
+    libc.pthread_mutex_init(ctypes.c_void_p(pool + 8 * _MUTEX_WORD), None)
+    libc.pthread_cond_init(ctypes.c_void_p(pool + 8 * _SIGNAL_WORD), None)
+    start = ctypes.c_void_p(_entries()[1]), ctypes.c_void_p(pool)
+    for _ in range(size - 1):
+        if error := libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, *start):
+            raise OSError(error, f"cannot start {size} threads; lower OARLOCK_NUM_THREADS")
+    return pool
+
+
+def _forget_threads() -> None:
+    global _turn
+    _turn = threading.Lock()
+    _pool.cache_clear()
+
+
+_turn = threading.Lock()
+os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,102 @@
+"""Spells a plan as the table and the values that `runtime.ll` walks.
+
+The table is made once. It names every number that depends on sizes by its place in the values,
+which are worked out anew for each new set of sizes.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.cpu import blas, jit
+from oarlock.backends.cpu.buffers import ALIGNMENT
+from oarlock.ir.scope import Scope
+from oarlock.ir.symbolic import Size, size_min
+from oarlock.kernels.kernel import Accumulator, Fault, Passed, Routine
+from oarlock.kernels.loops import Op
+from oarlock.kernels.plan import Call, Plan, Stage
+
+REPORT_BYTES = 64
+_NO_ARRAY, _ARENA, _FIRST_OPERAND = -1, 2, 3  # positions in a job
+_FOLLOWS_BARRIER, _COMMITS = 1, 2
+_HEADER = 3  # values that the runtime reads by position
+_STAGGER = 3 * ALIGNMENT  # keeps buffers of equal size out of each other's cache sets
+
+
+class Table:
+    """The values are the header, the scratch's stride, each slot's offset, and then sizes."""
+
+    def __init__(self, plan: Plan, scope: Scope) -> None:
+        self._plan = plan
+        operands = [*plan.lowered.inputs, *plan.lowered.outputs]
+        self._arrays = {op: _FIRST_OPERAND + i for i, op in enumerate(operands)}
+        self._scratch_counts = [len(stage.scratch.sizes) for stage in plan.stages]
+        slots = [_largest(sizes) for sizes in plan.arena.sizes]
+        for stage in plan.stages:
+            rows = size_min(stage.rows, stage.tile) if stage.tile else stage.rows
+            slots += [f"({rows}) * {_largest(sizes)}" for sizes in stage.scratch.sizes]
+        self._first_size = _HEADER + 1 + len(slots)
+        self._places: dict[str, int] = {}
+        self.calls: dict[int, tuple[Stage, Call]] = {}  # by position in `words`
+
+        calls = [call for stage in plan.stages for call in (*stage.setup, *stage.calls)]
+        addresses = iter(jit.addresses([call.kernel for call in calls]))
+        words = [len(plan.stages), max((len(call.arguments) for call in calls), default=1)]
+        phase, first_slot = min(s.phase for s in plan.stages), _HEADER + 1 + len(plan.arena.sizes)
+        for stage in plan.stages:
+            flags = _FOLLOWS_BARRIER * (stage.phase != phase) + _COMMITS * stage.commits
+            count = len(stage.setup) + len(stage.calls)
+            words += [flags, self._place(stage.rows), stage.tile, count]
+            for i, call in enumerate((*stage.setup, *stage.calls)):
+                self.calls[len(words)] = stage, call
+                words += [next(addresses), i < len(stage.setup), len(call.arguments)]
+                for argument in call.arguments:
+                    words += self._recipe(argument, stage, first_slot)
+            phase, first_slot = stage.phase, first_slot + len(stage.scratch.sizes)
+        self.words = np.array(words, np.int64)
+        self._slot_sizes, self._sizes = scope.evaluator(slots), scope.evaluator(self._places)
+
+    def _place(self, size: Size) -> int:
+        return self._places.setdefault(str(size), self._first_size + len(self._places))
+
+    def _recipe(self, argument: Any, stage: Stage, first_slot: int) -> tuple[int, int, int, int]:
+        """An array, and the places of an offset, a step per worker and a step back per row."""
+        zero, arena = self._place(0), self._plan.arena
+        if isinstance(argument, Accumulator):
+            op = argument.op
+            stride = self._place(op.shape[1] * op.dtype.itemsize)
+            return _ARENA, _HEADER + 1 + arena.of[op], stride, zero
+        if isinstance(argument, Op):
+            if argument in stage.row_bytes:
+                row = self._place(stage.row_bytes[argument])
+                return _ARENA, first_slot + stage.scratch.of[argument], _HEADER, row
+            if argument in self._arrays:
+                return self._arrays[argument], zero, zero, zero
+            return _ARENA, _HEADER + 1 + arena.of[argument], zero, zero
+        if isinstance(argument, Fault):
+            return _ARENA, zero, self._place(REPORT_BYTES), zero
+        if isinstance(argument, Routine):
+            argument = blas.address(argument.dtype)
+        elif isinstance(argument, Passed):
+            argument = argument.value
+        return _NO_ARRAY, self._place(argument), zero, zero
+
+    def values(self, symbols: Sequence[Any], workers: int, log_bytes: int = 0) -> tuple[Any, int]:
+        """The values for one run, and the size of the arena that it needs."""
+        slots = [n + -n % ALIGNMENT + _STAGGER for n in self._slot_sizes(symbols, workers)]
+        position = len(self._plan.arena.sizes)
+        *offsets, scratch = accumulate(slots[:position], initial=workers * REPORT_BYTES)
+        end = scratch
+        for count in filter(None, self._scratch_counts):  # stages take turns in the same scratch
+            *own, stop = accumulate(slots[position : position + count], initial=scratch)
+            offsets += own
+            position, end = position + count, max(end, stop)
+        logs = scratch + workers * (end - scratch)
+        values = [workers, logs, log_bytes, end - scratch, *offsets, *self._sizes(symbols, workers)]
+        return np.array(values, np.int64), logs + workers * log_bytes
+
+
+def _largest(sizes: Sequence[Size]) -> str:
+    return f"max(0, {', '.join(map(str, sizes))})"

@@ -1,0 +1,107 @@
+"""Rebuilds a graph node by node, and offers each new node to tables of rules.
+
+A rule takes a node whose operands are already rewritten, and returns a value to use instead, or
+None. It makes that value by binding primitives, so what it makes is rewritten in turn.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from oarlock.ir.dispatch import Params, Value, changed
+from oarlock.ir.graph import Builder, Graph, Node, ancestors
+from oarlock.ir.primitive import Primitive
+from oarlock.ir.shapes import resolved
+from oarlock.ir.symbolic import SymInt
+from oarlock.primitives.indexing import index_put
+from oarlock.primitives.movement import broadcast, broadcasted
+
+Rule: TypeAlias = Callable[[Node, "Rewriter"], Value]
+Rules: TypeAlias = dict[Primitive, Sequence[Rule]]
+
+
+def rewrite(graph: Graph, *tables: Rules) -> Graph:
+    return Rewriter(graph, tables).run()
+
+
+class Rewriter:
+    def __init__(self, graph: Graph, tables: Sequence[Rules]) -> None:
+        self.graph, self.builder = graph, Builder(graph.scope)
+        self._rules: dict[Primitive, list[Rule]] = defaultdict(list)
+        for table in tables:
+            for primitive, rules in table.items():
+                self._rules[primitive] += rules
+        self._nodes = graph.nodes()
+        self.readers: dict[Node, list[Node | None]] = defaultdict(list)  # None is the caller
+        for node in self._nodes:
+            for operand in node.operands:
+                self.readers[operand].append(node)
+        for node in (*graph.outputs, *(node for _, node in graph.counts)):
+            self.readers[node].append(None)
+        self.current: Node  # of the old graph, as are the nodes in `readers`
+        self._origins: dict[Node, list[Node]] = defaultdict(list)
+        self._best: dict[Node, Node] = {}
+        self._depths: dict[Node, int] = {}
+
+    def run(self) -> Graph:
+        graph, builder = self.graph, self.builder
+        new = {}
+        for node in graph.inputs:
+            builder.line = node.line
+            new[node] = builder.input(_resolved(node.shape), node.dtype)
+        with changed(record=self._record, trace=None):
+            for node in self._nodes:
+                self.current, builder.line = node, node.line
+                if node.primitive is not None:
+                    params = {name: _resolved(value) for name, value in node.params.items()}
+                    new[node] = self._record(
+                        node.primitive, [new[x] for x in node.operands], params
+                    )
+                elif node.data is not None:
+                    new[node] = builder.node(node.data)
+                self._origins[new[node]].append(node)
+        inputs, outputs = ([new[node] for node in nodes] for nodes in (graph.inputs, graph.outputs))
+        return Graph(graph.scope, inputs, outputs, [(size, new[x]) for size, x in graph.counts])
+
+    def _record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
+        node = self.builder.record(primitive, operands, params)
+        if node not in self._best:
+            self._best[node] = node
+            for rule in self._rules[primitive]:
+                if (better := rule(node, self)) is not None:
+                    self._best[node] = broadcasted(self.builder.node(better), node.shape)
+                    break
+        return self._best[node]
+
+    def readers_of(self, node: Node) -> list[Node | None]:
+        """The old graph's readers of a new node. One that a rule has just made has none."""
+        return [reader for origin in self._origins.get(node, ()) for reader in self.readers[origin]]
+
+    def is_read_once(self, node: Node) -> bool:
+        return sum(len(self.readers[origin]) for origin in self._origins.get(node, ())) <= 1
+
+    def depth(self, node: Node) -> int:
+        """How many scatters lie between the inputs and a new node. Each ends a pass over rows."""
+        for x in ancestors([node], self._depths.__contains__):
+            if x not in self._depths:
+                deepest = max(map(self._depths.__getitem__, x.operands), default=0)
+                self._depths[x] = deepest + (x.primitive is index_put)
+        return self._depths[node]
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, SymInt):
+        return resolved(value)
+    return tuple(map(_resolved, value)) if type(value) is tuple else value
+
+
+def uniform(node: Node) -> Any:
+    """The NumPy scalar that every element of `node` is known to be, or None."""
+    if node.primitive is broadcast:
+        node = node.operands[0]
+    return node.data.reshape(())[()] if node.data is not None and node.data.size == 1 else None
+
+
+def is_blank(node: Node) -> bool:
+    """Whether `node` is zeros with a shape, as derivatives make. A scalar 0 is not: -0 + 0 is 0."""
+    return node.primitive is broadcast and uniform(node) == 0  # type: ignore[no-any-return]

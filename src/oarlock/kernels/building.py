@@ -1,0 +1,228 @@
+"""Makes loop ops from views: picks each one's loop order and how threads will share it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.ir.scope import Scope
+from oarlock.ir.shapes import Shape, estimate, numel
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.loops import Kind, Op, View, dense_strides, unsqueezed_axes, whole
+from oarlock.kernels.machine import Machine
+from oarlock.primitives.reductions import SHORT_SUM
+from oarlock.primitives.scans import COMBINERS, carried
+
+LONG = 256  # an axis of this length is worth dividing into tiles
+_SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
+_PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
+_LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
+
+
+class LoopBuilder:
+    """Each method takes views and returns the view of its result. Equal requests share an op."""
+
+    def __init__(self, scope: Scope, machine: Machine) -> None:
+        self.machine = machine
+        self.workers = scope.workers(machine.threads)
+        self.line = ""
+        self._ops: dict[Any, Op] = {}
+        self._iota = self.op("iota", "iota", dtypes.int64, (), (), ())
+
+    def op(
+        self,
+        kind: Kind,
+        name: str,
+        dtype: DType,
+        shape: Shape,
+        domain: Shape,
+        operands: Sequence[View],
+        *,
+        shared: bool = True,
+        **rest: Any,
+    ) -> Op:
+        fields = kind, name, dtype, shape, domain, tuple(operands)
+        key = (fields, *rest.items()) if shared else object()
+        if key not in self._ops:
+            self._ops[key] = Op(len(self._ops), *fields, self.line, **rest)
+        return self._ops[key]
+
+    def input(self, shape: Shape, dtype: DType) -> View:
+        return whole(self.op("input", "input", dtype, shape, (), (), shared=False))
+
+    def literal(self, value: Any, dtype: DType, shape: Shape = ()) -> View:
+        data = np.array(value, dtype).tobytes()
+        return whole(self.op("literal", "literal", dtype, (), (), (), detail=data)).broadcast(shape)
+
+    def iota(self, shape: Shape, strides: Shape | None = None, offset: Size = 0) -> View:
+        return View(self._iota, shape, dense_strides(shape) if strides is None else strides, offset)
+
+    def place(self, shape: Shape) -> View:
+        """Positions in a buffer that is yet to be made, from which to derive a `target`."""
+        return self.iota(shape)
+
+    def map(self, name: str, dtype: DType, *views: View, detail: Any = None) -> View:
+        """An elementwise function of views of one shape, computed once where they all repeat."""
+        shape = views[0].shape
+        order = _loop_order(
+            views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)]
+        )
+        operands = [view.arranged(order or [None]) for view in views]
+        domain = operands[0].shape
+        op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
+        return _restored(whole(op), order, shape)
+
+    def converted(self, view: View, dtype: DType) -> View:
+        return view if view.op.dtype == dtype else self.map("convert", dtype, view)
+
+    def dense(self, view: View, *, fresh: bool = False) -> View:
+        """The same elements as a whole buffer; with `fresh`, one that nothing else uses."""
+        if view.is_dense() and not fresh:
+            return whole(view.op, view.shape)
+        source = view.arranged(unsqueezed_axes(view.shape) or [None])
+        shape, dtype = source.shape, view.op.dtype
+        op = self.op("map", "copy", dtype, shape, shape, [source], shared=not fresh)
+        return whole(op, view.shape)
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        return view.reshaped(shape) or whole(self.dense(view).op, shape)
+
+    def reduce(self, view: View, how: str, axes: Sequence[int], *, short: bool = False) -> View:
+        dtype = view.op.dtype
+        order = _loop_order([view], unsqueezed_axes(view.shape))
+        kept = [axis for axis in order if axis not in axes]
+        outer = [axis for axis in range(len(view.shape)) if axis not in axes]
+        if len(kept) == len(order):
+            return view.arranged(outer)
+        length = numel(view.shape[axis] for axis in axes)
+        wide = dtypes.working(dtype)
+        if how == "add" and not short and not (isinstance(length, int) and length <= SHORT_SUM):
+            wide = carried(wide)
+        shape = tuple(view.shape[axis] for axis in kept)
+        total, rows = numel(view.shape), view.shape[order[0]]
+        threaded = (
+            order[0] in axes
+            and not short
+            and not (isinstance(total, int) and total < _SMALL_TOTAL)
+            and (not kept or self._fits_each_thread(numel(shape), total))
+            and (not kept or not isinstance(rows, int) or rows >= 16)
+        )
+        loops: list[int | None] = list(order)
+        if order[0] in axes and not threaded:
+            loops = [*(kept or [None]), *(axis for axis in order if axis in axes)]
+        source = view.arranged(loops)
+        spots = [kept.index(axis) if axis in kept else None for axis in loops]
+        target = self.place(shape).arranged(spots, source.shape)
+        if threaded:
+            result = self.converted(self.accumulated(source, target, shape, how, wide), dtype)
+        else:
+            name = COMBINERS[how].name
+            op = self.op(
+                "store",
+                name,
+                dtype,
+                shape or (1,),
+                source.shape,
+                [source],
+                target=target,
+                detail=wide,
+            )
+            result = whole(op, shape)
+        final = tuple(view.shape[axis] for axis in outer)
+        return _restored(result, [outer.index(axis) for axis in kept], final)
+
+    def _fits_each_thread(self, size: Size, work: Size) -> bool:
+        copies = estimate(size) * self.machine.threads
+        return estimate(size) <= _PRIVATE_LIMIT or copies <= estimate(work)
+
+    def accumulated(self, source: View, target: View, shape: Shape, how: str, dtype: DType) -> View:
+        """Combine `source` at `target`: each thread on its own, then the threads in order."""
+        name, buffer = COMBINERS[how].name, self.private_shape(shape)
+        op = self.op(
+            "store", name, dtype, buffer, source.shape, [source], target=target, private=True
+        )
+        return self.combined(op, shape, how)
+
+    def private_shape(self, shape: Shape) -> Shape:
+        return self.workers, numel(shape) + _LINE_PADDING
+
+    def combined(self, op: Op, shape: Shape, how: str) -> View:
+        parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
+        return self.reduce(parts, how, (0,), short=True)
+
+    def scan(self, how: str, views: Sequence[View], axis: int, reverse: bool) -> View:
+        shape = views[0].shape
+        order = _loop_order(views, unsqueezed_axes(shape))
+        if axis not in order:
+            return views[-1]
+        stored = tuple(shape[a] for a in order)
+        target = _restored(self.place(stored), order, shape)
+        loops = [*([a for a in order if a != axis] or [None]), axis]
+        target, *operands = (
+            (view.flipped(axis) if reverse else view).arranged(loops) for view in (target, *views)
+        )
+        op = self.op("scan", how, views[0].op.dtype, stored, target.shape, operands, target=target)
+        return _restored(whole(op), order, shape)
+
+    def part(self, source: View, target: View, name: str = "copy", **rest: Any) -> Op:
+        """A store into a buffer that `join` will name."""
+        loops = unsqueezed_axes(target.shape) or [None]
+        source, target = source.arranged(loops), target.arranged(loops)
+        dtype = source.op.dtype
+        return self.op(
+            "store", name, dtype, (), target.shape, [source], shared=False, target=target, **rest
+        )
+
+    def join(self, parts: Sequence[Op], shape: Shape) -> View:
+        stored = tuple(shape[axis] for axis in unsqueezed_axes(shape)) or (1,)
+        op = self.op("join", "join", parts[0].dtype, stored, stored, (), after=tuple(parts))
+        for part in parts:
+            part.into = op
+        return whole(op, shape)
+
+    def scatter(self, base: View, source: View, target: View, rows: Size, add: bool) -> View:
+        """`base` with `source` added or written at `target`, whose first lookup is below `rows`."""
+        dtype, size = base.op.dtype, numel(base.shape)
+        if add and dtype in dtypes.HALF:
+            base, source = (self.converted(view, dtypes.float32) for view in (base, source))
+            return self.converted(self.scatter(base, source, target, rows, add), dtype)
+        loops = unsqueezed_axes(target.shape) or [None]
+        source, target = source.arranged(loops), target.arranged(loops)
+        by_rows = target.walks_rows(size) or not target.lookups
+        if add and not by_rows and self._fits_each_thread(size, numel(target.shape)):
+            total = self.accumulated(source, target, base.shape, "add", dtype)
+            is_zero = base.op.kind == "literal" and not any(base.op.detail)
+            return total if is_zero else self.map("add", dtype, base, total)
+        start = self.part(base, self.place(base.shape))
+        owned = None if by_rows else rows
+        write = self.part(
+            source, target, "add" if add else "copy", after=(start,), owned_rows=owned
+        )
+        return self.join([start, write], base.shape)
+
+
+def _loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
+    """`axes` in the order in which the largest operand lies in memory, a long one first."""
+    plain = [view for view in views if view.is_plain()]
+    if not plain or len(axes) < 2:
+        return axes
+    leader = max(plain, key=lambda view: (view.extent(), view.op.kind != "input"))
+    own = [axis for axis in axes if leader.varies(axis)]
+    if not own:
+        return axes
+    by_stride = sorted(own, key=lambda axis: -abs(estimate(leader.strides[axis])))
+    remaining = iter(by_stride)
+    order = [next(remaining) if axis in own else axis for axis in axes]
+    first, rows = leader.shape[order[0]], leader.shape[by_stride[0]]
+    is_short = isinstance(first, int) and first < LONG
+    if is_short and (not isinstance(rows, int) or rows >= LONG):
+        order.insert(0, order.pop(order.index(by_stride[0])))
+    return order
+
+
+def _restored(result: View, order: Sequence[int], shape: Shape) -> View:
+    """Undo the arrangement of a result's axes into `order`."""
+    axes = [order.index(axis) if axis in order else None for axis in range(len(shape))]
+    return result.arranged(axes, shape)

@@ -1,0 +1,232 @@
+"""The kernel IR that back ends render, and how a group of fused ops becomes a kernel.
+
+A kernel is a plain value, so equal kernels are built once. It names no buffer and no symbolic
+size: those are its numbered arguments. It is called for a range of rows, and its first loop
+takes `extents[0]` steps for each row.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape, same
+from oarlock.ir.symbolic import Size, exact_quotient
+from oarlock.kernels.fusion import inner_axes
+from oarlock.kernels.loops import Op, View, whole
+from oarlock.primitives.scans import carried
+
+
+class Argument(NamedTuple):
+    number: int
+
+
+Index: TypeAlias = int | Argument
+
+
+class Access(NamedTuple):
+    """A `View` in a kernel. Lookups are (instruction, scale). An iota has no buffer."""
+
+    buffer: Argument | None
+    offset: Index
+    strides: tuple[Index, ...]
+    lookups: tuple[tuple[int, Index], ...]
+
+
+class Instruction(NamedTuple):
+    """A "load" of the access in `detail`, a "literal", or a function of earlier instructions."""
+
+    name: str
+    dtype: DType
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+
+
+class Write(NamedTuple):
+    """Where results go, and with which function those that meet are combined, in dtype `wide`.
+
+    A "set" combines only among its own loop's results, an "update" with the buffer too, and a
+    "scan" writes every running result along the last loop.
+    """
+
+    mode: str
+    combine: str
+    dtype: DType
+    wide: DType
+    operands: tuple[int, ...]
+    target: Access
+
+
+class Loop(NamedTuple):
+    """With `owner`, all loops run whole, for the points where that instruction is in the range."""
+
+    extents: tuple[Index, ...]
+    body: tuple[Instruction, ...]
+    writes: tuple[Write, ...]
+    owner: int | None = None
+
+
+class Product(NamedTuple):
+    """c = a @ b over the axes that `axes` spells. It adds to c when the first of them is k."""
+
+    axes: str
+    dtype: DType
+    extents: tuple[Index, ...]
+    a: Access
+    b: Access
+    c: Access
+    blas: Argument | None
+
+
+Kernel: TypeAlias = Loop | Product
+
+
+class Fault(NamedTuple):
+    """As an argument: where this thread reports a bad index."""
+
+
+class Routine(NamedTuple):
+    """As an argument: the address of a library's matrix product."""
+
+    dtype: DType
+
+
+class Passed(NamedTuple):
+    """As an argument: a number that kernels should not differ by."""
+
+    value: int
+
+
+class Accumulator(NamedTuple):
+    """As an argument: this thread's own row of a private op's buffer."""
+
+    op: Op
+
+
+class _Arguments:
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._known: dict[Any, Argument] = {}
+
+    def of(self, value: Any) -> Argument:
+        key = type(value), value
+        if key not in self._known:
+            self._known[key] = Argument(len(self.values))
+            self.values.append(value)
+        return self._known[key]
+
+    def index(self, size: Size) -> Index:
+        return size if isinstance(size, int) else self.of(size)
+
+    def access(self, buffer: Any, view: View, lookups: Sequence[int] = ()) -> Access:
+        scales = [self.index(scale) for _, scale in view.lookups]
+        return Access(
+            None if buffer is None else self.of(buffer),
+            self.index(view.offset),
+            tuple(map(self.index, view.strides)),
+            tuple(zip(lookups, scales)),
+        )
+
+    def extents(self, domain: Shape, rows: Size | None) -> tuple[Index, ...]:
+        first = (
+            domain[0] if rows is None else 1 if same(rows, 0) else exact_quotient(domain[0], rows)
+        )
+        assert first is not None
+        return tuple(map(self.index, (first, *domain[1:])))
+
+
+def _destination(op: Op) -> Any:
+    return Accumulator(op) if op.private else op.into or op
+
+
+def make_kernel(
+    group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool]
+) -> tuple[Kernel, list[Any]]:
+    """The kernel, and what each argument is: an op's buffer, a size or one of the classes above."""
+    arguments, op = _Arguments(), group[0]
+    if op.kind != "product":
+        return _loop(group, rows, is_kept, arguments), arguments.values
+    assert op.target is not None
+    a, b = (arguments.access(view.op, view) for view in op.operands)
+    c = arguments.access(_destination(op), op.target)
+    blas = arguments.of(Routine(op.dtype)) if op.detail == "blas" else None
+    extents = arguments.extents(op.domain, rows)
+    return Product(op.name, op.dtype, extents, a, b, c, blas), arguments.values
+
+
+def _loop(
+    group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool], arguments: _Arguments
+) -> Loop:
+    targets = {op: op.target or whole(op) for op in group if op.kind != "map" or is_kept(op)}
+    inside = set(group)
+    views = [view for op in group for view in op.operands if view.op not in inside]
+    arrange = _loops(group, [*views, *targets.values()])
+    body: dict[Instruction, int] = {}
+    results: dict[Op, int] = {}
+
+    def emit(*fields: Any) -> int:
+        return body.setdefault(Instruction(*fields), len(body))
+
+    def access(buffer: Any, view: View) -> Access:
+        return arguments.access(buffer, arrange(view), [read(index) for index, _ in view.lookups])
+
+    def read(view: View) -> int:
+        op = view.op
+        if op in inside:
+            return results[op]
+        if op.kind == "literal":
+            return emit("literal", op.dtype, (), op.detail)
+        return emit("load", op.dtype, (), access(None if op.kind == "iota" else op, view))
+
+    writes = []
+    for op in group:
+        operands = tuple(map(read, op.operands))
+        if op.kind == "map":
+            fault = op.name == "index" and (arguments.of(Fault()), arguments.of(Passed(op.detail)))
+            is_copy = op.name == "copy"
+            results[op] = (
+                operands[0] if is_copy else emit(op.name, op.dtype, operands, fault or None)
+            )
+            mode, combine, wide, operands = "set", "copy", op.dtype, (results[op],)
+        elif op.kind == "scan":
+            mode, combine, wide = "scan", op.name, carried(op.dtype)
+        else:
+            updates = op.private or (op.into is not None and op.name != "copy")
+            wide = op.dtype if op.detail is None else op.detail
+            mode, combine = "update" if updates else "set", op.name
+        if op in targets:
+            target = access(_destination(op), targets[op])
+            writes.append(Write(mode, combine, op.dtype, wide, operands, target))
+
+    owned = group[0].owned_rows is not None
+    domain = arrange(next(iter(targets.values()))).shape
+    extents = arguments.extents(domain, None if owned else rows)
+    owner = writes[0].target.lookups[-1][0] if owned else None
+    return Loop(extents, tuple(body), tuple(writes), owner)
+
+
+def _loops(group: Sequence[Op], views: Sequence[View]) -> Callable[[View], View]:
+    """Orders the group's axes as loops, and merges those that every view walks as one."""
+    domain = group[0].domain
+    inner = next((axes for op in group if (axes := inner_axes(op)) is not None), ())
+    scans = any(op.kind == "scan" for op in group)
+    order = [axis for axis in range(len(domain)) if axis not in inner] + list(inner)
+    axes, shape = [order[0]], [domain[order[0]]]
+    for axis in order[1:]:
+        apart = axis in inner and (scans or axes[-1] not in inner)
+        if not apart and all(view.runs_on(axes[-1], axis) for view in views):
+            axes[-1], shape[-1] = axis, shape[-1] * domain[axis]
+        else:
+            axes.append(axis)
+            shape.append(domain[axis])
+    return lambda view: view.arranged(axes, tuple(shape))
+
+
+def fill_kernel(op: Op, value: Any) -> tuple[Kernel, list[Any]]:
+    """A kernel that, called for one row, sets this thread's accumulator of `op` to `value`."""
+    arguments = _Arguments()
+    target = Access(arguments.of(Accumulator(op)), 0, (1,), ())
+    count = op.shape[1]
+    extent = arguments.of(Passed(count) if isinstance(count, int) else count)
+    literal = Instruction("literal", op.dtype, (), value.tobytes())
+    write = Write("set", "copy", op.dtype, op.dtype, (0,), target)
+    return Loop((extent,), (literal,), (write,)), arguments.values

@@ -1,0 +1,194 @@
+"""Turns a graph of primitives into a loop graph. `_RULES` says how, for each primitive."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.graph import Graph, Node, ancestors
+from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.building import LoopBuilder
+from oarlock.kernels.loops import Op, View, whole
+from oarlock.kernels.machine import Machine
+from oarlock.kernels.products import product
+from oarlock.primitives import creation, indexing, movement, products, reductions, scans
+from oarlock.primitives.elementwise import Elementwise
+
+
+class IndexCheck(NamedTuple):
+    name: str  # of the primitive
+    size: Size  # of the indexed axis
+    count: Size  # of indices
+    line: str
+
+
+@dataclass
+class Lowered:
+    inputs: list[Op] = field(default_factory=list)  # the graph's, and then one for each constant
+    constants: list[Any] = field(default_factory=list)
+    outputs: list[Op] = field(default_factory=list)
+    commits: list[Op] = field(default_factory=list)  # stores to inputs, run once all checks pass
+    checks: list[IndexCheck] = field(default_factory=list)
+
+
+def is_lowerable(node: Node) -> bool:
+    known = isinstance(node.primitive, Elementwise) or node.primitive in _RULES
+    return known and all(x.dtype not in dtypes.COMPLEX for x in (node, *node.operands))
+
+
+def lower(graph: Graph, machine: Machine, writes: Sequence[int] = ()) -> Lowered:
+    """The last `len(writes)` outputs overwrite the inputs at those positions."""
+    lowering = _Lowering(graph, machine)
+    lowered, views = lowering.lowered, lowering.views
+    for node in graph.inputs:
+        views[node] = lowering.input(tuple(map(resolved, node.shape)), node.dtype)
+        lowered.inputs.append(views[node].op)
+    for node in ancestors(graph.outputs, views.__contains__):  # inputs may have operands too
+        if node not in views:
+            lowering.line = node.line
+            views[node] = lowering.node(node)
+
+    kept = len(graph.outputs) - len(writes)
+    for i, node in enumerate(graph.outputs):
+        lowering.line, view = node.line, views[node]
+        op = lowering.dense(view, fresh=view.op.kind == "input").op
+        if i < kept and op in lowered.outputs:
+            op = lowering.dense(view, fresh=True).op
+        if i < kept:
+            lowered.outputs.append(op)
+        else:
+            flat = (numel(op.shape),)
+            lowered.commits.append(lowering.part(whole(op, flat), lowering.place(flat)))
+            lowered.commits[-1].into = lowered.inputs[writes[i - kept]]
+    return lowered
+
+
+class _Lowering(LoopBuilder):
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        super().__init__(graph.scope, machine)
+        self.lowered = Lowered()
+        self.views: dict[Node, View] = {}
+        self._checked: dict[tuple[View, Size], View] = {}
+
+    def node(self, node: Node) -> View:
+        shape = tuple(map(resolved, node.shape))
+        operands = [self.views[x] for x in node.operands]
+        indexes = node.primitive in (indexing.gather, indexing.index_put)
+        if not indexes and any(same(size, 0) for size in shape):
+            return self.literal(0, node.dtype, shape)
+        if node.primitive is None:
+            return self._constant(node.data)
+        if isinstance(node.primitive, Elementwise):
+            operands = [view.broadcast(shape) for view in operands]
+            return self.map(node.primitive.name, node.dtype, *operands)
+        return _RULES[node.primitive](self, shape, *operands, **node.params)
+
+    def _constant(self, data: Any) -> View:
+        if data.size == 1:
+            return self.literal(data.reshape(()), data.dtype, data.shape)
+        view = self.input(data.shape, data.dtype)
+        self.lowered.inputs.append(view.op)
+        self.lowered.constants.append(np.array(data))
+        return view
+
+    def _concat(self, shape: Shape, *views: View, axis: int) -> View:
+        parts, start = [], 0
+        for view in views:
+            if not same(view.shape[axis], 0):
+                target = self.place(shape).sliced(axis, start, view.shape[axis], 1)
+                parts.append(self.part(view.broadcast(target.shape), target))
+                start += view.shape[axis]  # type: ignore[assignment]
+        return self.join(parts, shape)
+
+    def _pad(self, shape: Shape, x: View, *, axis: int, start: Size, size: Size, step: int) -> View:
+        zeros = self.part(self.literal(0, x.op.dtype, shape), self.place(shape))
+        target = self.place(shape).sliced(axis, start, x.shape[axis], step)
+        return self.join([zeros, self.part(x, target, after=(zeros,))], shape)
+
+    def _argreduce(self, shape: Shape, x: View, *, op: str, axis: int) -> View:
+        rank, flag, index = len(x.shape), dtypes.bool_, dtypes.int64
+        around = [None if a == axis else a - (a > axis) for a in range(rank)]
+        best = self.reduce(x, op, (axis,)).arranged(around, x.shape)
+        wins = self.map("or", flag, self.map("eq", flag, x, best), self.map("ne", flag, x, x))
+        position = self.iota(x.shape, replaced((0,) * rank, axis, 1))
+        never = self.literal(np.iinfo(index).max, index, x.shape)
+        return self.reduce(self.map("select", index, wins, position, never), "min", (axis,))
+
+    def _in_range(self, index: View, size: Size, name: str) -> View:
+        """`index` with negative ones wrapped. A bad one is reported, and replaced by 0."""
+        if (index, size) not in self._checked:
+            number = len(self.lowered.checks)
+            self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.line))
+            limit = self.iota(index.shape, (0,) * len(index.shape), size)
+            self._checked[index, size] = self.map(
+                "index", dtypes.int64, index, limit, detail=number
+            )
+        return self._checked[index, size]
+
+    def _indexed(self, x: View, indices: Sequence[View], axis: int, name: str) -> tuple[View, Size]:
+        """The view that indexing gives, and the size of the axis that its last lookup is on."""
+        end, grid = axis + len(indices), broadcast_shapes(*[index.shape for index in indices])
+        if any(index.varies(a) for index, _ in x.lookups for a in range(axis, end)):
+            x = self.dense(x)
+        after = len(x.shape) - end
+        shape = (*x.shape[:axis], *grid, *x.shape[end:])
+        view = x.arranged([*range(axis), *[None] * len(grid), *range(end, len(x.shape))], shape)
+        spread = [*[None] * axis, *range(len(grid)), *[None] * after]
+        rows: Size = 1
+        for index, size, stride in zip(indices, x.shape[axis:end], x.strides[axis:end]):
+            counts = _counts_up_to(index, size)
+            if not counts:
+                index = self._in_range(index, size, name)
+            index = index.broadcast(grid).arranged(spread, shape)
+            if counts:
+                strides = tuple(a + b * stride for a, b in zip(view.strides, index.strides))
+                view = view._replace(strides=strides)
+            else:
+                view, rows = view._replace(lookups=(*view.lookups, (index, stride))), size
+        return view, rows
+
+    def _gather(self, shape: Shape, x: View, *indices: View, axis: int) -> View:
+        return self._indexed(x, indices, axis, "gather")[0]
+
+    def _index_put(
+        self, shape: Shape, x: View, values: View, *indices: View, axis: int, accumulate: bool
+    ) -> View:
+        target, rows = self._indexed(self.place(shape), indices, axis, "index_put")
+        return self.scatter(x, values.broadcast(target.shape), target, rows, accumulate)
+
+
+def _counts_up_to(index: View, size: Size) -> bool:
+    """Whether `index` is just a position along its one axis, which is `size` long."""
+    axes = [axis for axis in range(len(index.shape)) if not same(index.shape[axis], 1)]
+    return (
+        index.op.kind == "iota"
+        and not index.lookups
+        and same(index.offset, 0)
+        and len(axes) == 1
+        and same(index.strides[axes[0]], 1)
+        and same(index.shape[axes[0]], size)
+    )
+
+
+_RULES: dict[Any, Callable[..., View]] = {
+    movement.copy: lambda _, __, x: x,
+    movement.reshape: lambda self, result, x, shape: self.reshaped(x, result),
+    movement.permute: lambda _, __, x, axes: x.arranged(axes),
+    movement.broadcast: lambda _, result, x, shape: x.broadcast(result),
+    movement.slice_: lambda _, __, x, axis, start, size, step: x.sliced(axis, start, size, step),
+    movement.flip: lambda _, __, x, axis: x.flipped(axis),
+    movement.diagonal: lambda _, __, x: x.diagonal(),
+    movement.concat: _Lowering._concat,
+    movement.pad: _Lowering._pad,
+    creation.iota: lambda self, result, size: self.iota(result),
+    reductions.reduce: lambda self, _, x, op, axes: self.reduce(x, op, axes),
+    reductions.argreduce: _Lowering._argreduce,
+    scans.scan: lambda self, _, x, op, **way: self.scan(scans.COMBINERS[op].name, [x], **way),
+    scans.linear_scan: lambda self, _, a, b, **way: self.scan("linear", [a, b], **way),
+    products.matmul: lambda self, _, a, b: product(self, a, b),
+    indexing.gather: _Lowering._gather,
+    indexing.index_put: _Lowering._index_put,
+}

@@ -1,0 +1,119 @@
+"""Puts lowering, regions, fusion and memory together: what to call, in which order, on what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from oarlock.ir.shapes import estimate, same
+from oarlock.ir.symbolic import Size, exact_quotient
+from oarlock.kernels.fusion import fuse
+from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel
+from oarlock.kernels.loops import Op, neutral, reachable
+from oarlock.kernels.lowering import Lowered
+from oarlock.kernels.machine import Machine
+from oarlock.kernels.memory import Lifetime, Slots, share
+from oarlock.kernels.recompute import fill_regions
+from oarlock.kernels.regions import Dependencies, Region, schedule
+
+GRAIN = 24  # rows; a multiple of both a register tile's height and a vector's lanes
+_LONGEST_TILE = 40 * GRAIN
+_BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
+
+
+@dataclass
+class Call:
+    kernel: Kernel
+    arguments: list[Any]
+    ops: Sequence[Op]
+
+
+@dataclass
+class Stage:
+    """A region, ready to run: each thread makes the `setup` calls, then `calls` for each tile."""
+
+    phase: int
+    rows: Size
+    commits: bool
+    tile: int = 0  # 0 for a thread's whole share
+    setup: list[Call] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    row_bytes: dict[Op, Size] = field(default_factory=dict)  # of the buffers that hold one tile
+    scratch: Slots = field(default_factory=lambda: Slots({}, []))  # sizes are for one row
+
+
+@dataclass
+class Plan:
+    lowered: Lowered
+    stages: list[Stage]
+    arena: Slots
+
+
+def make_plan(lowered: Lowered, machine: Machine) -> Plan:
+    results = [*lowered.outputs, *(commit.operands[0].op for commit in lowered.commits)]
+    needs = Dependencies(reachable(results))
+    regions = schedule(needs, results)
+    fill_regions(regions, needs, machine)
+    end = max((region.phase for region in regions), default=0) + 1
+    regions += [Region(end, op.domain[0], [op], ops=[op], commits=True) for op in lowered.commits]
+    stages = [_stage(region, machine) for region in regions]
+
+    spans: dict[Op, list[int]] = {}
+    for stage in stages:
+        for call in stage.calls:
+            for argument in call.arguments:
+                op = argument.op if isinstance(argument, Accumulator) else argument
+                if isinstance(op, Op) and op not in stage.row_bytes:
+                    spans.setdefault(op, []).append(stage.phase)
+    outside = {*lowered.inputs, *lowered.outputs}
+    arena = share(
+        Lifetime(op, op.nbytes, min(phases), max(phases))
+        for op, phases in spans.items()
+        if op not in outside
+    )
+    return Plan(lowered, stages, arena)
+
+
+def _stage(region: Region, machine: Machine) -> Stage:
+    stage = Stage(region.phase, region.rows, region.commits)
+    groups = [group for group in fuse(region.ops) if group[0].kind != "join"]
+    kept = set(region.stored)
+    for group in groups:
+        kept.update(view.op for op in group for view in op.reads() if view.op not in group)
+    local = set(region.ops) - set(region.stored)
+    spans: dict[Op, list[int]] = {}
+    for position, group in enumerate(groups):
+        kernel, arguments = make_kernel(group, region.rows, kept.__contains__)
+        stage.calls.append(Call(kernel, arguments, group))
+        for argument in arguments:
+            if isinstance(argument, Op) and argument in local:
+                spans.setdefault(argument, []).append(position)
+        for op in group:
+            if op.private:
+                start = neutral("add" if op.kind == "product" else op.name, op.dtype)
+                stage.setup.append(Call(*fill_kernel(op, start), ()))
+
+    for op in spans:
+        size = 0 if same(region.rows, 0) else exact_quotient(op.nbytes, region.rows)
+        assert size is not None
+        stage.row_bytes[op] = size
+    stage.scratch = share(Lifetime(op, stage.row_bytes[op], s[0], s[-1]) for op, s in spans.items())
+    stage.tile = _tile(region, stage, machine)
+    return stage
+
+
+def _tile(region: Region, stage: Stage, machine: Machine) -> int:
+    """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
+    if len(stage.calls) == 1 and not any(op.private for op in region.ops):
+        return 0
+    if any(op.detail == "blas" and op.name == "mkn" for op in region.ops if op.kind == "product"):
+        return _BLAS_TILE
+    per_row = sum(max(map(estimate, sizes)) for sizes in stage.scratch.sizes)
+    per_row += sum(
+        estimate(op.nbytes) // max(estimate(region.rows), 1)
+        for op in region.stored
+        if not op.private
+    )
+    rows = min(machine.cache_bytes // 2 // max(per_row, 1), _LONGEST_TILE)
+    if any(op.kind == "product" and op.name != "bmkn" for op in region.ops):
+        rows = max(rows, GRAIN)
+    return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)

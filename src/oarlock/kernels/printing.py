@@ -1,0 +1,66 @@
+"""Describes a plan to the person who wrote the function."""
+
+from collections import Counter
+from pathlib import PurePath
+
+from oarlock.ir.shapes import numel
+from oarlock.ir.symbolic import Size, size_min
+from oarlock.kernels.plan import Call, Plan, Stage
+
+_SHOWN = 4  # functions, and lines, for one kernel
+
+
+def describe(plan: Plan) -> str:
+    calls = [call for stage in plan.stages for call in stage.calls]
+    barriers = len({stage.phase for stage in plan.stages}) - 1
+    lines = [
+        f"native segment: {len(plan.stages)} regions, {barriers} barriers, "
+        f"{len(calls)} kernels ({len({call.kernel for call in calls})} distinct)"
+    ]
+    for stage in plan.stages:
+        if not stage.commits:
+            tiles = f" in tiles of {stage.tile}" if stage.tile else ""
+            lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
+            lines += [f"    {title(call)}  {source_lines(call)}".rstrip() for call in stage.calls]
+    if commits := sum(stage.commits for stage in plan.stages):
+        lines.append(f"  overwrite {commits} inputs, if no index was out of range")
+    return "\n".join(lines)
+
+
+def title(call: Call) -> str:
+    if not call.ops:
+        return "clear an accumulator"
+    first = call.ops[0]
+    where = f"{call.ops[-1].dtype}{list(first.domain)}"
+    if first.kind == "product":
+        return f"{'BLAS ' * (first.detail == 'blas')}product {first.name} {where}"
+    names: Counter[str] = Counter()
+    for op in call.ops:
+        names["gather"] += sum(bool(view.lookups) for view in op.operands)
+        if op.kind == "scan":
+            names[f"{op.name}-scan"] += 1
+        elif op.target is not None and op.target.lookups:
+            names[f"scatter-{op.name}"] += 1
+        else:
+            reduces = op.kind == "store" and op.name != "copy"
+            names[f"{op.name}-reduce" if reduces else op.name] += 1
+    plain = ("add", "sub", "mul", "neg", "copy")
+    ranked = sorted(+names, key=lambda name: (name in plain, -names[name]))
+    shown = [f"{names[name]} {name}" if names[name] > 1 else name for name in ranked[:_SHOWN]]
+    return f"{', '.join(shown)}{', ...' * (len(ranked) > _SHOWN)} {where}"
+
+
+def source_lines(call: Call) -> str:
+    lines = Counter(PurePath(op.line).name for op in call.ops if op.line)
+    return " ".join(line for line, _ in lines.most_common(_SHOWN))
+
+
+def traffic(stage: Stage, call: Call) -> list[Size]:
+    """The bytes that a call moves from and to each buffer that outlives a tile."""
+    touched = {view.op: numel(view.shape) for op in call.ops for view in op.reads()}
+    touched |= {op.into or op: numel(op.domain) for op in call.ops}
+    return [
+        size_min(op.nbytes, count * op.dtype.itemsize)
+        for op, count in touched.items()
+        if op not in stage.row_bytes and any(op is argument for argument in call.arguments)
+    ]

@@ -1,0 +1,148 @@
+"""Groups ops into row-tile regions, and regions into phases that barriers separate.
+
+A region is a set of ops whose first axes count the same rows (edges, points, tokens), where each
+row needs only the same row of the others. It runs tile by tile, so what stays inside it never
+leaves the cache. An op that is read in any other way is a *sink*: it must be whole, behind a
+barrier, before its readers start. Sinks are scheduled here; `recompute` fills in the rest.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from oarlock.ir.shapes import estimate, numel, same
+from oarlock.ir.symbolic import Size, exact_quotient, terms_of
+from oarlock.kernels.building import LONG
+from oarlock.kernels.loops import Op
+
+
+@dataclass(eq=False)
+class Region:
+    phase: int
+    rows: Size
+    stored: list[Op]  # results that outlive a tile
+    ready: set[Op] = field(default_factory=set)  # what no earlier region of these rows could run
+    ops: list[Op] = field(default_factory=list)
+    commits: bool = False
+
+
+class Dependencies:
+    """For each op: its rows, what it reads row by row, and what it needs whole."""
+
+    def __init__(self, ops: Sequence[Op]) -> None:
+        self.ops = [op for op in ops if op.kind != "input"]
+        self._units = _row_units(self.ops)
+        self.rows: dict[Op, Size] = {op: self.rows_of(op) for op in self.ops}
+        self.tileable: set[Op] = set()  # ops that write each row's results to that row alone
+        self.by_row: dict[Op, list[Op]] = {}
+        self.whole: dict[Op, list[Op]] = {}
+        self.streams: dict[Op, list[Op]] = {}  # the inputs and sinks that it reads row by row
+        for op in self.ops:
+            if self._writes_by_row(op.into or op):
+                self.tileable.add(op)
+            edges = list(self._edges(op))
+            self.streams[op] = [x for x, by_row in edges if by_row and x not in self.tileable]
+            edges = [(x, by_row and x in self.tileable) for x, by_row in edges if x.kind != "input"]
+            self.whole[op] = list(dict.fromkeys(x for x, by_row in edges if not by_row))
+            self.by_row[op] = list(dict.fromkeys(x for x, _ in edges if x not in self.whole[op]))
+
+    def rows_of(self, op: Op) -> Size:
+        if op.owned_rows is not None:
+            return op.owned_rows
+        size = op.domain[0]
+        if isinstance(size, int):
+            while size in self._units:
+                size = self._units[size]
+            return size
+        return exact_quotient(size, math.gcd(*terms_of(size).values()))  # type: ignore[return-value]
+
+    def _writes_by_row(self, op: Op) -> bool:
+        writers = op.after if op.kind == "join" else [op]
+        return op.kind == "map" or all(
+            not (writer.private or writer.owned_rows is not None)
+            and writer.target is not None
+            and same(self.rows[writer], self.rows[op])
+            and (writer.target.walks_rows(numel(op.shape)) or same(writer.domain[0], 1))
+            for writer in writers
+        )
+
+    def _edges(self, op: Op) -> Iterator[tuple[Op, bool]]:
+        for source in op.after:
+            yield source, True
+        for view in op.reads():
+            source = view.op
+            alike = source not in self.tileable or same(self.rows[source], self.rows[op])
+            single = same(self.rows[op], 1)  # one thread does it all, in one tile
+            walks = single or view.walks_rows(numel(source.shape))
+            yield source, alike and walks and op.owned_rows is None
+
+
+def _row_units(ops: Sequence[Op]) -> dict[int, int]:
+    """Fixed first axes that are a reshape of a shorter, still long one: [n, 3, c] as [3n, c]."""
+    units: dict[int, int] = {}
+    for op in ops:
+        for view in op.reads():
+            ends = op.domain[0], (view.op.domain or (0,))[0]
+            if isinstance(ends[0], int) and isinstance(ends[1], int):
+                low, high = sorted(ends)
+                if LONG <= low < high and high % low == 0 and view.walks_rows(numel(view.op.shape)):
+                    units.setdefault(high, low)  # type: ignore[arg-type]
+    return units
+
+
+def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
+    """Regions in the order in which they run, each with its sinks.
+
+    Long rows wait until some sink on the critical path needs them, and then run every sink that
+    is ready. That makes the fewest passes over them.
+    """
+    sinks = {*outputs, *(source for sources in needs.whole.values() for source in sources)}
+    slack = _phases_after(needs)
+    last = max(slack.values(), default=0)
+    done: dict[Op, int] = {}
+    waiting, ready = needs.ops, set[Op]()
+    unclaimed: dict[Size, set[Op]] = defaultdict(set)
+    pending: dict[Size, list[Op]] = defaultdict(list)
+    regions = []
+    for phase in range(last + 1):
+        owners = []
+        for op in waiting:
+            if _is_marker(needs, op):
+                if all(done.get(part, phase) < phase for part in needs.whole[op]):
+                    ready.add(op)
+                    done[op] = phase - 1
+            elif ready.issuperset(needs.by_row[op]) and all(x in done for x in needs.whole[op]):
+                ready.add(op)
+                if op.owned_rows is not None:  # visits every index at each call, so is not tiled
+                    owners.append(op)
+                    continue
+                unclaimed[needs.rows[op]].add(op)
+                if op in sinks:
+                    pending[needs.rows[op]].append(op)
+        waiting = [op for op in waiting if op not in ready]
+        regions += [Region(phase, needs.rows[op], [op], {op}) for op in owners]
+        done |= dict.fromkeys(owners, phase)
+        for rows, group in list(pending.items()):
+            is_long = not isinstance(rows, int) or estimate(rows) >= 4 * LONG
+            if not is_long or any(phase + slack[op] >= last for op in group):
+                regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
+                done |= dict.fromkeys(group, phase)
+    assert not pending and all(_is_marker(needs, op) for op in waiting)
+    return regions
+
+
+def _is_marker(needs: Dependencies, op: Op) -> bool:
+    """Whether `op` is a join that only marks when its separately scheduled parts are done."""
+    return op.kind == "join" and op not in needs.tileable
+
+
+def _phases_after(needs: Dependencies) -> dict[Op, int]:
+    """How many barriers must still follow each op."""
+    after = dict.fromkeys(needs.ops, 0)
+    for op in reversed(needs.ops):
+        for source in needs.by_row[op]:
+            after[source] = max(after[source], after[op])
+        for source in needs.whole[op]:
+            after[source] = max(after[source], after[op] + (not _is_marker(needs, op)))
+    return after
