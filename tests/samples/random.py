@@ -46,7 +46,11 @@ RECORDS = [
     ),
     record("randint_like", on_each_shape(3, 9), KINDS[1:3], refused(3, 3)),
     record("randperm", [Call(9), Call(3, dtype=INT32), Call(0)], errors=[(Call(-1), ValueError)]),
-    record("bernoulli", [*on_each_shape(**WEIGHTS), Call(Array((3,)), 0.3)], errors=refused(1.5)),
+    record(
+        "bernoulli",
+        [*on_each_shape(**WEIGHTS), Call(Array((3,)), 0.3)],
+        errors=[*refused(1.5), (Call(Array((3,), 1.1, 2)), ValueError)],
+    ),
     record(
         "multinomial",
         [

@@ -35,11 +35,23 @@ def _inside_unit(shape: Shape, generator: Generator | None) -> Value:
     return ew.add(fraction(draw_bits(shape, generator), 52), 2.0**-53)
 
 
+def _checked(chosen: Value, size: Size, valid: Value, complaint: str) -> Value:
+    """Indices below `size`, if `valid` holds throughout."""
+    try:  # an index out of range is the error that a compiled program can raise from its data too
+        return gather(iota(size=size), ew.select(valid, chosen, size), axis=0)
+    except IndexError:
+        raise ValueError(complaint) from None
+
+
 def _coins(p: Operand, like: Value, generator: Generator | None) -> Value:
     if isinstance(p, int | float) and not 0 <= p <= 1:
         raise ValueError(f"a probability must be in [0, 1], not {p}")
     chance = broadcasted(detached(as_operand(p, dtypes.float64)), like.shape)
-    return converted(ew.lt(fraction(draw_bits(like.shape, generator), 53), chance), like.dtype)
+    heads = ew.lt(fraction(draw_bits(like.shape, generator), 53), chance)
+    if not isinstance(p, int | float):
+        valid = ew.and_(ew.le(0, chance), ew.le(chance, 1))
+        heads = _checked(converted(heads, dtypes.int64), 2, valid, "a probability is not in [0, 1]")
+    return converted(heads, like.dtype)
 
 
 @operator(method=True)
@@ -82,12 +94,8 @@ def multinomial(
     possible = per_row(converted(ew.lt(0, weights), dtypes.int64), "add")
     proper = ew.and_(ew.le(0, per_row(weights, "min")), ew.lt(per_row(weights, "add"), math.inf))
     valid = ew.and_(proper, ew.le(1 if replacement else count, possible))
-    try:  # an index out of range is the error that a compiled program can raise from its data too
-        return wrap(gather(iota(size=size), ew.select(valid, chosen, size), axis=0))
-    except IndexError:
-        raise ValueError(
-            "the weights must be finite and non-negative, and enough of them positive"
-        ) from None
+    complaint = "the weights must be finite and non-negative, and enough of them positive"
+    return wrap(_checked(chosen, size, valid, complaint))
 
 
 @operator(method=True)
