@@ -61,7 +61,13 @@ def extremes(name):
     nan = Call(HOLED, axis=0).without("bool", "integer", "derivatives")
     return [
         Record(name, [*along_axes(empty_axis=0), nan], None, REAL, [*pairs, *NO_ELEMENT]),
-        Record(f"a{name}", [Call(X), Call(EMPTY, (0, 2), True)], None, REAL, NO_ELEMENT),
+        Record(
+            f"a{name}",
+            [Call(X), Call(EMPTY, (0, 2), True), Call(NUMBER, -1)],
+            None,
+            REAL,
+            NO_ELEMENT,
+        ),
     ]
 
 
@@ -83,7 +89,7 @@ RECORDS = [
         dtypes=INEXACT,
         errors=[*BAD_AXES, (Call(X, dtype=np.dtype("int64")), TypeError)],
     ),
-    Record("nansum", [Call(HOLED), Call(HOLED, 1, True), Call(EMPTY, 1)]),
+    Record("nansum", [Call(HOLED), Call(HOLED, 1, True), Call(EMPTY, 1), Call(X, ())]),
     Record("nanmean", [Call(HOLED), Call(HOLED, 1, True), Call(EMPTY, 0)]),
     *spreads("var"),
     *spreads("std"),

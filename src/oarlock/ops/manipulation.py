@@ -73,6 +73,11 @@ def torch_axis(dim: int, ndim: int) -> int:
     return normalize_axis(dim, ndim or 1)
 
 
+def torch_axes(dim: Axes | None, ndim: int) -> tuple[int, ...]:
+    """Likewise several axes, or None for all. The one that a 0-d tensor lacks is left out."""
+    return normalize_axes(dim, ndim or 1)[:ndim]
+
+
 def reshape_view(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return views.view(x, movement.reshape, shape=tuple(shape))
 
@@ -286,7 +291,8 @@ def moveaxis(x: Tensor, source: Axes, destination: Axes, /) -> Tensor:
 @operator(method=True)
 def movedim(x: Tensor, /, source: Axes, destination: Axes) -> Tensor:
     """PyTorch's name for `moveaxis`."""
-    return moveaxis(x, source, destination)
+    ndim = tensor_of(x).ndim
+    return moveaxis(x, torch_axes(source, ndim), torch_axes(destination, ndim))
 
 
 @operator(method=True)

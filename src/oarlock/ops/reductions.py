@@ -9,7 +9,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, at_least, normalize_axes, numel
-from oarlock.ops.manipulation import Axes
+from oarlock.ops.manipulation import Axes, tensor_of, torch_axes
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import elementwise as ew
@@ -81,6 +81,11 @@ def prod(
     return wrap(reduced(accumulated(value_of(x), dtype), "mul", axis, keepdims))
 
 
+def _torch_reduced_axes(x: Tensor, dim: Axes | None) -> tuple[int, ...]:
+    """The axes of one of PyTorch's reductions, to which none at all means all."""
+    return torch_axes(None if dim in ((), []) else dim, tensor_of(x).ndim)
+
+
 def _without_nan(x: Value) -> Value:
     return ew.select(ew.eq(x, x), x, 0) if x.dtype in dtypes.INEXACT else x
 
@@ -90,7 +95,8 @@ def nansum(
     x: Tensor, /, dim: Axes | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    return wrap(reduced(accumulated(_without_nan(value_of(x)), dtype), "add", dim, keepdim))
+    value = accumulated(_without_nan(value_of(x)), dtype)
+    return wrap(reduced(value, "add", _torch_reduced_axes(x, dim), keepdim))
 
 
 def _averaged(x: Tensor, dtype: DType | None) -> tuple[Value, DType]:
@@ -121,6 +127,7 @@ def nanmean(
 ) -> Tensor:
     """The mean of the elements that are not NaN."""
     value, dtype = _averaged(x, dtype)
+    dim = _torch_reduced_axes(x, dim)
     count = reduced(converted(ew.eq(value, value), dtypes.int64), "add", dim, keepdim)
     total = reduced(_without_nan(value), "add", dim, keepdim)
     return wrap(converted(ew.div(total, converted(count, total.dtype)), dtype))
@@ -207,6 +214,7 @@ def var_mean(
     x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`. As in PyTorch, `correction` defaults to 1."""
+    dim = _torch_reduced_axes(x, dim)
     return var(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
 
 
@@ -215,6 +223,7 @@ def std_mean(
     x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`. As in PyTorch, `correction` defaults to 1."""
+    dim = _torch_reduced_axes(x, dim)
     return std(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
 
 
@@ -250,13 +259,13 @@ def min(
 @operator(method=True)
 def amax(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
     """The largest values along the given axes, or along all if none are given."""
-    return _extreme(x, "max", None if dim in ((), []) else dim, keepdim)
+    return _extreme(x, "max", _torch_reduced_axes(x, dim), keepdim)
 
 
 @operator(method=True)
 def amin(x: Tensor, /, dim: Axes = (), keepdim: bool = False) -> Tensor:
     """The smallest values along the given axes, or along all if none are given."""
-    return _extreme(x, "min", None if dim in ((), []) else dim, keepdim)
+    return _extreme(x, "min", _torch_reduced_axes(x, dim), keepdim)
 
 
 class MinAndMax(NamedTuple):
@@ -267,7 +276,9 @@ class MinAndMax(NamedTuple):
 @operator(method=True)
 def aminmax(x: Tensor, /, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """The smallest and the largest values along an axis, or of all."""
-    return MinAndMax(_extreme(x, "min", dim, keepdim), _extreme(x, "max", dim, keepdim))
+    return MinAndMax(
+        *[_extreme(x, op, _torch_reduced_axes(x, dim), keepdim) for op in ("min", "max")]
+    )
 
 
 @operator(method=True)

@@ -10,7 +10,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import normalize_axis
-from oarlock.ops.manipulation import Axes
+from oarlock.ops.manipulation import Axes, torch_axes
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced
@@ -68,7 +68,7 @@ def logsumexp(input: Tensor, dim: Axes | None = None, keepdim: bool = False) -> 
     value = value_of(input)
     dtype = dtypes.to_inexact(value.dtype)
     value = converted(value, dtypes.working(dtype))
-    scores = detached(value)
+    scores, dim = detached(value), torch_axes(dim, len(value.shape))
     largest = reduced(real(scores) if dtype in dtypes.COMPLEX else scores, "max", dim, True)
     shift = converted(ew.select(ew.lt(ew.abs_(largest), math.inf), largest, 0), value.dtype)
     total = reduced(ew.exp(ew.sub(value, shift)), "add", dim, keepdim)
