@@ -84,3 +84,9 @@ def test_large_integers_never_pass_through_floats():
     assert ol.fmod(x, 3).tolist() == [n % 3, -(n % 3)]
     assert x.round().tolist() == x.floor().tolist() == x.clamp(max=2**70).tolist() == [n, -n]
     assert ol.arange(n, n + 2).tolist() == [n, n + 1]
+
+
+def test_a_diagonal_may_lie_beyond_int64():
+    x = ol.ones(1, 2)
+    assert ol.eye(1, 2, k=2**63).tolist() == ol.tril(x, -(2**70)).tolist() == [[0, 0]]
+    assert ol.tril(x, 2**70).tolist() == ol.triu(x, -(2**70)).tolist() == [[1, 1]]

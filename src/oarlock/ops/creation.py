@@ -233,9 +233,14 @@ def arange(
     return created(converted(value, dtype), device, requires_grad)
 
 
-def diagonal_numbers(rows: Size, columns: Size) -> Value:
-    """Which diagonal each element of a matrix is on: 0 for the main one, and positive above."""
-    return ew.sub(positions(columns, 1, 2), positions(rows, 0, 2))
+def diagonal_mask(rows: Size, columns: Size, k: Size, side: str) -> Value:
+    """Which elements of a matrix are "on" diagonal `k`, or also "below" or "above" it."""
+    numbers, k = ew.sub(positions(columns, 1, 2), positions(rows, 0, 2)), as_size(k)
+    if isinstance(k, int):  # no matrix reaches a diagonal beyond int64
+        k = min(max(k, -(2**63)), 2**63 - 1)
+    if side == "on":
+        return ew.eq(numbers, k)
+    return ew.le(numbers, k) if side == "below" else ew.le(k, numbers)
 
 
 @operator()
@@ -250,26 +255,26 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere."""
-    numbers = diagonal_numbers(*shape_from((n_rows, n_rows if n_cols is None else n_cols)))
-    value = converted(ew.eq(numbers, as_size(k)), dtype_or(dtype, dtypes.float32))
+    rows, columns = shape_from((n_rows, n_rows if n_cols is None else n_cols))
+    value = converted(diagonal_mask(rows, columns, k, "on"), dtype_or(dtype, dtypes.float32))
     return created(value, device, requires_grad)
 
 
-def _triangle(x: Tensor, k: Size, *, lower: bool) -> Tensor:
-    value, k = value_of(x), as_size(k)
+def _triangle(x: Tensor, k: Size, side: str) -> Tensor:
+    value = value_of(x)
     if len(value.shape) < 2:
         raise ValueError("needs a matrix, or a stack of them")
-    numbers = diagonal_numbers(*value.shape[-2:])
-    return wrap(ew.select(ew.le(numbers, k) if lower else ew.le(k, numbers), value, 0))
+    rows, columns = value.shape[-2:]
+    return wrap(ew.select(diagonal_mask(rows, columns, k, side), value, 0))
 
 
 @operator(method=True, in_place=True)
 def tril(x: Tensor, /, k: Size = 0) -> Tensor:
     """Each matrix with zeros above diagonal `k`."""
-    return _triangle(x, k, lower=True)
+    return _triangle(x, k, "below")
 
 
 @operator(method=True, in_place=True)
 def triu(x: Tensor, /, k: Size = 0) -> Tensor:
     """Each matrix with zeros below diagonal `k`."""
-    return _triangle(x, k, lower=False)
+    return _triangle(x, k, "above")

@@ -8,9 +8,9 @@ from typing import Any
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import as_size, numel
+from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_max
-from oarlock.ops.creation import cast, created, diagonal_numbers, dtype_or, filling, shape_from
+from oarlock.ops.creation import cast, created, diagonal_mask, dtype_or, filling, shape_from
 from oarlock.ops.operands import Operand, promoted, result_dtype, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.subscripts import coordinates
@@ -124,8 +124,8 @@ def _triangle_indices(name: str, side: str) -> Callable[..., Tensor]:
         dtype = dtype_or(dtype, dtypes.int64)
         if dtype not in (dtypes.int32, dtypes.int64):
             raise TypeError(f"indices are int32 or int64, not {dtype}")
-        numbers, k = diagonal_numbers(*shape_from((row, col))), as_size(offset)
-        inside = ew.le(numbers, k) if side == "below" else ew.le(k, numbers)
+        rows, columns = shape_from((row, col))
+        inside = diagonal_mask(rows, columns, offset, side)
         lines = [reshaped(line, (1, *line.shape)) for line in coordinates(inside)]
         return created(converted(concat(*lines, axis=0), dtype), device, False)
 
