@@ -9,6 +9,7 @@ from oarlock import linalg as linalg
 from oarlock import nn as nn
 from oarlock import optim as optim
 from oarlock.autograd.grad_mode import *
+from oarlock.compiler.compiled import *
 from oarlock.ops.arithmetic import *
 from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *

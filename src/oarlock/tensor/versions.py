@@ -26,5 +26,12 @@ def note_write(array: Any) -> None:
     _written[storage_id(array)] = last_write = tick()
 
 
+def note_writes(arrays: list[Any]) -> None:
+    global last_write
+    last_write = time = tick()
+    for array in arrays:
+        _written[id(array) if array.base is None else storage_id(array)] = time
+
+
 def written_since(array: Any, time: int) -> bool:
     return isinstance(array, np.ndarray) and _written.get(storage_id(array), 0) > time

@@ -64,11 +64,8 @@ def assign(x: Tensor, new: Value) -> None:
     if followers(before) - followers(new):
         new = select(np.True_, new, old)  # what was there gets a zero derivative, not none
     if isinstance(x._link, ViewOf):
-        if x._link.paused > context.paused and followers(before) | followers(new):
-            raise RuntimeError(
-                "this view was made under no_grad, so a write to it cannot be differentiated; "
-                "make the view and write to it in the same mode"
-            )
+        if followers(before) | followers(new):
+            _check_mode(x._link)
         new = x._link.written(new)
     after = _overwritten(before, new)
     if context.trace is None:
@@ -83,6 +80,22 @@ def assign(x: Tensor, new: Value) -> None:
             raise TraceError(f"{user_line()}: cannot compile a write to a detached alias in vmap")
         with changed(paused=len(context.levels)):
             assign(owner, raw(after))
+
+
+def _check_mode(link: ViewOf) -> None:
+    if link.paused > context.paused:
+        raise RuntimeError(
+            "this view was made under no_grad, so a write to it cannot be differentiated; "
+            "make the view and write to it in the same mode"
+        )
+
+
+def check_history(x: Tensor) -> None:
+    """Raise what a differentiated write to `x` would, on account of its base."""
+    if isinstance(x._link, ViewOf):
+        with changed(paused=-1):
+            _check_mode(x._link)
+            _overwritten(x._link.base.value, x._link.base.value)
 
 
 def _overwritten(old: Value, new: Value) -> Value:

@@ -1,0 +1,252 @@
+"""`compile`: keeps a function's traces, and picks or makes the one for each call."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from oarlock.compiler.arguments import Declared, declared_axes
+from oarlock.compiler.stages import tracing
+from oarlock.compiler.variant import Variant
+from oarlock.ir.dispatch import context
+from oarlock.ir.origin import TraceError, user_line
+
+__all__ = ["compile"]
+
+MOST_VARIANTS = 32
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+Dynamic = Mapping[str, int | Sequence[int]] | None
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a compiled function has done so far."""
+
+    calls: int
+    traces: int
+    compiles: int  # one for each trace, and one for each backward pass from outside
+    reasons: tuple[str, ...]  # why each of the latest traces after the first was needed
+
+
+class _Sizes:
+    """Remembers each size that a trace has met, and makes a symbol of one that has changed."""
+
+    def __init__(self, seen: Mapping[str, int | None]) -> None:
+        self.seen = dict(seen)
+        self.found_any = False
+
+    def __call__(self, label: str, size: int) -> bool:
+        if self.seen.setdefault(label, size) == size:
+            return False
+        self.seen[label], self.found_any = None, True
+        return True
+
+
+class _Cache:
+    """The variants of one function, or of one object's method, the latest used first."""
+
+    def __init__(self) -> None:
+        self.variants: tuple[Variant, ...] = ()
+        self.sizes: dict[str, int | None] = {}
+        self.calls = self.traces = self.dropped_derivatives = 0
+        self.reasons: deque[str] = deque(maxlen=MOST_VARIANTS)
+
+
+class Compiled(Generic[Arguments, Returned]):
+    """What `compile` returns. It has the attributes of the function or module, too."""
+
+    __slots__ = ("__dict__", "__weakref__", "_cache", "_checks", "_declared", "_function", "_owned")
+
+    def __init__(self, function: Callable[Arguments, Returned], declared: Declared) -> None:
+        self._function: Any = function
+        self._declared = declared
+        self._cache = _Cache()
+        self._owned: dict[int, _Cache] = {}  # as a method: by the id of `self`
+        self._checks = os.environ.get("OARLOCK_CHECK_TRACE", "0") not in ("", "0")
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        if context.trace is not None:
+            context.trace.snapshots.watch_function(self._function)
+            return self._function(*args, **kwargs)  # type: ignore[no-any-return]
+        cache = self._cache
+        cache.calls += 1
+        if cache.variants and not self._checks:
+            variant = cache.variants[0]
+            if type(bound := variant.bind(args, kwargs, False)) is tuple:
+                return variant.run(*bound)  # type: ignore[no-any-return]
+        variant, bound = self._select(args, kwargs)
+        return variant.run(*bound)  # type: ignore[no-any-return]
+
+    def _select(self, args: Any, kwargs: dict[str, Any]) -> tuple[Variant, Any]:
+        cache = self._cache
+        variants, furthest, reason = cache.variants, -1, None
+        for variant in variants:
+            if type(bound := variant.bind(args, kwargs, False)) is tuple:
+                if self._checks:
+                    self._check(variant, args, kwargs)
+                if tracing.acquire(blocking=False):
+                    if cache.variants is variants:
+                        cache.variants = (variant, *(x for x in variants if x is not variant))
+                    tracing.release()
+                return variant, bound
+            if bound > furthest:
+                furthest, reason = bound, variant.trace.guards.claims[bound]
+        with tracing:
+            if cache.variants is not variants:  # another thread may have made what is needed
+                return self._select(args, kwargs)
+            variant = self._trace(args, kwargs)
+            variant.compile()
+            self._keep(variant, reason)
+        if type(bound := variant.bind(args, kwargs, True)) is not tuple:
+            raise TraceError(
+                f"{user_line()}: while {self._name} was traced, it stopped being true that "
+                f"{variant.trace.guards.claims[bound]}; make that change outside the function"
+            )
+        return variant, bound
+
+    @property
+    def _name(self) -> str:
+        return getattr(self._function, "__name__", type(self._function).__name__)
+
+    def _trace(self, args: Any, kwargs: dict[str, Any]) -> Variant:
+        attempt = functools.partial(
+            Variant, self._function, self._name, args, kwargs, self._declared
+        )
+        sizes = _Sizes(self._cache.sizes)
+        try:
+            variant = attempt(sizes)
+        except Exception:
+            if not sizes.found_any:
+                raise
+        else:
+            self._cache.sizes = sizes.seen
+            return variant
+        # The function never asked for symbols. With numbers it works, or fails as it does eagerly.
+        return attempt(lambda label, size: False)
+
+    def _keep(self, variant: Variant, reason: str | None) -> None:
+        cache = self._cache
+        cache.traces += 1
+        if reason is not None:
+            cache.reasons.append(f"no longer true: {reason}")
+        *kept, oldest = variant, *cache.variants
+        if len(kept) < MOST_VARIANTS:
+            kept.append(oldest)
+        else:
+            cache.dropped_derivatives += oldest.trace.derivatives
+        cache.variants = tuple(kept)
+        if cache.traces == MOST_VARIANTS + 1:
+            warnings.warn(
+                f"{self._name} has been traced {cache.traces} times, and keeps only the latest "
+                f"{MOST_VARIANTS} programs ({cache.reasons[-1]}); pass what changes as a tensor",
+                stacklevel=4,
+            )
+
+    def _check(self, variant: Variant, args: Any, kwargs: dict[str, Any]) -> None:
+        symbols = set(variant.trace.scope.labels.values())
+        with tracing:
+            again = Variant(
+                self._function, self._name, args, kwargs, self._declared, lambda x, _: x in symbols
+            )
+        if (difference := variant.difference(again)) is not None:
+            raise TraceError(
+                f"OARLOCK_CHECK_TRACE: {self._name} now differs from its compiled program "
+                f"{difference}, so it depends on Python state that is frozen; pass that state as "
+                "an argument, or keep it in a tensor or a module's attribute"
+            )
+
+    def stats(self) -> Stats:
+        """How often the function was called, traced and compiled, and why it was traced again."""
+        cache = self._cache
+        derivatives = cache.dropped_derivatives + sum(x.trace.derivatives for x in cache.variants)
+        return Stats(cache.calls, cache.traces, cache.traces + derivatives, tuple(cache.reasons))
+
+    def explain(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
+        """The symbols, the guards and the program for these arguments. Nothing is run."""
+        variant, _ = self._select(args, kwargs)
+        scope = variant.trace.scope
+        sections = {
+            "symbols": [f"{name} is {label}" for name, label in scope.labels.items()],
+            "guards": list(dict.fromkeys(variant.trace.guards.claims)),
+            "checked as it runs": [
+                f"{scope.describe(c)}, for {at}" for c, at in scope.checks.items()
+            ],
+            "program": variant.stage.program.explain().splitlines(),
+        }
+        return "\n".join(
+            "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
+        )
+
+    def profile(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        """Time each kernel for these arguments, on copies, so that no tensor changes.
+
+        Print the report, or `save(path)` it.
+        """
+        variant, (_, memory, _, symbols, _) = self._select(args, kwargs)
+        arrays = [np.array(a, order="C") for a in variant.stage.inputs(memory)]
+        return variant.stage.program.profile(arrays, symbols)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., Returned]:
+        if instance is None or not isinstance(self._function, FunctionType):
+            return self
+        cache = self._owned.get(id(instance))
+        if cache is None:
+            weakref.finalize(instance, self._owned.pop, id(instance), None)
+            cache = self._owned.setdefault(id(instance), _Cache())
+        method: Compiled[..., Returned] = object.__new__(Compiled)
+        method._function, method._cache = MethodType(self._function, instance), cache
+        method._declared, method._checks = self._declared, self._checks
+        return method
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Compiled.__slots__ or name == "__deepcopy__":
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
+    def __reduce__(self) -> Any:
+        if isinstance(self._function, FunctionType):
+            return self._function.__qualname__
+        return Compiled, (self._function, self._declared)
+
+    def __repr__(self) -> str:
+        return f"compile({self._function!r})"
+
+
+@overload
+def compile(
+    fn: Callable[Arguments, Returned], *, dynamic: Dynamic = None
+) -> Compiled[Arguments, Returned]: ...
+@overload
+def compile(
+    fn: None = None, *, dynamic: Dynamic = None
+) -> Callable[[Callable[Arguments, Returned]], Compiled[Arguments, Returned]]: ...
+def compile(fn: Any = None, *, dynamic: Dynamic = None) -> Any:
+    """A function, method or module that runs as fused native code. Also a decorator.
+
+    `fn` is traced, with its backward passes and its writes, and then its Python does not run again
+    until a guard fails. `dynamic` maps argument names to the axes whose sizes will change; any
+    other size becomes a symbol when it first changes, at the cost of one more trace.
+
+    >>> @ol.compile(dynamic={"x": 0})
+    ... def mean_square(x):
+    ...     return ol.sum(x * x) / x.shape[0]
+    >>> [float(mean_square(ol.ones(n))) for n in (2, 5, 1)], mean_square.stats().traces
+    ([1.0, 1.0, 1.0], 1)
+    """
+    if fn is None:
+        return functools.partial(compile, dynamic=dynamic)
+    if not callable(fn):
+        raise TypeError(f"compile: expected a function or a module, not {type(fn).__name__}")
+    return Compiled(fn, declared_axes(fn, dynamic))

@@ -1,0 +1,45 @@
+"""The containers that a compiled function's arguments and results may be nested in."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+
+def _is_record(nest: Any) -> bool:
+    return dataclasses.is_dataclass(nest) and not callable(nest)
+
+
+def items(nest: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and items of a tuple, list, dict or dataclass, in order. None for the rest."""
+    if isinstance(nest, dict):
+        return list(nest.items())
+    if type(nest) in (tuple, list) or (isinstance(nest, tuple) and hasattr(nest, "_make")):
+        return list(enumerate(nest))
+    if _is_record(nest):
+        names = [field.name for field in dataclasses.fields(nest)]
+        names += [name for name in getattr(nest, "__dict__", ()) if name not in names]
+        return [(name, getattr(nest, name)) for name in names if hasattr(nest, name)]
+    return None
+
+
+def spell_key(nest: Any, key: Any) -> str:
+    return f".{key}" if _is_record(nest) else f"[{key!r}]"
+
+
+def rebuilt(nest: Any, keys: Sequence[Any], new: Sequence[Any]) -> Any:
+    """A container like `nest` that holds other items."""
+    kind = type(nest)
+    if kind is tuple or kind is list:
+        return kind(new)
+    if kind is dict:
+        return dict(zip(keys, new))
+    if isinstance(nest, tuple):
+        return kind._make(new)
+    twin = copy.copy(nest)
+    for key, item in zip(keys, new):
+        if isinstance(twin, dict):
+            twin[key] = item
+        else:
+            object.__setattr__(twin, key, item)
+    return twin

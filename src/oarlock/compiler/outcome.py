@@ -1,0 +1,176 @@
+"""Repeats on real tensors what a traced function did: its results, histories and `.grad`s."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.autodiff.tape import Leaf, tracked
+from oarlock.compiler import nests
+from oarlock.compiler.layouts import Evaluator, evaluated, root_of, source_of
+from oarlock.compiler.parts import Form, Parts, assembled, settled
+from oarlock.compiler.trace import Trace
+from oarlock.ir.dispatch import Level, Value, changed, raw, with_raw
+from oarlock.ir.symbolic import Symbolic
+from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import ViewOf, set_history, view
+from oarlock.tensor.writes import assign, check_history
+
+
+class Call(NamedTuple):
+    """A call whose program has run. `tensors` begins with its inputs, and grows."""
+
+    tensors: list[Tensor]
+    results: list[Any]
+    entries: list[Any]
+    levels: Sequence[Level]
+    symbols: list[Any]
+
+
+def _leaves(nest: Any) -> list[Any]:
+    items = nests.items(nest)
+    return [nest] if items is None else [leaf for _, item in items for leaf in _leaves(item)]
+
+
+def _is_own_leaf(x: Tensor) -> bool:
+    follower = tracked(x._value)
+    return follower is not None and type(follower.entry) is Leaf and follower.entry.tensor() is x
+
+
+def _adopt(x: Tensor) -> None:
+    """Tell the new leaf entry of `x` whose `.grad` it is."""
+    leaf: Any = tracked(x._value)
+    leaf.entry.tensor = weakref.ref(x)
+
+
+class Outcome:
+    """Made in two steps, since tracing the derivatives of `values` may find more inputs."""
+
+    def __init__(self, trace: Trace, result: Any) -> None:
+        self._trace, self._result = trace, result
+        self._evaluate = Evaluator(trace.scope)
+        self.constants = [x for x in _leaves(result) if not isinstance(x, Tensor)]
+        self.needs_sizes = any(isinstance(x, Symbolic) for x in self.constants)
+        self._grads = {x: x._grad for x, known in trace.inputs.items() if known.sets_grad}
+        pending = [trace.stand_in(x) for x in _leaves(result) if isinstance(x, Tensor)]
+        pending += [grad for grad in self._grads.values() if grad is not None]
+        leaving: dict[Tensor, None] = {}
+        for x in pending:
+            if x not in leaving and x not in trace.inputs and x._grad is not None:
+                self._grads[x] = x._grad
+                pending.append(x._grad)
+            leaving[x] = None
+        self._changed = [x for x in trace.inputs.values() if x.has_new_derivatives()]
+        self._values = {
+            x.stand_in: with_raw(settled(x.stand_in.value), None) for x in self._changed
+        }
+        self._sharing = Counter(map(root_of, leaving))
+        self._made: dict[Tensor, Tensor | None] = {}  # each with the tensor whose memory it shares
+        for x in leaving:
+            self._include(x)
+
+    def _include(self, x: Tensor) -> None:
+        if x in self._made or x in self._trace.inputs:
+            return
+        root = root_of(x)
+        source = source_of(x) if self._sharing[root] > 1 or root in self._trace.inputs else None
+        if source is None:
+            self._values[x] = settled(x.value)
+        else:
+            self._include(source)
+            if isinstance(x._link, ViewOf):
+                self.needs_sizes = True
+            else:
+                self._values[x] = with_raw(settled(x.value), None)
+        self._made[x] = source
+
+    @property
+    def values(self) -> list[Value]:
+        """What must leave the trace. Those on another's memory have None for data."""
+        return list(self._values.values())
+
+    def plan(self, made: Parts) -> None:
+        """Add the values to `made`, and prepare to read them from there."""
+        trace = self._trace
+        slots = {x: i for i, x in enumerate([*trace.inputs, *self._made])}
+        forms = {x: made.add(value) for x, value in self._values.items()}
+        self._histories = [
+            (slots[x.stand_in], forms[x.stand_in], x.is_written, _is_own_leaf(x.stand_in))
+            for x in self._changed
+        ]
+        self._makers = [
+            self._maker(x, forms.get(x), None if source is None else slots[source])
+            for x, source in self._made.items()
+        ]
+        self._new_leaves = [slots[x] for x in self._made if _is_own_leaf(x)]
+        self._grad_slots = [
+            (slots[x], None if grad is None else slots[grad]) for x, grad in self._grads.items()
+        ]
+        self._build = self._builder(self._result, lambda x: slots[trace.stand_in(x)])
+        self.checks_histories = any(is_written for _, _, is_written, _ in self._histories)
+
+    def _maker(self, x: Tensor, form: Form, source: int | None) -> Callable[[Call], Tensor]:
+        kind, link = type(x), x._link
+        if source is None:
+            if isinstance(form, int):
+                return lambda call: wrap(call.results[form], kind)
+            return lambda call: wrap(assembled(form, call.results, call.entries, call.levels), kind)
+
+        def make_alias(call: Call) -> Tensor:
+            wrappers = assembled(form, call.results, call.entries, call.levels)
+            return wrap(with_raw(wrappers, raw(call.tensors[source].value)), kind)
+
+        if not isinstance(link, ViewOf):
+            return make_alias
+        steps = link.steps()
+
+        def make_view(call: Call) -> Tensor:
+            made = call.tensors[source]
+            with changed(paused=link.paused):
+                for step in steps:
+                    params = evaluated(step.params, lambda n: self._evaluate(n, call.symbols))
+                    made = view(made, step.primitive, **params)
+            return made
+
+        return make_view
+
+    def _builder(self, nest: Any, slot_of: Callable[[Tensor], int]) -> Callable[[Call], Any]:
+        if isinstance(nest, Tensor):
+            slot = slot_of(nest)
+            return lambda call: call.tensors[slot]
+        if isinstance(nest, Symbolic):
+            return lambda call: self._evaluate(nest, call.symbols)
+        items = nests.items(nest)
+        if items is None:
+            return lambda call: nest
+        keys, builders = [key for key, _ in items], [self._builder(x, slot_of) for _, x in items]
+        return lambda call: nests.rebuilt(nest, keys, [build(call) for build in builders])
+
+    def check(self, tensors: Sequence[Tensor]) -> None:
+        """Refuse, before anything changes, a write that the base of a view does not allow."""
+        for slot, _, is_written, _ in self._histories:
+            if is_written:
+                check_history(tensors[slot])
+
+    def __call__(self, call: Call) -> Any:
+        tensors = call.tensors
+        for slot, form, is_written, is_leaf in self._histories:
+            x = tensors[slot]
+            wrappers = assembled(form, call.results, call.entries, call.levels)
+            value = with_raw(wrappers, raw(x.value))
+            if is_written and x._link is not None and not is_leaf:
+                with changed(paused=-1):
+                    assign(x, value)
+            else:
+                set_history(x, value)
+            if is_leaf:
+                _adopt(x)
+        for make in self._makers:
+            tensors.append(make(call))
+        for slot in self._new_leaves:
+            _adopt(tensors[slot])
+        for slot, grad in self._grad_slots:
+            tensors[slot]._grad = None if grad is None else tensors[grad]
+        return self._build(call)

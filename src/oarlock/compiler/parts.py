@@ -1,0 +1,134 @@
+"""Takes wrapped values apart into arrays and tape entries, and puts them together again.
+
+A program sees only arrays. What `vmap`, `jvp` and the tapes know of a value is its *form*, which
+is the same in a trace and in every call that the trace serves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.forward import Dual
+from oarlock.autodiff.tape import Entry, Tracked
+from oarlock.ir.dispatch import Level, Value, Wrapped
+from oarlock.ir.graph import Builder
+from oarlock.ir.shapes import Shape
+
+
+class Wrapper(NamedTuple):
+    kind: type[Wrapped]
+    level: int
+    inner: Form
+    extra: Any = None  # a tangent's form, or the position of a tape entry
+
+
+Form: TypeAlias = Wrapper | int | None  # at the centre: an array's position, or no array
+
+
+class Outside(Entry):
+    """In a trace, a value that was computed before the call."""
+
+    __slots__ = ()
+
+
+def settled(value: Value) -> Value:
+    """`value` without the wrappers of transformations that have returned."""
+    if not isinstance(value, Wrapped):
+        return np.array(value) if isinstance(value, np.generic) else value
+    if value.level.finished:
+        return settled(value.leftover())
+    inner = settled(value.inner)
+    if isinstance(value, Dual) and (tangent := settled(value.tangent)) is not value.tangent:
+        return Dual(inner, value.level, tangent)
+    return value if inner is value.inner else value.around(inner)
+
+
+def kind_of(level: Level) -> tuple[Any, ...]:
+    """All that a trace may depend on in a transformation, but for the size of a batch."""
+    return int(level), level.differentiates_in_reverse, getattr(level, "randomness", None)
+
+
+def twin_of(level: Level) -> Level:
+    """A level for a trace, which outlives the call that `level` belongs to."""
+    twin = Level(level)
+    vars(twin).update(vars(level))
+    return twin
+
+
+@dataclass
+class Parts:
+    """What some values are made of. Forms name these by position."""
+
+    levels: list[Any]
+    arrays: list[Any] = field(default_factory=list)  # nodes, in a trace
+    entries: list[Any] = field(default_factory=list)
+    followed: dict[int, Tracked] = field(default_factory=dict)  # a wrapper of each added entry
+    shares_entries: bool = False  # whether an entry that comes twice keeps its position
+
+    def position(self, level: Level) -> int:
+        """Levels that are equal as numbers may be different transformations."""
+        for i, known in enumerate(self.levels):
+            if known is level:
+                return i
+        self.levels.append(level)
+        return len(self.levels) - 1
+
+    def add(self, value: Value) -> Form:
+        if value is None:
+            return None
+        if not isinstance(value, Wrapped):
+            self.arrays.append(value)
+            return len(self.arrays) - 1
+        inner, extra = self.add(value.inner), None
+        if isinstance(value, Dual):
+            extra = self.add(value.tangent)
+        elif isinstance(value, Tracked):
+            if self.shares_entries and value.entry in self.entries:
+                extra = self.entries.index(value.entry)
+            else:
+                extra = len(self.entries)
+                self.entries.append(value.entry)
+                self.followed[extra] = value
+        return Wrapper(type(value), self.position(value.level), inner, extra)
+
+    def add_input(self, form: Form, shape: Shape, actual: Parts, builder: Builder) -> Value:
+        """A traced value for the one that was last added to `actual`, at the same positions."""
+        if not isinstance(form, Wrapper):
+            self.arrays.append(builder.input(shape, actual.arrays[len(self.arrays)].dtype))
+            return self.arrays[-1]
+        level = self.levels[form.level]
+        if form.kind is Batched:
+            shape = (level.batch_size, *shape)
+            return Batched(self.add_input(form.inner, shape, actual, builder), level)
+        inner = self.add_input(form.inner, shape, actual, builder)
+        if form.kind is Dual:
+            return Dual(inner, level, self.add_input(form.extra, shape, actual, builder))
+        self.entries.append(Outside())
+        return Tracked(inner, level, self.entries[-1])
+
+
+def assembled(
+    form: Form, arrays: Sequence[Any], entries: Sequence[Any], levels: Sequence[Level]
+) -> Value:
+    if not isinstance(form, Wrapper):
+        return None if form is None else arrays[form]
+    kind, level, inner, extra = form
+    value = assembled(inner, arrays, entries, levels)
+    if kind is Tracked:
+        return Tracked(value, levels[level], entries[extra])
+    if kind is Dual:
+        return Dual(value, levels[level], assembled(extra, arrays, entries, levels))
+    return Batched(value, levels[level])
+
+
+def centre(form: Form) -> int:
+    """The position of the array that holds the value itself."""
+    while isinstance(form, Wrapper):
+        form = form.inner
+    assert form is not None
+    return form

@@ -1,0 +1,95 @@
+"""One trace of a function, with its guards and its program."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler.arguments import Arguments, Declared
+from oarlock.compiler.outcome import Call, Outcome
+from oarlock.compiler.parts import Parts
+from oarlock.compiler.snapshots import frozen
+from oarlock.compiler.stages import Stage, rehearse
+from oarlock.compiler.trace import SizeChoice, Trace
+from oarlock.ir.dispatch import Level, raw
+from oarlock.ir.symbolic import Symbolic
+from oarlock.tensor import Tensor
+from oarlock.tensor.versions import note_writes
+
+_call = tuple.__new__  # skips the Python-level constructor of a named tuple
+
+
+class Variant:
+    """`bind(args, kwargs, False)` gives what to `run`, or the number of a guard that fails."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        args: Any,
+        kwargs: dict[str, Any],
+        declared: Declared,
+        is_symbol: SizeChoice,
+    ) -> None:
+        self.trace = trace = Trace(is_symbol)
+        trace.snapshots.watch_function(function)
+        args, kwargs = Arguments(trace, function, declared).enter(args, kwargs)
+        with trace.running(trace.traced.levels):
+            self._outcome = outcome = Outcome(trace, function(*args, **kwargs))
+            trace.has_returned = True
+            needs = rehearse(trace, outcome.values)
+            made = Parts(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
+            outcome.plan(made)
+        written = [x for x in trace.inputs.values() if x.is_written]
+        writes = {x.position: raw(x.stand_in._value) for x in written}
+        self.stage = Stage(trace, name, trace.traced, made, writes, needs, (), outcome.needs_sizes)
+        self._written = list(writes)
+
+    def compile(self) -> None:
+        self.stage.compile()
+        self.bind, shared = self.trace.seal()
+        self._overlapping = {i for pair in shared for i in pair if i in self._written}
+
+    def run(
+        self,
+        tensors: Sequence[Tensor],
+        memory: list[Any],
+        entries: list[Any],
+        symbols: list[Any],
+        levels: Sequence[Level],
+    ) -> Any:
+        stage, outcome = self.stage, self._outcome
+        if outcome.checks_histories:
+            outcome.check(tensors)
+        arrays = [a if a.flags.c_contiguous else np.array(a, order="C") for a in memory]
+        for i in self._overlapping:
+            arrays[i] = arrays[i].copy()
+        results = stage.program(stage.inputs(arrays), symbols)
+        if self._written:
+            for i in self._written:
+                if arrays[i] is not memory[i]:
+                    np.copyto(memory[i], arrays[i])
+            note_writes([memory[i] for i in self._written])
+        entries = stage.follow(arrays, results, entries, symbols, levels)
+        return outcome(_call(Call, ([*tensors], results, entries, levels, symbols)))
+
+    def difference(self, other: "Variant") -> str | None:
+        """Where another trace of the same call does something else, if it does."""
+        ours, theirs = (x.stage.graph for x in (self, other))
+        for a, b in zip(ours.nodes(), theirs.nodes()):
+            steps = (
+                (x.primitive, repr(x.params), x.dtype, x.data is None or x.data.tobytes())
+                for x in (a, b)
+            )
+            if next(steps) != next(steps):
+                return f"at {b.line}"
+        if str(ours) != str(theirs):
+            return "in which values it combines or returns"
+        if list(map(id, self.trace.captured())) != list(map(id, other.trace.captured())):
+            return "in the tensors that it captures"
+        for a, b in zip(self._outcome.constants, other._outcome.constants):
+            if isinstance(a, int | float | str) and frozen(a) != frozen(b):
+                return f"in returning {b!r} for {a!r}"
+            if isinstance(a, Symbolic) and repr(a) != repr(b):
+                return "in a size that it returns"
+        return None
