@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock.autodiff.tape import Applied, Custom, Entry, Result, Tracked
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, new_level, raw
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context, new_level, raw
 from oarlock.ir.dtypes import DType
+from oarlock.ir.graph import Node
+from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.elementwise import add
@@ -33,11 +37,12 @@ def backpropagate(
     *,
     create_graph: bool = False,
     retain_graph: bool = True,
+    inside_rule: bool = False,
 ) -> list[Value]:
     """Each target's cotangent, or None where no seed depends on it.
 
     Results may share memory with each other and with the seeds. With `create_graph`, the tape
-    follows the backward pass too.
+    follows the backward pass too. A pass `inside_rule` leaves anomalies to the pass around it.
     """
     entries = history(entry for entry, _ in seeds)
     results: dict[Entry, Value] = dict.fromkeys(targets)
@@ -46,6 +51,7 @@ def backpropagate(
         if not needed.isdisjoint(entry.parents):
             needed.add(entry)
 
+    pull_back = _pull_back if inside_rule or context.blame is None else _pull_back_without_nan
     sums = _Sums()
     for entry, seed in seeds:
         sums.add(entry, seed)
@@ -68,7 +74,7 @@ def backpropagate(
             sums.add((entry.parents[0], entry.index), g)
             continue
         assert isinstance(entry, Applied | Custom)
-        cotangents = _pull_back(entry, g, wanted, create_graph)
+        cotangents = pull_back(entry, g, wanted, create_graph)
         for parent, is_wanted, cotangent in zip(entry.parents, wanted, cotangents):
             if is_wanted and cotangent is not None:
                 sums.add(parent, cotangent)
@@ -104,8 +110,7 @@ def _release(entry: Applied | Custom) -> None:
 def _pull_back(
     entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool
 ) -> Sequence[Value]:
-    name = entry.name if isinstance(entry, Custom) else entry.primitive.name
-    saved = entry.saved
+    name, saved = entry.name, entry.saved
     if saved is None:
         raise RuntimeError(
             f"the values that {name} saved were freed by an earlier backward pass; "
@@ -138,6 +143,26 @@ def _pull_back(
     return cotangents
 
 
+def _pull_back_without_nan(
+    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool
+) -> Sequence[Value]:
+    with changed(blame=lambda: entry.line):  # so a second derivative blames the forward line too
+        cotangents = _pull_back(entry, g, wanted, create_graph)
+    for i, data in enumerate(map(raw, cotangents)):
+        if isinstance(data, Node):
+            raise TraceError(
+                f"{user_line()}: detect_anomaly needs values, which a traced function does not "
+                "have; enter it around the call of the compiled function"
+            )
+        if wanted[i] and data is not None and np.isnan(data).any():
+            origin = f"at {entry.line}" if entry.line else "before detect_anomaly was entered"
+            raise RuntimeError(
+                f"the derivative of {entry.name} by its input {i} holds NaN; that {entry.name} "
+                f"ran {origin}"
+            )
+    return cotangents
+
+
 def _transposed_jvp(
     primitive: Primitive,
     wanted: list[bool],
@@ -156,7 +181,8 @@ def _transposed_jvp(
         tangent = primitive.jvp(tangents, out, *operands, **params)
     if tangent is None:
         return {}
-    return dict(zip(variables, backpropagate([(tangent.entry, g)], list(variables.values()))))
+    found = backpropagate([(tangent.entry, g)], list(variables.values()), inside_rule=True)
+    return dict(zip(variables, found))
 
 
 class _Unknown(Wrapped):

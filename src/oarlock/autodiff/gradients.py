@@ -11,7 +11,7 @@ from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
 from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable, tracked
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context
+from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
 from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.elementwise import add
@@ -44,8 +44,7 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
         return x
     if value.dtype not in dtypes.INEXACT:
         raise TypeError(f"only floating and complex tensors can require grad, not {value.dtype}")
-    while isinstance(value, Wrapped) and value.level.finished:
-        value = value.leftover()
+    value = settled(value)
     if isinstance(value, Wrapped) and value.level > level:
         raise RuntimeError("inside vmap or jvp, differentiate with ol.func.grad, not requires_grad")
     set_history(x, Tracked(value, level, Leaf(current(x))))
@@ -113,16 +112,20 @@ def _gradients(
     targets = [entry for entry, _ in named]
     if context.trace is not None:
         context.trace.note_backward(entries, None if inputs is None else targets)
+    owners: Sequence[Tensor | None] = inputs or ()
     if inputs is None:
+        # A leaf that nobody holds still counts, for the hooks and Functions on the way to it.
         leaves = [(e, e.tensor()) for e in history(entries) if isinstance(e, Leaf)]
-        alive = [(entry, x) for entry, x in leaves if x is not None and requires_grad(x)]
-        targets, inputs = [entry for entry, _ in alive], [x for _, x in alive]
+        leaves = [(entry, x) for entry, x in leaves if x is None or requires_grad(x)]
+        targets, owners = [entry for entry, _ in leaves], [x for _, x in leaves]
     with changed(paused=-1 if create_graph else max(levels, default=0)):
         seeds = list(zip(entries, map(_seed, outputs, grad_outputs)))
         retain = create_graph if retain_graph is None else retain_graph
         found = backpropagate(seeds, targets, create_graph=create_graph, retain_graph=retain)
         return [
-            (x, None if g is None else wrap(copy(conjugated(g)))) for x, g in zip(inputs, found)
+            (x, None if g is None else wrap(copy(conjugated(g))))
+            for x, g in zip(owners, found)
+            if x is not None
         ]
 
 

@@ -16,11 +16,12 @@ from oarlock.tensor.versions import tick
 class Entry:
     """One entry of the tape. A plain `Entry` is a variable: nothing came before it."""
 
-    __slots__ = ("hooks", "parents", "time")
+    __slots__ = ("hooks", "line", "parents", "time")
 
     def __init__(self, parents: Sequence[Entry | None] = ()) -> None:
         self.parents = parents
         self.time = tick()
+        self.line = None if context.blame is None else context.blame()
         self.hooks: list[Callable[[Value], Value]] | None = None  # each maps the cotangent
 
 
@@ -43,6 +44,10 @@ class Applied(Entry):
     params: Params
     saved: list[Value] | None
 
+    @property
+    def name(self) -> str:
+        return self.primitive.name
+
 
 class Custom(Entry):
     """Several results at once, with a backward function of their own.
@@ -51,7 +56,7 @@ class Custom(Entry):
     returns one for each parent. `saved` lists the values whose memory it will read.
     """
 
-    __slots__ = ("count", "name", "pull_back", "saved")
+    __slots__ = ("__weakref__", "count", "name", "pull_back", "saved")
 
     def __init__(
         self,
@@ -70,7 +75,7 @@ class Custom(Entry):
 class Result(Entry):
     """One of a `Custom` entry's results."""
 
-    __slots__ = ("index",)
+    __slots__ = ("__weakref__", "index")
 
     def __init__(self, call: Custom, index: int) -> None:
         super().__init__((call,))

@@ -1,6 +1,8 @@
 """Reverse-mode derivatives of tensors that require grad."""
 
 from oarlock.autodiff.gradients import backward, grad
+from oarlock.autograd.anomaly import detect_anomaly
 from oarlock.autograd.checks import gradcheck, gradgradcheck
+from oarlock.autograd.function import Function
 
-__all__ = ["backward", "grad", "gradcheck", "gradgradcheck"]
+__all__ = ["Function", "backward", "detect_anomaly", "grad", "gradcheck", "gradgradcheck"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Value, Wrapped
+from oarlock.ir.dispatch import Level, Value, Wrapped, settled
 from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.writes import assign, followers
@@ -40,14 +40,6 @@ def variables_in(tree: Any, name: str) -> tuple[list[Tensor], PyTreeSpec]:
     return leaves, structure
 
 
-def settled(x: Tensor) -> Value:
-    """The value of `x`, without wrappers of transformations that have returned."""
-    value = x.value
-    while isinstance(value, Wrapped) and value.level.finished:
-        value = value.leftover()
-    return value
-
-
 def lowered(value: Value, level: Level) -> Value:
     """`value` as the code around the transformation at `level` sees it."""
     return value.inner if isinstance(value, Wrapped) and value.level is level else value
@@ -62,7 +54,7 @@ def released(tree: Any, level: Level) -> Any:
     """`tree` with its tensors taken out of the transformation at `level`."""
     leaves, structure = flatten(tree)
     return structure.unflatten(
-        fresh(lowered(settled(x), level)) if isinstance(x, Tensor) else x for x in leaves
+        fresh(lowered(settled(x.value), level)) if isinstance(x, Tensor) else x for x in leaves
     )
 
 

@@ -13,13 +13,12 @@ from oarlock.func.boundary import (
     fresh,
     pass_on_write,
     released,
-    settled,
     tensors_in,
     variables_in,
     without_aux,
 )
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, changed, context, new_level
+from oarlock.ir.dispatch import Value, changed, context, new_level, settled
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.shapes import shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
@@ -52,7 +51,7 @@ def push_forward(
         stand_ins = list(map(alias, inputs, values))
         result, aux = without_aux(func(*structure.unflatten(stand_ins)), has_aux, name)  # type: ignore[misc]
         outputs, nesting = tensors_in(result, name, "the function's outputs")
-        slopes = [fresh(dense(split(settled(y), level)[1], y.value)) for y in outputs]
+        slopes = [fresh(dense(split(settled(y.value), level)[1], y.value)) for y in outputs]
         result, aux = released((result, aux), level)
         for x, stand_in, value in zip(inputs, stand_ins, values):
             pass_on_write(x, stand_in, value, level)
@@ -93,7 +92,7 @@ class Recording:
             arguments: Any = self.structure.unflatten(stand_ins)
             result, aux = without_aux(func(*arguments), has_aux, name)
             outputs, self.nesting = tensors_in(result, name, "the function's outputs")
-            self._roots = [peeled(settled(y), level)[1] for y in outputs]
+            self._roots = [peeled(settled(y.value), level)[1] for y in outputs]
             self.outputs, self.aux = released((outputs, aux), level)
         self.result: Any = self.nesting.unflatten(self.outputs)
 

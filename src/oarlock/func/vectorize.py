@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.autodiff.batching import Batched
-from oarlock.func.boundary import flatten, fresh, lowered, pass_on_write, settled
-from oarlock.ir.dispatch import new_level
+from oarlock.func.boundary import flatten, fresh, lowered, pass_on_write
+from oarlock.ir.dispatch import new_level, settled
 from oarlock.ir.shapes import agree, normalize_axis
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, concat, moved, permute, slice_
@@ -69,7 +69,7 @@ def _run(
                 if axis is not None:
                     raise TypeError(f"vmap: an output is a {type(y).__name__}, not a tensor")
                 continue
-            value = settled(y)
+            value = settled(y.value)
             whole = lowered(value, level)
             if axis is not None:
                 whole = broadcast(value, shape=(size, *y.shape)) if whole is value else whole

@@ -1,0 +1,174 @@
+"""Applies a function that brings its own derivatives, under any stack of transformations.
+
+Like `bind`, `apply` peels the innermost transformation off the operands and calls itself.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NoReturn, Protocol
+
+from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.forward import Dual, split
+from oarlock.autodiff.tape import Custom, Entry, Result, Tracked, peeled
+from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, settled
+from oarlock.ir.symbolic import Size
+from oarlock.primitives.movement import broadcast, copy
+from oarlock.primitives.reductions import reduce
+
+Values = Sequence[Value]
+
+
+class Call(Protocol):
+    """One call of such a function. `forward` runs once, and sets the last three attributes."""
+
+    name: str
+    results: int  # outputs after these are intermediates, which are made only to be saved
+    varies: Sequence[bool]  # for each output, whether it depends smoothly on the inputs
+    saved: Sequence[int]  # what the derivatives read, as positions in the inputs and then outputs
+
+    def forward(self, inputs: Values) -> Values: ...
+    def backward(self, saved: Values, cotangents: Values, wanted: Sequence[bool]) -> Values: ...
+    def jvp(self, saved: Values, tangents: Values) -> Values: ...
+
+
+def apply(call: Call, inputs: Values) -> Values:
+    """The outputs of `call`."""
+    inputs = list(map(settled, inputs))
+    top = max((x for x in inputs if isinstance(x, Wrapped)), key=lambda x: x.level, default=None)
+    if isinstance(top, Tracked):
+        return _recorded(call, inputs, top.level)
+    if isinstance(top, Dual):
+        return _pushed_forward(call, inputs, top.level)
+    if isinstance(top, Batched):
+        mapped = [_is_batched(x, top.level) for x in inputs]
+        inners = [x.inner if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
+        outputs = apply(_Mapped(call, mapped, top.level, top.inner.shape[0]), inners)
+        return [Batched(y, top.level) for y in outputs]
+    outputs = call.forward(inputs)
+    if any(isinstance(y, Wrapped) for y in outputs):
+        raise RuntimeError(f"{call.name} uses a tensor that vmap maps; pass it as an argument")
+    return outputs
+
+
+def _saved(call: Call, inputs: Values, outputs: Values) -> Values:
+    values = [*inputs, *outputs]
+    return [values[position] for position in call.saved]
+
+
+def _refuse_intermediate(name: str) -> NoReturn:
+    raise RuntimeError(
+        f"cannot differentiate the derivative of {name}, which reads a tensor that forward saved "
+        "but did not return; return it, compute it again from the inputs, or if it is a constant "
+        "pass it to ctx.mark_non_differentiable"
+    )
+
+
+def _recorded(call: Call, inputs: Values, level: Level) -> Values:
+    inners, parents = zip(*[peeled(x, level) for x in inputs])
+    outputs = apply(call, inners)
+    if level <= context.paused:
+        return outputs
+
+    def source(position: int) -> Entry | None:
+        if position < len(parents):
+            return parents[position]  # type: ignore[no-any-return]
+        index, owner = position - len(parents), this()
+        assert owner is not None
+        return (results[index]() or Result(owner, index)) if call.varies[index] else None
+
+    def pull_back(cotangents: Values, wanted: list[bool], create_graph: bool) -> Values:
+        if any(g is not None for g in cotangents[call.results :]):
+            _refuse_intermediate(call.name)
+        values = [
+            Tracked(x, level, origin) if create_graph and (origin := source(position)) else x
+            for x, position in zip(saved, call.saved)
+        ]
+        return call.backward(values, cotangents[: call.results], wanted)
+
+    saved = _saved(call, inners, outputs)
+    entry = Custom(call.name, parents, len(outputs), pull_back, saved)
+    entries = [Result(entry, i) for i in range(len(outputs))]
+    # Weak, so that the saved values go as soon as the outputs do.
+    this, results = weakref.ref(entry), [weakref.ref(result) for result in entries]
+    return [Tracked(y, level, e) if v else y for y, e, v in zip(outputs, entries, call.varies)]
+
+
+class _Intermediate(Dual):
+    """A value whose tangent nobody knows. That is an error only if it is used."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, inner: Value, level: Level, name: str) -> None:
+        self.inner, self.level, self.name = inner, level, name
+
+    @property
+    def tangent(self) -> Value:  # type: ignore[override]
+        _refuse_intermediate(self.name)
+
+
+def _pushed_forward(call: Call, inputs: Values, level: Level) -> Values:
+    primals, tangents = zip(*[split(x, level) for x in inputs])
+    outputs = apply(call, primals)
+    slopes = call.jvp(_saved(call, primals, outputs), tangents)
+    results = [y if t is None else Dual(y, level, t) for y, t in zip(outputs, slopes)]
+    rest = list(zip(outputs, call.varies))[call.results :]
+    return results + [_Intermediate(y, level, call.name) if varies else y for y, varies in rest]
+
+
+def _is_batched(value: Value, level: Level) -> bool:
+    return isinstance(value, Batched) and value.level is level
+
+
+class _Mapped:
+    """`call` over a first axis, which the `mapped` inputs and all the outputs have."""
+
+    def __init__(self, call: Call, mapped: Sequence[bool], level: Level, size: Size) -> None:
+        self.name, self._call, self._mapped = call.name, call, mapped
+        self._level, self._size = level, size
+
+    def forward(self, inputs: Values) -> Values:
+        call, level = self._call, self._level
+        outputs = call.forward(
+            [Batched(x, level) if m else x for x, m in zip(inputs, self._mapped)]
+        )
+        self.results, self.varies, self.saved = call.results, call.varies, call.saved
+        return [self._stacked(y, level) for y in outputs]
+
+    def backward(self, saved: Values, cotangents: Values, wanted: Sequence[bool]) -> Values:
+        found = self._over_examples(
+            lambda saved, g: self._call.backward(saved, g, wanted),
+            saved,
+            cotangents,
+            [True] * len(cotangents),
+        )
+        return [
+            g if g is None or is_mapped else reduce(g, op="add", axes=(0,))
+            for g, is_mapped in zip(found, self._mapped)
+        ]
+
+    def jvp(self, saved: Values, tangents: Values) -> Values:
+        return self._over_examples(self._call.jvp, saved, tangents, self._mapped)
+
+    def _over_examples(
+        self,
+        rule: Callable[[Values, Values], Values],
+        saved: Values,
+        vectors: Values,
+        mapped: Sequence[bool],
+    ) -> Values:
+        has_axis = [*self._mapped, *[True] * len(self.varies)]
+        # A new level: the vmap may have returned, and other transformations may have begun.
+        with new_level() as level:
+            vars(level).update(randomness="error")
+            found = rule(
+                [Batched(x, level) if has_axis[k] else x for x, k in zip(saved, self.saved)],
+                [Batched(v, level) if m and v is not None else v for v, m in zip(vectors, mapped)],
+            )
+            return [None if x is None else self._stacked(x, level) for x in found]
+
+    def _stacked(self, value: Value, level: Level) -> Value:
+        if _is_batched(value, level):
+            return value.inner
+        return copy(broadcast(value, shape=(self._size, *value.shape)))
