@@ -89,7 +89,7 @@ def read_frames(folder):
     folder = Path(folder)
     if not folder.is_dir():
         raise DataError(f"{folder}: no such folder")
-    systems = sorted(_systems_below(folder))
+    systems = list(_systems_below(folder, set()))
     if not systems:
         raise DataError(f"{folder}: holds no system (a folder with type.raw and set.000)")
     maps = [system / "type_map.raw" for system in systems]
@@ -105,12 +105,15 @@ def _sets(system):
     return sorted(path for path in system.glob("set.*") if path.is_dir())
 
 
-def _systems_below(folder):
+def _systems_below(folder, seen):
     # Not `rglob`, which passes over linked folders: data sets are often made of links.
+    seen.add(folder.resolve())
     if (folder / "type.raw").exists() or _sets(folder):
-        return [folder]
-    below = [path for path in folder.glob("[!.]*") if path.is_dir()]
-    return [system for path in below for system in _systems_below(path)]
+        yield folder
+        return
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_dir() and path.resolve() not in seen:
+            yield from _systems_below(path, seen)
 
 
 def _read_system(system):
@@ -189,5 +192,7 @@ def _named(path, types, system):
         return types.astype(str)
     names = np.array(_read(type_map, _words))
     if types.max(initial=0) >= len(names):
-        raise DataError(f"{type_map}: names {len(names)} species, but {path} has type {types.max()}")
+        raise DataError(
+            f"{type_map}: names {len(names)} species, but {path} has type {types.max()}"
+        )
     return names[types]

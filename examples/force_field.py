@@ -101,6 +101,7 @@ def train(frames, steps, rng):
     frames = list(rng.permutation(frames))
     held_out = [frames.pop() for _ in range(min(100, math.ceil(len(frames) / 10)))]
     encode = encoder(names, frames)
+    held_out = list(map(encode, held_out))
     print(f"{len(frames)} frames to train on, {len(held_out)} held out; species", *names)
 
     model = Potential(len(names))
@@ -119,8 +120,8 @@ def train(frames, steps, rng):
             seconds.append(time.perf_counter() - start)
             bar.update(task, advance=1, description=f"loss {loss.item():8.5f}")
 
-    labels = np.concatenate([frame.forces for frame in held_out])
-    forces = np.concatenate([predict(model, *encode(frame)[:4])[1] for frame in held_out])
+    labels = np.concatenate([x[-1] for x in held_out])
+    forces = np.concatenate([predict(model, *x[:4])[1] for x in held_out])
     error, of_zero = (np.sqrt(np.mean(x**2)) for x in (forces - labels, labels))
     print(f"held-out force RMSE: {error:.3f} eV/Å (predicting zero: {of_zero:.3f})")
     print(f"time per step: {1e3 * statistics.median(seconds):.1f} ms (first: {seconds[0]:.1f} s)")
