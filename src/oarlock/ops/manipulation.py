@@ -142,13 +142,13 @@ def view(x: Tensor, /, size: Sizes, *more: Size) -> Tensor:
 @operator("Tensor.view_as", method=True)
 def view_as(x: Tensor, /, other: Tensor) -> Tensor:
     """A view with the shape of `other`."""
-    return reshape(x, other.shape, copy=False)
+    return reshape(x, tensor_of(other).shape, copy=False)
 
 
 @operator("Tensor.reshape_as", method=True)
 def reshape_as(x: Tensor, /, other: Tensor) -> Tensor:
     """The elements in the shape of `other`."""
-    return reshape(x, other.shape)
+    return reshape(x, tensor_of(other).shape)
 
 
 @operator(method=True)

@@ -216,7 +216,8 @@ remainder = Elementwise(
     lambda g, x, y: neg(mul(g, floor_divide(x, y))),
     accepts=_REAL & _NUMERIC,
 )
-sign = Elementwise("sign", np.sign, None, accepts=_REAL & _NUMERIC)
+# Adding 0 clears the sign that bfloat16, unlike NumPy's own dtypes, leaves on -0.
+sign = Elementwise("sign", lambda x: np.sign(x) + x.dtype.type(0), None, accepts=_REAL & _NUMERIC)
 abs_ = Elementwise("abs", np.abs, lambda g, x: mul(g, sign(x)), accepts=_REAL)
 maximum = Elementwise(
     "maximum",

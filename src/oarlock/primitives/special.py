@@ -17,8 +17,9 @@ def _special(name: str, partial: Callable[..., Value]) -> Elementwise:
 
         function = getattr(scipy.special, "gammaln" if name == "lgamma" else name)
         result = np.asarray(function(*params.values(), x.astype(np.float64)))
-        if name == "lgamma":  # C's lgamma(-inf) is +inf
+        if name == "lgamma":  # C's lgamma(-inf) is +inf, and SciPy's overflows at subnormals
             result = np.where(np.isinf(x), np.inf, result)
+            result = np.where(np.abs(x.astype(np.float64)) < 1e-300, -np.log(np.abs(x)), result)
         return result.astype(x.dtype)
 
     return Elementwise(name, reference, partial, accepts=dtypes.FLOATING)
