@@ -2,9 +2,10 @@
 
 import inspect
 import warnings
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice
 
 import array_api_compat.torch
@@ -15,7 +16,7 @@ import torch
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ops.operator import OPERATORS
-from tests.numerics import assert_close, check_derivatives, check_vmap, random_array, tensors
+from tests.numerics import assert_close, check_derivatives, check_vmap, tensors
 from tests.samples.record import KINDS, TESTS, Array, all_records
 
 RECORDS = all_records()
@@ -73,14 +74,7 @@ class Sample:
     def draw(self, seed, resize=lambda size: size):
         rng = np.random.default_rng(seed)
         specs = [replace(spec, shape=tuple(map(resize, spec.shape))) for spec in self.specs]
-        return [self._array(spec, rng) for spec in specs]
-
-    def _array(self, spec, rng):
-        dtype = self.dtype if spec.dtype is None else np.dtype(spec.dtype)
-        if spec.make is None:
-            return random_array(rng, spec.shape, dtype, spec.low, spec.high)
-        made = np.asarray(spec.make(rng, spec.shape))
-        return (made if dtype in dtypes.COMPLEX else made.real).astype(dtype, order="C")
+        return [spec.draw(rng, self.dtype) for spec in specs]
 
     def apply(self, function, values, convert=lambda x: x):
         rest = iter(values)
@@ -135,7 +129,19 @@ def assert_same(actual, expected, *, values=True, roundings=256):
 
 
 def test_every_operator_has_one_record():
-    assert sorted(record.name for record in RECORDS) == sorted(OPERATORS)
+    assert Counter(record.name for record in RECORDS) == Counter(OPERATORS.keys())
+
+
+def test_every_public_function_that_computes_a_tensor_is_an_operator():
+    operators = {entry.function for entry in OPERATORS.values()}
+    others = {
+        member.__name__
+        for namespace in (ol, ol.linalg, ol.fft, ol.nn.functional)
+        for member in (getattr(namespace, name) for name in namespace.__all__)
+        if inspect.isfunction(member) and member not in operators
+        if "Tensor" in str(member.__annotations__.get("return"))
+    }
+    assert others <= {"as_tensor", "detach", "from_dlpack", "from_numpy", "get_rng_state"}
 
 
 @each_record()
@@ -378,6 +384,32 @@ def test_in_place(record):
             assert_close(target, expected.astype(target.dtype))
             tried += 1
     assert tried, "no call has a result that fits its first argument"
+
+
+@each_record(where=lambda record: not record.name.endswith(("_", "setitem")))
+def test_out(record):
+    sample = next(samples(record, None, WIDEST))
+    ol.manual_seed(0)
+    function = OPERATORS[record.name].function
+    expected = sample.apply(function, tensors(sample.arrays))
+    if isinstance(expected, list) or not all(isinstance(y, ol.Tensor) for y in leaves(expected)):
+        return
+    out = mapped(lambda y: scattered(np.ones(y.shape, y.dtype)), expected)
+    ol.manual_seed(0)
+    assert sample.apply(partial(function, out=out), tensors(sample.arrays)) is out
+    if "values" not in record.exempt:
+        assert_same(*(list(map(to_numpy, leaves(tree))) for tree in (out, expected)))
+
+
+@each_record()
+def test_what_is_not_a_tensor_is_refused_by_name(record):
+    sample = next(samples(record, None, WIDEST))
+    only_a_method = record.name.startswith("Tensor.") or record.name.endswith(("_", "item"))
+    for i in range(only_a_method, len(sample.arrays)):
+        values = tensors(sample.arrays)
+        values[i] = object()
+        with sample.named(), pytest.raises((TypeError, IndexError), match=f"^{record.name}: "):
+            sample(*values)
 
 
 @each_record(where=lambda record: record.errors)

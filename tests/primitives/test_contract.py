@@ -9,10 +9,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import oarlock as ol
 from oarlock import primitives
 from oarlock.backends import numpy
 from oarlock.compiler.program import Program
 from oarlock.ir import dtypes
+from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph
 from oarlock.ir.primitive import Linear, Primitive, Spec
 from oarlock.primitives.movement import copy
@@ -150,25 +152,35 @@ def test_restore_equals_a_write_through_the_view(name):
                 np.testing.assert_array_equal(restored, written, strict=True)
 
 
-def compiled(group, *, symbolic):
-    """A function that runs the generated code of each application on its own operands.
+def one_node(application, operands):
+    return [application.primitive(*operands, **application.params)]
 
-    Each is one node. They share a graph because every compile takes time.
+
+def compiled(group, function=one_node, *, symbolic):
+    """Generated code for `function` of each application and its operands.
+
+    They share one graph because every compile takes time.
     """
     builder = Builder()
     if symbolic:
         n = builder.scope.size("n", 19, declared=True)
         group = [application.at(n) for application in group]
     inputs = [[builder.input(*spec) for spec in x.specs()] for x in group]
-    outputs = [builder.record(x.primitive, nodes, x.params) for x, nodes in zip(group, inputs)]
-    program = Program(Graph(builder.scope, list(chain(*inputs)), outputs))
+    with changed(record=builder.record):
+        outputs = [list(map(builder.node, function(*pair))) for pair in zip(group, inputs)]
+    program = Program(Graph(builder.scope, list(chain(*inputs)), list(chain(*outputs))))
     assert not builder.scope.guards
-    return lambda operands, *sizes: program(list(chain(*operands)), sizes)
+
+    def run(operands, *sizes):
+        results = iter(program(list(chain(*operands)), sizes))
+        return [[next(results) for _ in nodes] for nodes in outputs]
+
+    return run
 
 
 def check_program(run, group, *sizes):
     operands = [application.draw() for application in group]
-    for application, arrays, out in zip(group, operands, run(operands, *sizes), strict=True):
+    for application, arrays, (out,) in zip(group, operands, run(operands, *sizes), strict=True):
         with application.named():
             expected = application.reference(application.draw())
             assert out.dtype == expected.dtype
@@ -199,7 +211,7 @@ def check_edges(run, group):
     group = [application.at(n) for application in group]
     flat = [all(spec.shape == (n,) for spec in x.specs()) for x in group]
     operands = [arrays if is_flat else x.draw() for x, is_flat in zip(group, flat)]
-    for application, is_flat, out in zip(group, flat, run(operands, n)):
+    for application, is_flat, (out,) in zip(group, flat, run(operands, n)):
         if is_flat:
             with application.named():
                 assert_same_at_edges(application.name, arrays, out, application.reference(arrays))
@@ -211,7 +223,10 @@ def assert_same_at_edges(name, arrays, actual, expected):
     if expected.dtype in dtypes.FLOATING:
         info = ml_dtypes.finfo(expected.dtype)
         ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-        step = np.maximum(float(info.eps) * np.abs(theirs), float(info.smallest_subnormal))
+        scale = np.abs(theirs)
+        if name in ("lgamma", "logaddexp"):  # near their zeros, terms of the operands' size cancel
+            scale = np.maximum(scale, np.abs(np.array(arrays, np.float64)).max(0).clip(max=1))
+        step = np.maximum(float(info.eps) * scale, float(info.smallest_subnormal))
         steps = 1 if expected.dtype in dtypes.HALF else 8
         if name not in EXACT:
             wrong &= ~(np.isfinite(theirs) & (np.abs(ours - theirs) <= steps * step))
@@ -242,16 +257,19 @@ def test_generated_code_equals_the_reference_for_fixed_sizes(name):
     check_program(compiled(group, symbolic=False), group)
 
 
-def differentiable(name):
+def differentiable(name, sizes=(0, 1, 3)):
     for dtype in set(dtypes_of(name)).intersection(PRECISE):
-        for application in chain(*(applications(name, dtype, n) for n in (0, 1, 3))):
+        for application in chain(*(applications(name, dtype, n) for n in sizes)):
             specs = application.specs()
             result = application.primitive.infer(*specs, **application.params)
             if result.dtype in PRECISE and any(spec.dtype in PRECISE for spec in specs):
                 yield application
 
 
-@each_primitive([name for name in SAMPLES if name in PRIMITIVES and any(differentiable(name))])
+DIFFERENTIABLE = [name for name in SAMPLES if name in PRIMITIVES and any(differentiable(name))]
+
+
+@each_primitive(DIFFERENTIABLE)
 def test_first_and_second_derivatives_equal_finite_differences(name):
     samples = SAMPLES[name]
     for application in differentiable(name):
@@ -268,6 +286,34 @@ def test_first_and_second_derivatives_equal_finite_differences(name):
 
             with application.named():
                 check_derivatives(function, [arrays[i] for i in varied])
+
+
+def derivatives(application, values):
+    """A tangent and the cotangents, with the operands and the result serving as directions."""
+    operands = [wrap(value) for value in values]
+    varied = [i for i, x in enumerate(operands) if x.dtype in PRECISE]
+    primals = tuple(operands[i] for i in varied)
+
+    def function(*values):
+        return application(*(dict(enumerate(operands)) | dict(zip(varied, values))).values())
+
+    out, pull_back = ol.func.vjp(function, *primals)
+    tangent = ol.func.jvp(function, primals, tuple(map(ol.cos, primals)))[1]
+    return [x.value for x in (tangent, *pull_back(ol.tanh(out)))]
+
+
+@each_primitive(DIFFERENTIABLE)
+def test_derivatives_traced_once_serve_every_size(name):
+    dtype = preferred(name, *PRECISE)
+    group = [x for x in differentiable(name, sizes=[3]) if x.dtype == dtype]
+    run = compiled(group, derivatives, symbolic=True)
+    for n in SAMPLES[name].sizes[:4]:
+        sized = [application.at(n) for application in group]
+        operands = [application.draw() for application in sized]
+        for application, arrays, results in zip(sized, operands, run(operands, n)):
+            with application.named():
+                for ours, theirs in zip(results, derivatives(application, arrays), strict=True):
+                    assert_close(ours, theirs, roundings=4096)
 
 
 @each_primitive([name for name, samples in SAMPLES.items() if samples.calls(3)[0].args])
