@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test conformance lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n auto
+
+conformance: .venv/.test
+	$(BIN)/python tests/array_api/run.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
-"""Runs each primitive as it is bound, when nothing is being recorded."""
+"""Runs each primitive as it is bound: small arrays with NumPy, large ones with generated code."""
 
+import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +9,47 @@ from oarlock.backends import numpy
 from oarlock.ir.dispatch import Context, Params
 from oarlock.ir.graph import Node, escaped
 from oarlock.ir.primitive import Primitive
+from oarlock.primitives.elementwise import Elementwise
+
+LARGE = 1 << 16  # elements
+
+# NumPy's `pow` knows the usual exponents, and its moves are as fast as memory.
+_GENERATED = {"copy", "reduce", "argreduce", "scan", "linear_scan", "matmul", "gather", "index_put"}
+
+
+def interprets() -> bool:
+    return os.environ.get("OARLOCK_INTERPRET", "0") not in ("", "0")
 
 
 def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+    most = 1  # no result is larger than the product of its operands' sizes
     for x in operands:
         if type(x) is Node:
             raise escaped(x)
+        most *= x.size
+    if most >= LARGE and not primitive.is_view:
+        result = _generated(primitive, operands, params)
+        if result is not None:
+            return result
     return numpy.run(primitive, operands, params)
+
+
+def _generated(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+    if isinstance(primitive, Elementwise):
+        first = operands[0]
+        if primitive.name == "pow" or (
+            first.size < LARGE and all(x.shape in (first.shape, ()) for x in operands)
+        ):
+            return None
+    elif primitive.name not in _GENERATED:
+        return None
+    shape: Any = primitive.infer(*operands, **params).shape
+    read = operands[1:] if primitive.name == "gather" else operands
+    if max(math.prod(shape), *(x.size for x in read)) < LARGE or interprets():
+        return None
+    from oarlock.backends.cpu import single  # late: LLVM is a slow import
+
+    return single.run(primitive, operands, params, shape)
 
 
 Context.run = run

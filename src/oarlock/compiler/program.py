@@ -1,12 +1,11 @@
 """Runs a traced graph: simplified, as native segments with Python's steps between them."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock.backends import numpy
+from oarlock.backends import eager, numpy
 from oarlock.backends.cpu.executable import Executable, generates, holds
 from oarlock.compiler.profile import Profile, Recorder
 from oarlock.compiler.segments import Count, Segment, Step, split
@@ -27,7 +26,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
-        interprets = os.environ.get("OARLOCK_INTERPRET", "0") not in ("", "0")
+        interprets = eager.interprets()
         self.graph = graph = graph if interprets else simplify(graph)
         self.writes, scope = writes, graph.scope
 

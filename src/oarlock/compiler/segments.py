@@ -47,7 +47,7 @@ def split(
     floor = 0
     for node in nodes:
         sources = ready if node in native else visible
-        ready[node] = max([floor * (node.primitive is not None), *map(sources.get, node.operands)])  # type: ignore[type-var, list-item]
+        ready[node] = max([floor * bool(node.primitive), *(sources[x] for x in node.operands)])
         visible[node] = ready[node] + (node in native)
         if node in native and _is_view(node):
             visible[node] = max(floor, visible[node.operands[0]])

@@ -45,7 +45,8 @@ class Builder:
         self._nodes: dict[Any, Node] = {}
 
     def _make(self, key: Any, spec: Spec, *rest: Any) -> Node:
-        node = Node(self, len(self._nodes), *spec, self.line or user_line(), *rest)
+        line = user_line() if self.line is None else self.line
+        node = Node(self, len(self._nodes), *spec, line, *rest)
         self._nodes[key] = node
         return node
 

@@ -69,7 +69,7 @@ class LoopBuilder:
         order = _loop_order(
             views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)]
         )
-        operands = [view.arranged(order or [None]) for view in views]
+        operands = [view.arranged(_or_one(order)) for view in views]
         domain = operands[0].shape
         op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
         return _restored(whole(op), order, shape)
@@ -81,7 +81,7 @@ class LoopBuilder:
         """The same elements as a whole buffer; with `fresh`, one that nothing else uses."""
         if view.is_dense() and not fresh:
             return whole(view.op, view.shape)
-        source = view.arranged(unsqueezed_axes(view.shape) or [None])
+        source = view.arranged(_or_one(unsqueezed_axes(view.shape)))
         shape, dtype = source.shape, view.op.dtype
         op = self.op("map", "copy", dtype, shape, shape, [source], shared=not fresh)
         return whole(op, view.shape)
@@ -111,7 +111,7 @@ class LoopBuilder:
         )
         loops: list[int | None] = list(order)
         if order[0] in axes and not threaded:
-            loops = [*(kept or [None]), *(axis for axis in order if axis in axes)]
+            loops = [*_or_one(kept), *(axis for axis in order if axis in axes)]
         source = view.arranged(loops)
         spots = [kept.index(axis) if axis in kept else None for axis in loops]
         target = self.place(shape).arranged(spots, source.shape)
@@ -159,7 +159,7 @@ class LoopBuilder:
             return views[-1]
         stored = tuple(shape[a] for a in order)
         target = _restored(self.place(stored), order, shape)
-        loops = [*([a for a in order if a != axis] or [None]), axis]
+        loops = [*_or_one([a for a in order if a != axis]), axis]
         target, *operands = (
             (view.flipped(axis) if reverse else view).arranged(loops) for view in (target, *views)
         )
@@ -168,7 +168,7 @@ class LoopBuilder:
 
     def part(self, source: View, target: View, name: str = "copy", **rest: Any) -> Op:
         """A store into a buffer that `join` will name."""
-        loops = unsqueezed_axes(target.shape) or [None]
+        loops = _or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         dtype = source.op.dtype
         return self.op(
@@ -188,7 +188,7 @@ class LoopBuilder:
         if add and dtype in dtypes.HALF:
             base, source = (self.converted(view, dtypes.float32) for view in (base, source))
             return self.converted(self.scatter(base, source, target, rows, add), dtype)
-        loops = unsqueezed_axes(target.shape) or [None]
+        loops = _or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         by_rows = target.walks_rows(size) or not target.lookups
         if add and not by_rows and self._fits_each_thread(size, numel(target.shape)):
@@ -201,6 +201,11 @@ class LoopBuilder:
             source, target, "add" if add else "copy", after=(start,), owned_rows=owned
         )
         return self.join([start, write], base.shape)
+
+
+def _or_one(axes: Sequence[int]) -> Sequence[int | None]:
+    """Every op has at least one loop."""
+    return axes or [None]
 
 
 def _loop_order(views: Sequence[View], axes: list[int]) -> list[int]:

@@ -207,7 +207,7 @@ def _loop(
 def _loops(group: Sequence[Op], views: Sequence[View]) -> Callable[[View], View]:
     """Orders the group's axes as loops, and merges those that every view walks as one."""
     domain = group[0].domain
-    inner = next((axes for op in group if (axes := inner_axes(op)) is not None), ())
+    inner = next((own for op in group if (own := inner_axes(op)) is not None), ())
     scans = any(op.kind == "scan" for op in group)
     order = [axis for axis in range(len(domain)) if axis not in inner] + list(inner)
     axes, shape = [order[0]], [domain[order[0]]]

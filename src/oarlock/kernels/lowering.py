@@ -21,7 +21,7 @@ from oarlock.primitives.elementwise import Elementwise
 class IndexCheck(NamedTuple):
     name: str  # of the primitive
     size: Size  # of the indexed axis
-    count: Size  # of indices
+    indices: Size  # how many
     line: str
 
 
@@ -39,13 +39,20 @@ def is_lowerable(node: Node) -> bool:
     return known and all(x.dtype not in dtypes.COMPLEX for x in (node, *node.operands))
 
 
-def lower(graph: Graph, machine: Machine, writes: Sequence[int] = ()) -> Lowered:
-    """The last `len(writes)` outputs overwrite the inputs at those positions."""
+def lower(
+    graph: Graph, machine: Machine, writes: Sequence[int] = (), strides: Sequence[Shape] = ()
+) -> Lowered:
+    """The last `len(writes)` outputs overwrite the inputs at those positions, if no check fails.
+
+    The inputs are C-contiguous, unless their `strides` are given.
+    """
     lowering = _Lowering(graph, machine)
     lowered, views = lowering.lowered, lowering.views
     for node in graph.inputs:
         views[node] = lowering.input(tuple(map(resolved, node.shape)), node.dtype)
         lowered.inputs.append(views[node].op)
+    for node, steps in zip(graph.inputs, strides):
+        views[node] = views[node]._replace(strides=steps)
     for node in ancestors(graph.outputs, views.__contains__):  # inputs may have operands too
         if node not in views:
             lowering.line = node.line
@@ -95,12 +102,13 @@ class _Lowering(LoopBuilder):
         return view
 
     def _concat(self, shape: Shape, *views: View, axis: int) -> View:
-        parts, start = [], 0
+        parts = []
+        start: Size = 0
         for view in views:
             if not same(view.shape[axis], 0):
                 target = self.place(shape).sliced(axis, start, view.shape[axis], 1)
                 parts.append(self.part(view.broadcast(target.shape), target))
-                start += view.shape[axis]  # type: ignore[assignment]
+                start += view.shape[axis]
         return self.join(parts, shape)
 
     def _pad(self, shape: Shape, x: View, *, axis: int, start: Size, size: Size, step: int) -> View:

@@ -44,7 +44,7 @@ class Value:
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
 
     def __neg__(self) -> Value:
-        return self.code.pure(f"fneg {self}", self) if self.is_real else 0 - self  # type: ignore[no-any-return]
+        return self.code.pure(f"fneg {self}", self) if self.is_real else 0 - self
 
     def __invert__(self) -> Value:
         return self ^ -1  # type: ignore[no-any-return]
@@ -231,7 +231,7 @@ class Code:
     ) -> list[Value]:
         """`carried = body(i, carried)` for i from `start` to `stop`, which `step` lands on."""
         fixed = isinstance(start, int) and isinstance(stop, int)
-        if fixed and stop - start <= step:  # type: ignore[operator]
+        if fixed and stop - start <= step:
             return list(body(start, list(carried)) if stop > start else carried)  # type: ignore[operator]
         start, stop = self.integer(start), self.integer(stop)
         outer, depth, head, done = self._scopes[-1], len(self._scopes), self._name(), self._name()

@@ -14,7 +14,7 @@ from oarlock.backends.cpu.tables import REPORT_BYTES, Table
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node
-from oarlock.ir.shapes import numel, resolved
+from oarlock.ir.shapes import Shape, numel, resolved
 from oarlock.kernels import costs
 from oarlock.kernels.lowering import is_lowerable, lower
 from oarlock.kernels.plan import Call, Stage, make_plan
@@ -64,18 +64,20 @@ class _Layout(NamedTuple):
 
 
 class Executable:
-    """The last `len(writes)` outputs overwrite the inputs at those positions, if no check fails."""
+    """`writes` and `strides` are as for `lower`."""
 
-    def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
+    def __init__(
+        self, graph: Graph, writes: Sequence[int] = (), strides: Sequence[Shape] = ()
+    ) -> None:
         self.scope = scope = graph.scope
-        self.plan = make_plan(lower(graph, host.machine(), writes), host.machine())
+        self.plan = make_plan(lower(graph, host.machine(), writes, strides), host.machine())
         self._table = Table(self.plan, scope)
         lowered = self.plan.lowered
         self._constants = lowered.constants
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
         self._shapes = scope.evaluator(tuple(map(resolved, node.shape)) for node in results)
-        self._checks = scope.evaluator((check.size, check.count) for check in lowered.checks)
+        self._checks = scope.evaluator((check.size, check.indices) for check in lowered.checks)
 
         ops = [op for stage in self.plan.stages for call in stage.calls for op in call.ops]
         work: Counter[str] = Counter()
@@ -95,7 +97,7 @@ class Executable:
         self._layouts: dict[Any, _Layout] = {}
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
-        """Fresh results from C-contiguous arrays. `symbols` has a value or None for each symbol."""
+        """Fresh C-contiguous results. `symbols` has a value or None for each symbol."""
         layout = self._layouts.get(self._key(symbols))
         if layout is None:
             if len(self._layouts) >= _KEPT_LAYOUTS:
@@ -130,7 +132,7 @@ class Executable:
     def _bad_index(self, number: int, index: int | None, symbols: Sequence[Any]) -> IndexError:
         check, (size, _) = self.plan.lowered.checks[number], self._checks(symbols)[number]
         reason = "an axis of size 0 has no index" if index is None else out_of_range(index, size)
-        return IndexError(f"{check.name}: {reason}" + f", at {check.line}" * bool(check.line))
+        return IndexError(f"{check.name}: {reason}, at {check.line}" if check.line else str(reason))
 
     def timed(
         self, arrays: Sequence[Any], symbols: Sequence[Any]

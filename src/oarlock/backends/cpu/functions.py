@@ -109,7 +109,7 @@ _UNSIGNED: dict[str, Function] = {
     "shift_right": partial(_shift, "lshr"),
     "random_bits": _threefry,
 }
-_SIGNED = _UNSIGNED | {
+_SIGNED: dict[str, Function] = _UNSIGNED | {
     "lt": _comparison("slt"),
     "le": _comparison("sle"),
     "maximum": _intrinsic("smax"),

@@ -49,7 +49,7 @@ class _Renderer:
             middle: Integer = stop - stop % size
             rest = stop % size
         else:
-            middle, rest = stop - (stop - start).apply("urem", size), 1  # type: ignore[union-attr]
+            middle, rest = stop - (stop - start).apply("urem", size), 1
         self.code.loop(start, middle, size, lambda i, _: body(i, size) or ())
         if rest:
             self.code.loop(middle, stop, rest, lambda i, _: body(i, rest) or ())
@@ -95,7 +95,7 @@ class _Renderer:
         flags, matrices = [], []
         for access, axes in ((kernel.a, "mk"), (kernel.b, "kn"), (kernel.c, "mn")):
             strides = {axis: access.strides[kernel.axes.index(axis)] for axis in axes}
-            outer, inner = axes if strides[axes[1]] == 1 else axes[::-1]
+            outer, inner = tuple(axes if strides[axes[1]] == 1 else axes[::-1])
             flags.append(_AS_IS if inner == axes[1] else _TRANSPOSED)
             leading = code.integer(known(code, strides[outer])).intrinsic("smax", 1)
             matrices.append(f"{self.at(access, {}, b=b, m=first)}, {narrow(leading)}")

@@ -197,7 +197,8 @@ def cos(x: Value) -> Value:
 def _log_erfc() -> list[float]:
     """A polynomial in x - 1, for x from 1 to 4."""
     function = np.vectorize(lambda t: math.log(math.erfc(t + 1)))
-    return Chebyshev.interpolate(function, 8, [0, 3]).convert(kind=Polynomial).coef.tolist()  # type: ignore[no-any-return]
+    fitted = Chebyshev.interpolate(function, 8, [0, 3]).convert(kind=Polynomial)
+    return list(map(float, fitted.coef))
 
 
 def erf(x: Value) -> Value:

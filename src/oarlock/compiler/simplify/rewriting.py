@@ -5,7 +5,7 @@ None. It makes that value by binding primitives, so what it makes is rewritten i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.ir.dispatch import Params, Value, changed
@@ -17,7 +17,7 @@ from oarlock.primitives.indexing import index_put
 from oarlock.primitives.movement import broadcast, broadcasted
 
 Rule: TypeAlias = Callable[[Node, "Rewriter"], Value]
-Rules: TypeAlias = dict[Primitive, Sequence[Rule]]
+Rules: TypeAlias = Mapping[Primitive, Sequence[Rule]]
 
 
 def rewrite(graph: Graph, *tables: Rules) -> Graph:
@@ -104,4 +104,4 @@ def uniform(node: Node) -> Any:
 
 def is_blank(node: Node) -> bool:
     """Whether `node` is zeros with a shape, as derivatives make. A scalar 0 is not: -0 + 0 is 0."""
-    return node.primitive is broadcast and uniform(node) == 0  # type: ignore[no-any-return]
+    return node.primitive is broadcast and uniform(node) == 0

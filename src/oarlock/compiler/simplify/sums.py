@@ -126,7 +126,7 @@ def _as_one(terms: Sequence[Node], position: int | None, rewriter: Rewriter) -> 
         _total(own, rewriter) if own else narrow(first, axis, start, stop - start)
         for own, (start, stop) in zip(pieces, pairwise(cuts))
     ]
-    return concat(*parts, axis=axis) if parts else first  # type: ignore[no-any-return]
+    return concat(*parts, axis=axis) if parts else first
 
 
 RULES: Rules = {add: [_merged]}
