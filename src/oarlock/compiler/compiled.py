@@ -80,6 +80,8 @@ class Compiled(Generic[Arguments, Returned]):
         if context.trace is not None:
             context.trace.snapshots.watch_function(self._function)
             return self._function(*args, **kwargs)  # type: ignore[no-any-return]
+        if context.blame is not None:  # `detect_anomaly` looks at every intermediate value
+            return self._function(*args, **kwargs)  # type: ignore[no-any-return]
         cache = self._cache
         cache.calls += 1
         if cache.variants and not self._checks:

@@ -23,6 +23,11 @@ def items(nest: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
+def leaves(nest: Any) -> list[Any]:
+    found = items(nest)
+    return [nest] if found is None else [leaf for _, item in found for leaf in leaves(item)]
+
+
 def spell_key(nest: Any, key: Any) -> str:
     return f".{key}" if _is_record(nest) else f"[{key!r}]"
 

@@ -29,11 +29,6 @@ class Call(NamedTuple):
     symbols: list[Any]
 
 
-def _leaves(nest: Any) -> list[Any]:
-    items = nests.items(nest)
-    return [nest] if items is None else [leaf for _, item in items for leaf in _leaves(item)]
-
-
 def _is_own_leaf(x: Tensor) -> bool:
     follower = tracked(x._value)
     return follower is not None and type(follower.entry) is Leaf and follower.entry.tensor() is x
@@ -51,10 +46,10 @@ class Outcome:
     def __init__(self, trace: Trace, result: Any) -> None:
         self._trace, self._result = trace, result
         self._evaluate = Evaluator(trace.scope)
-        self.constants = [x for x in _leaves(result) if not isinstance(x, Tensor)]
+        self.constants = [x for x in nests.leaves(result) if not isinstance(x, Tensor)]
         self.needs_sizes = any(isinstance(x, Symbolic) for x in self.constants)
         self._grads = {x: x._grad for x, known in trace.inputs.items() if known.sets_grad}
-        pending = [trace.stand_in(x) for x in _leaves(result) if isinstance(x, Tensor)]
+        pending = [trace.stand_in(x) for x in nests.leaves(result) if isinstance(x, Tensor)]
         pending += [grad for grad in self._grads.values() if grad is not None]
         leaving: dict[Tensor, None] = {}
         for x in pending:
