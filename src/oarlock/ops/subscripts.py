@@ -5,6 +5,7 @@ consecutive axes of that view, with one `gather` or `index_put`.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,10 @@ from oarlock.ops.operator import operator
 from oarlock.ops.slicing import element, sliced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import iota, number
 from oarlock.primitives.indexing import gather, gathered_shape, index_put
 from oarlock.primitives.movement import broadcasted, reshaped
-from oarlock.primitives.searching import true_positions
+from oarlock.primitives.searching import as_run_time_size, true_positions
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.writes import assign, put
 
@@ -86,6 +88,33 @@ def _within_rank(values: Value, rank: int) -> Value:
     return reshaped(values, values.shape[extra:]) if extra > 0 else values
 
 
+def _stretched(indices: list[Value]) -> list[Value]:
+    """The indices with last axes of one length, if some lengths are a compiled program's to find.
+
+    Such a length is otherwise taken to equal the others, but a mask with one true element
+    broadcasts.
+    """
+    lengths = [x.shape[-1] for x in indices if x.shape and not same(x.shape[-1], 1)]
+    if not any(isinstance(n, SymInt) and n.hint is None for n in lengths) or all(
+        same(n, lengths[0]) for n in lengths
+    ):
+        return indices
+    common: Size | None = next((n for n in lengths if isinstance(n, int)), None)
+    if common is None:
+        counts = [number(n, dtypes.int64) for n in lengths]
+        common = as_run_time_size(reduce(lambda a, b: ew.select(ew.eq(a, 1), b, a), counts))
+
+    def stretched(index: Value) -> Value:
+        length = index.shape[-1] if index.shape else 1
+        if same(length, 1) or same(length, common):
+            return index
+        if not agree((length - 1) * (length - common), 0):
+            raise IndexError(f"indices of lengths {length} and {common} do not broadcast")
+        return gather(index, ew.minimum(iota(size=common), length - 1), axis=len(index.shape) - 1)
+
+    return list(map(stretched, indices))
+
+
 class Selection(NamedTuple):
     """The elements of `target` that index arrays and masks address, from `axis` on."""
 
@@ -94,11 +123,12 @@ class Selection(NamedTuple):
     arrays: Sequence[Value]
 
     def _indices(self) -> list[Value]:
-        return [
+        indices = [
             index
             for array in self.arrays
             for index in (coordinates(array) if array.dtype == dtypes.bool_ else [array])
         ]
+        return _stretched(indices) if len(self.arrays) > 1 else indices
 
     def read(self) -> Tensor:
         return wrap(gather(self.target.value, *self._indices(), axis=self.axis))
