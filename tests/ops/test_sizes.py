@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import oarlock as ol
 from tests.numerics import tensors
 from tests.ops.test_generic import (
+    USUAL,
     WIDEST,
     assert_same,
     each_record,
@@ -19,6 +21,7 @@ from tests.ops.test_generic import (
 
 # Calls that PyTorch lets pass, and that the standard or NumPy's indexing makes an error.
 STRICTER = "out of range|has no positions|does not have size 1"
+ONE_ROW_GIVES_A_NUMBER = ("corrcoef", "cov")
 UNLIKE_PYTORCH = {
     **dict.fromkeys(
         ["fft.hfft", "fft.irfft", "fft.irfft2", "fft.irfftn", "topk"],
@@ -94,3 +97,72 @@ def test_no_elements_and_no_axes(record):
                     assert_same(actual, expected, values="values" not in skips, roundings=4096)
                 if "derivatives" not in skips:
                     check_backward(sample, arrays)
+
+
+def eager_results(sample, arrays):
+    with suppress(ValueError, IndexError):
+        return sample.run(tensors(arrays))
+    return None
+
+
+def check_changing_size(sample):
+    """Compiled calls give the eager results and errors. Returns the traces that results took."""
+    first = sample.specs[0].shape[0]
+    function, refused = ol.compile(lambda *values: sample(*values)), []
+    for size in (first, first + 2, 1, 0, first + 17):
+        if (arrays := resized(sample, first, size)) is None:
+            continue
+        if (expected := eager_results(sample, arrays)) is None:
+            refused.append(arrays)
+            continue
+        ol.manual_seed(0)
+        values = tensors(arrays)
+        assert_same(list(map(to_numpy, (*function(*values), *values))), expected)
+    traces = function.stats().traces
+    for arrays in refused:
+        with pytest.raises((ValueError, IndexError)):
+            function(*tensors(arrays))
+    return traces
+
+
+def resizable(record):
+    """The first call with a leading size to change, and all those in which data decides a size."""
+    found = [
+        sample
+        for sample in main_samples(record, "symbolic", USUAL)
+        if "compiled" not in (*record.exempt, *sample.call.skips)
+        and sample.specs[0].shape[:1] > (1,)
+    ]
+    return found[:1] + [s for s in found[1:] if "vmap" in (*record.exempt, *s.call.skips)]
+
+
+@each_record("symbolic", resizable)
+def test_a_changing_leading_size_costs_one_more_trace(record):
+    for sample in resizable(record):
+        with sample.named():
+            assert check_changing_size(sample) <= 2 + (record.name in ONE_ROW_GIVES_A_NUMBER)
+
+
+def test_sizes_that_data_decides_follow_one_another_in_one_trace():
+    def pooled(x, labels):
+        kept = x[:, 0] > 0
+        names, groups, counts = ol.unique(labels[kept], return_inverse=True, return_counts=True)
+        sums = ol.zeros((names.shape[0], 2), dtype=x.dtype).index_add(0, groups, x[kept] ** 2)
+        return ol.repeat_interleave(sums, counts, dim=0), ol.nonzero(counts > 1)[0]
+
+    def step(x, labels):
+        return *pooled(x, labels), ol.func.grad(lambda x: pooled(x, labels)[0].sum())(x)
+
+    function, rng = ol.compile(step, dynamic={"x": 0, "labels": 0}), np.random.default_rng(0)
+    for rows, shift in [(9, 0), (40, 0), (1, 9), (1, -9), (0, 0), (6, -9), (300, 0)]:
+        x, labels = rng.normal(size=(rows, 2)) + shift, rng.integers(5, size=rows)
+        kept = x[:, :1] > 0
+        groups = [x[kept[:, 0] & (labels == label)] for label in np.unique(labels[kept[:, 0]])]
+        peers = (labels[:, None] == labels) @ kept.astype(int)
+        expected = (
+            np.reshape([(group**2).sum(0) for group in groups for _ in group], (-1, 2)),
+            np.flatnonzero([len(group) > 1 for group in groups]),
+            2 * x * peers * kept,
+        )
+        assert_same(list(map(to_numpy, function(*tensors([x, labels])))), expected)
+    assert function.stats().traces == 1
