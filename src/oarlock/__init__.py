@@ -10,6 +10,7 @@ from oarlock import nn as nn
 from oarlock import optim as optim
 from oarlock.autograd.grad_mode import *
 from oarlock.compiler.compiled import *
+from oarlock.compiler.decompose import *
 from oarlock.ops.arithmetic import *
 from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *

@@ -104,7 +104,7 @@ class _Intermediate(Dual):
         self.inner, self.level, self.name = inner, level, name
 
     @property
-    def tangent(self) -> Value:  # type: ignore[override]
+    def tangent(self) -> Value:
         _refuse_intermediate(self.name)
 
 
@@ -161,7 +161,7 @@ class _Mapped:
         has_axis = [*self._mapped, *[True] * len(self.varies)]
         # A new level: the vmap may have returned, and other transformations may have begun.
         with new_level() as level:
-            vars(level).update(randomness="error")
+            vars(level).update(randomness="error", batch_size=self._size)
             found = rule(
                 [Batched(x, level) if has_axis[k] else x for x, k in zip(saved, self.saved)],
                 [Batched(v, level) if m and v is not None else v for v, m in zip(vectors, mapped)],

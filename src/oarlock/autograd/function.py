@@ -132,6 +132,10 @@ class _Position(int):
 class _Call:
     """Runs a `Function`'s methods on values. Once `forward` has run, it holds no tensor."""
 
+    results: int
+    varies: Sequence[bool]
+    saved: Sequence[int]
+
     def __init__(self, function: type[Function], args: tuple[Any, ...]) -> None:
         self.function, self.name, self.arguments = function, function.__name__, _specs(args)
         self._inputs = [x for x in args if isinstance(x, Tensor)]
@@ -165,18 +169,19 @@ class _Call:
         # An input that is returned unchanged is saved as the input.
         places = {y: len(given) + i for i, y in enumerate(outputs)}
         places |= {x: i for x, i in positions.items() if x not in ctx._dirty}
-        self.saved: list[int] = []
+        saved: list[int] = []
 
         def stored(x: Any) -> Any:
             if isinstance(x, Tensor):
                 if x not in places:
                     places[x] = len(given) + len(outputs)
                     outputs.append(x)
-                self.saved.append(places[x])
-                return _Position(len(self.saved) - 1)
+                saved.append(places[x])
+                return _Position(len(saved) - 1)
             return type(x)(map(stored, x)) if type(x) in (list, tuple) else x
 
         vars(ctx).update({name: stored(x) for name, x in vars(ctx).items()})
+        self.saved = saved
         self.varies = [y.dtype in dtypes.INEXACT and y not in ctx._constant for y in outputs]
         ctx._constant, ctx._dirty = set(), set()
         values = [detached(settled(y.value)) for y in outputs]
@@ -227,16 +232,16 @@ class _Call:
         fits = broadcasts_to if method == "backward" else shapes_agree
         values: list[Value] = []
         for i, (x, like) in enumerate(zip(found, template)):
-            if x is not None and not (isinstance(x, Tensor) and type(like) is Spec):
+            if x is None:
+                values += [None] * (type(like) is Spec)
+                continue
+            if not (isinstance(x, Tensor) and type(like) is Spec):
                 allowed = "a tensor or None" if type(like) is Spec else "None, as that is no tensor"
                 raise TypeError(f"{where} must return for {role} {i} {allowed}")
-            if x is not None and not fits(like.shape, x.shape):
+            if not fits(like.shape, x.shape):
                 raise RuntimeError(
                     f"{where} returned {spell_spec(x)} for {role} {i}, which is {spell_spec(like)}"
                 )
-            if type(like) is Spec:
-                is_zero = x is None or like.dtype not in dtypes.INEXACT
-                values.append(
-                    None if is_zero else converted(sum_to(x.value, like.shape), like.dtype)
-                )
+            varies = like.dtype in dtypes.INEXACT
+            values.append(converted(sum_to(x.value, like.shape), like.dtype) if varies else None)
         return values

@@ -49,7 +49,7 @@ def push_forward(
     with new_level() as level:
         values = [Dual(x.value, level, t) for x, t in zip(inputs, directions)]
         stand_ins = list(map(alias, inputs, values))
-        result, aux = without_aux(func(*structure.unflatten(stand_ins)), has_aux, name)  # type: ignore[misc]
+        result, aux = without_aux(func(*structure.unflatten(stand_ins)), has_aux, name)
         outputs, nesting = tensors_in(result, name, "the function's outputs")
         slopes = [fresh(dense(split(settled(y.value), level)[1], y.value)) for y in outputs]
         result, aux = released((result, aux), level)

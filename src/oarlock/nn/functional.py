@@ -123,7 +123,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return wrap(ew.add_all(product, *b))
 
 
-def padding_row(padding_idx: int | None, rows: Size) -> Size | None:
+def padding_row(padding_idx: Size | None, rows: Size) -> Size | None:
     if padding_idx is None:
         return None
     if not -rows <= index(padding_idx) < rows:
@@ -132,7 +132,7 @@ def padding_row(padding_idx: int | None, rows: Size) -> Size | None:
 
 
 @operator("nn.functional.embedding")
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+def embedding(input: Tensor, weight: Tensor, padding_idx: Size | None = None) -> Tensor:
     """The rows of `weight` that `input` numbers from 0. Row `padding_idx` gets no gradient."""
     labels, table = index_of(input), value_of(weight)
     if len(table.shape) != 2:

@@ -1,0 +1,12 @@
+import doctest
+from pathlib import Path
+
+PAGE = Path(__file__).parents[2] / "docs" / "autograd.md"
+
+
+def test_the_examples_in_the_docs_are_true():
+    results = doctest.testfile(
+        str(PAGE), False, optionflags=doctest.ELLIPSIS, encoding="utf-8", verbose=False
+    )
+    assert results.attempted
+    assert not results.failed
