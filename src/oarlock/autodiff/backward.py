@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,17 @@ from oarlock.primitives.elementwise import add
 from oarlock.tensor import versions
 
 
-def history(roots: Iterable[Entry]) -> list[Entry]:
-    """The roots and every entry before them, oldest first."""
+def history(roots: Iterable[Entry], ends: Collection[Entry] = ()) -> list[Entry]:
+    """The roots and every entry before them, oldest first. It leaves out the `ends`."""
     seen = set(roots)
     pending = list(seen)
+    seen.update(ends)
     while pending:
         for parent in pending.pop().parents:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted(seen, key=lambda entry: entry.time)
+    return sorted(seen.difference(ends), key=lambda entry: entry.time)
 
 
 def backpropagate(
@@ -38,13 +39,15 @@ def backpropagate(
     create_graph: bool = False,
     retain_graph: bool = True,
     inside_rule: bool = False,
+    stops: bool = False,
 ) -> list[Value]:
     """Each target's cotangent, or None where no seed depends on it.
 
     Results may share memory with each other and with the seeds. With `create_graph`, the tape
     follows the backward pass too. A pass `inside_rule` leaves anomalies to the pass around it.
+    One that `stops` at its targets leaves their hooks and their history to another.
     """
-    entries = history(entry for entry, _ in seeds)
+    entries = history((entry for entry, _ in seeds), targets if stops else ())
     results: dict[Entry, Value] = dict.fromkeys(targets)
     needed = set(results)
     for entry in entries:
@@ -80,7 +83,7 @@ def backpropagate(
                 sums.add(parent, cotangent)
         if not retain_graph:
             _release(entry)
-    return [results[target] for target in targets]
+    return [sums.pop(target) if stops else results[target] for target in targets]
 
 
 class _Sums:

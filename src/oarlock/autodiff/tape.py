@@ -63,8 +63,8 @@ class Custom(Entry):
         name: str,
         parents: Sequence[Entry | None],
         count: int,
-        pull_back: Callable[[list[Value], list[bool], bool], Sequence[Value]],
-        saved: Sequence[Value],
+        pull_back: Callable[[list[Value], list[bool], bool], Sequence[Value]] | None,
+        saved: Sequence[Value] | None,
     ) -> None:
         super().__init__(parents)
         self.name, self.count = name, count

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import warnings
 import weakref
@@ -192,12 +193,12 @@ class Compiled(Generic[Arguments, Returned]):
         )
 
     def profile(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
-        """Time each kernel for these arguments, on copies, so that no tensor changes.
+        """Time each kernel for these arguments. No tensor changes.
 
         Print the report, or `save(path)` it.
         """
-        variant, (_, memory, _, symbols, _) = self._select(args, kwargs)
-        arrays = [np.array(a, order="C") for a in variant.stage.inputs(memory)]
+        variant, (_, memory, _, symbols, *_) = self._select(args, kwargs)
+        arrays = [np.asarray(a, order="C") for a in variant.stage.inputs(memory)]
         return variant.stage.program.profile(arrays, symbols)
 
     def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., Returned]:
@@ -220,10 +221,18 @@ class Compiled(Generic[Arguments, Returned]):
     def __reduce__(self) -> Any:
         if isinstance(self._function, FunctionType):
             return self._function.__qualname__
-        return Compiled, (self._function, self._declared)
+        return type(self), (self._function, self._declared)
 
     def __repr__(self) -> str:
         return f"compile({self._function!r})"
+
+
+class _CompiledObject(Compiled[Arguments, Returned]):
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in Compiled.__slots__ or name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._function, name, value)
 
 
 @overload
@@ -251,4 +260,5 @@ def compile(fn: Any = None, *, dynamic: Dynamic = None) -> Any:
         return functools.partial(compile, dynamic=dynamic)
     if not callable(fn):
         raise TypeError(f"compile: expected a function or a module, not {type(fn).__name__}")
-    return Compiled(fn, declared_axes(fn, dynamic))
+    kind = Compiled if inspect.isroutine(fn) else _CompiledObject
+    return kind(fn, declared_axes(fn, dynamic))

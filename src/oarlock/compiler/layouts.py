@@ -5,6 +5,7 @@ NumPy answers them, on arrays with the right shapes and strides whose elements a
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.movement import reshape
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import DataOf, Step, ViewOf
+
+_CONTIGUITY = "whether a tensor is contiguous"
 
 
 def source_of(x: Tensor) -> Tensor | None:
@@ -57,7 +60,7 @@ class Evaluator:
 def _hollow(shape: Any, dtype: Any, strides: Any = None) -> Any:
     interface = {"shape": shape, "strides": strides, "data": (dtype.itemsize, False), "version": 3}
     interface["typestr"] = dtype.str if dtype.kind == "c" else f"|V{dtype.itemsize}"
-    return np.asarray(type("Hollow", (), {"__array_interface__": interface})())
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _reshaped(array: Any, shape: Any) -> Any:
@@ -137,8 +140,7 @@ class Layouts:
 
     def is_contiguous(self, x: Tensor, copy: Tensor | None = None) -> Any:
         """With `copy`, the answer only chooses between `x` and that."""
-        text = "whether a tensor is contiguous"
-        return self._ask(text, lambda a: a is None or a.flags.c_contiguous, x, copy)
+        return self._ask(_CONTIGUITY, lambda a: a is None or a.flags.c_contiguous, x, copy)
 
     def strides(self, x: Tensor) -> Any:
         def in_elements(array: Any) -> Any:
@@ -146,10 +148,13 @@ class Layouts:
 
         return self._ask("a tensor's strides", in_elements, x, None)
 
-    def that_matter(self, written: Collection[Tensor]) -> list[Answer]:
-        """The answers on which results depend, given the roots that were written."""
-        return [
-            answer
-            for answer in self._answers
-            if answer.result is None or answer.root in written or answer.result in written
-        ]
+    def that_matter(self, written: Collection[Tensor], leaving: Collection[Tensor]) -> list[Answer]:
+        """The answers on which results depend, given the roots that are written and returned."""
+
+        def matters(answer: Answer) -> bool:
+            if answer.result is None or answer.root in written or answer.result in written:
+                return True
+            # A copy that `contiguous` did not make would be missed by the caller.
+            return answer.question.text is _CONTIGUITY and answer.given and answer.root in leaving
+
+        return list(filter(matters, self._answers))

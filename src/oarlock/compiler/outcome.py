@@ -12,7 +12,7 @@ from oarlock.compiler import nests
 from oarlock.compiler.layouts import Evaluator, evaluated, root_of, source_of
 from oarlock.compiler.parts import Form, Parts, assembled, settled
 from oarlock.compiler.trace import Trace
-from oarlock.ir.dispatch import Level, Value, changed, raw, with_raw
+from oarlock.ir.dispatch import Level, changed, raw, with_raw
 from oarlock.ir.symbolic import Symbolic
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import ViewOf, set_history, view
@@ -41,7 +41,7 @@ def _adopt(x: Tensor) -> None:
 
 
 class Outcome:
-    """Made in two steps, since tracing the derivatives of `values` may find more inputs."""
+    """Made in two steps, since tracing the results' derivatives may find more inputs."""
 
     def __init__(self, trace: Trace, result: Any) -> None:
         self._trace, self._result = trace, result
@@ -58,10 +58,9 @@ class Outcome:
                 pending.append(x._grad)
             leaving[x] = None
         self._changed = [x for x in trace.inputs.values() if x.has_new_derivatives()]
-        self._values = {
-            x.stand_in: with_raw(settled(x.stand_in.value), None) for x in self._changed
-        }
+        self._values = {x.stand_in: settled(x.stand_in.value) for x in self._changed}
         self._sharing = Counter(map(root_of, leaving))
+        self.roots = self._sharing.keys()
         self._made: dict[Tensor, Tensor | None] = {}  # each with the tensor whose memory it shares
         for x in leaving:
             self._include(x)
@@ -78,19 +77,19 @@ class Outcome:
             if isinstance(x._link, ViewOf):
                 self.needs_sizes = True
             else:
-                self._values[x] = with_raw(settled(x.value), None)
+                self._values[x] = settled(x.value)
         self._made[x] = source
 
-    @property
-    def values(self) -> list[Value]:
-        """What must leave the trace. Those on another's memory have None for data."""
-        return list(self._values.values())
+    def add_to(self, made: Parts) -> dict[Tensor, Form]:
+        """Add what must leave the trace. A tensor on another's memory needs only its wrappers."""
+        owners = {x for x, source in self._made.items() if source is None}
+        return {x: made.add(value, x in owners) for x, value in self._values.items()}
 
     def plan(self, made: Parts) -> None:
         """Add the values to `made`, and prepare to read them from there."""
         trace = self._trace
         slots = {x: i for i, x in enumerate([*trace.inputs, *self._made])}
-        forms = {x: made.add(value) for x, value in self._values.items()}
+        forms = self.add_to(made)
         self._histories = [
             (slots[x.stand_in], forms[x.stand_in], x.is_written, _is_own_leaf(x.stand_in))
             for x in self._changed

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
@@ -13,6 +12,7 @@ from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import reshaped
 
 Relations: TypeAlias = dict[tuple[int, int], Any]
+FOREIGN = 0
 
 
 def relation(a: Any, b: Any) -> Any:
@@ -24,27 +24,23 @@ def relation(a: Any, b: Any) -> Any:
     return () if offset == 0 and layouts[0] == layouts[1] else (offset, layouts)
 
 
-def _owner(array: Any) -> int:
-    """The id of the array that owns the memory, or 0 if that belongs to another library."""
-    base = array.base
-    return id(base) if type(base) is np.ndarray and base.base is None else 0
+def owner(array: Any) -> int:
+    """The id of the array that owns the memory, or FOREIGN if another library does."""
+    while (base := array.base) is not None:
+        array = base.obj if type(base) is memoryview else base
+        if type(array) is not np.ndarray:
+            return FOREIGN
+    return id(array) if array.flags.owndata else FOREIGN
 
 
-def relations(arrays: Sequence[Any], written: Collection[int]) -> Relations:
-    """The `relation` of each overlapping pair of which at least one is written."""
-    owners = [id(a) if a.base is None else _owner(a) for a in arrays]
-    distinct = set(owners)
-    found: Relations = {}
-    if len(distinct) == len(owners) and 0 not in distinct:
-        return found
-    reaching: list[tuple[int, int]] = []
-    for (start, end), j in sorted((byte_bounds(a), j) for j, a in enumerate(arrays)):
-        reaching = [(stop, i) for stop, i in reaching if stop > start]
-        for _, i in reaching:
-            pair = min(i, j), max(i, j)
-            if i in written or j in written:
-                found[pair] = relation(arrays[pair[0]], arrays[pair[1]])
-        reaching.append((end, j))
+def relations(arrays: Sequence[Any], written: Collection[int], among: Sequence[int]) -> Relations:
+    """The `relation` of each overlapping pair that has one array `written`, and one `among`."""
+    found = {}
+    for i in among:
+        for j in range(len(arrays)) if i in written else written:
+            if i != j and np.may_share_memory(arrays[i], arrays[j]):
+                first, second = sorted((i, j))
+                found[first, second] = relation(arrays[first], arrays[second])
     return {pair: how for pair, how in found.items() if how is not None}
 
 

@@ -37,7 +37,7 @@ class Outside(Entry):
 
 
 def settled(value: Value) -> Value:
-    """`value` without the wrappers of transformations that have returned."""
+    """`value` without any wrappers, however deep, of transformations that have returned."""
     if not isinstance(value, Wrapped):
         return np.array(value) if isinstance(value, np.generic) else value
     if value.level.finished:
@@ -78,13 +78,13 @@ class Parts:
         self.levels.append(level)
         return len(self.levels) - 1
 
-    def add(self, value: Value) -> Form:
-        if value is None:
+    def add(self, value: Value, with_data: bool = True) -> Form:
+        if value is None or not (with_data or isinstance(value, Wrapped)):
             return None
         if not isinstance(value, Wrapped):
             self.arrays.append(value)
             return len(self.arrays) - 1
-        inner, extra = self.add(value.inner), None
+        inner, extra = self.add(value.inner, with_data), None
         if isinstance(value, Dual):
             extra = self.add(value.tangent)
         elif isinstance(value, Tracked):

@@ -106,7 +106,7 @@ def _held(cell: CellType) -> object:
 
 
 def functions_of(function: Any) -> Iterator[FunctionType]:
-    """The Python functions that a method, a partial, a module or a decorated function stands for."""
+    """The Python functions behind a method, a partial, a module or a decorated function."""
     if isinstance(function, MethodType):
         yield from functions_of(function.__func__)
     elif isinstance(function, functools.partial):

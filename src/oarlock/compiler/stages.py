@@ -7,11 +7,12 @@ cotangents to gradients. It is a step on the caller's tapes in its turn, and so 
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,7 +73,7 @@ def _is_spent(entry: Entry) -> bool:
 
 @dataclass(eq=False)
 class Joint:
-    """The results that one tape follows, and the variables that they depend on, by position."""
+    """The results that one tape follows, and the entries that they depend on, by position."""
 
     results: dict[int, Tracked]
     is_spent: bool  # a backward pass in the function has freed their history
@@ -80,34 +81,41 @@ class Joint:
     next_stages: dict[Any, list[Derivative]] = field(default_factory=dict)
 
 
-def _joints(made: Parts) -> list[Joint]:
-    computed = {i: x for i, x in made.followed.items() if not is_variable(x.entry)}
-    spent: set[Entry] = set()
-    for entry in history(x.entry for x in computed.values()):
+def _joints(made: Parts, chains: bool) -> list[Joint]:
+    """With `chains`, a result is a parent of those computed from it, as it is eagerly."""
+    results = {x.entry: i for i, x in made.followed.items() if not is_variable(x.entry)}
+    positions = {x: i for i, x in enumerate(made.entries) if x is not None}
+    ends = {x for x in positions if x not in results}
+    spent: set[Entry | None] = set()
+    depths: dict[Entry | None, int] = {}
+    joints: dict[tuple[int, int, bool], Joint] = {}
+    for entry in history(results, ends):
         if _is_spent(entry) or not spent.isdisjoint(entry.parents):
             spent.add(entry)
-    joints: dict[tuple[int, bool], Joint] = {}
-    for i, x in computed.items():
-        key = id(x.level), x.entry in spent
-        joints.setdefault(key, Joint({}, key[1])).results[i] = x
-    for joint in joints.values():
-        past = set(history(x.entry for x in joint.results.values()))
-        joint.parents = [i for i, x in enumerate(made.entries) if x in past and not x.parents]
-    return list(joints.values())
+        depth = max((depths.get(parent, 0) for parent in entry.parents), default=0)
+        depths[entry] = depth + (chains and entry in results)
+        if entry in results:
+            x, is_spent = made.followed[results[entry]], entry in spent
+            key = 0 if is_spent else depth, id(x.level), is_spent
+            joints.setdefault(key, Joint({}, is_spent)).results[results[entry]] = x
+    ordered = [joints[key] for key in sorted(joints, key=lambda key: (key[2], key[0]))]
+    for joint in ordered:
+        own = [x.entry for x in joint.results.values()]
+        reached = {parent for entry in history(own, ends) for parent in entry.parents}
+        joint.parents = sorted(positions[x] for x in reached & ends if x is not None)
+        ends.update(own if chains else ())
+    return ordered
 
 
-def rehearse(trace: Trace, values: Sequence[Value]) -> list[Node]:
-    """Trace the first derivatives of `values` now, and return the nodes that they need.
+def rehearse(trace: Trace, add_results: Callable[[Parts], object]) -> list[Node]:
+    """Trace the first derivatives of the results now, and return the nodes that they need.
 
     The forward program then saves what they read, and is guarded for what they assume.
     """
     made = Parts(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
-    for value in values:
-        made.add(value)
-    for entry in trace.traced.entries:
-        entry.hooks = None  # from here on, the caller's tape runs them
+    add_results(made)
     needs = Parts(list(trace.traced.levels))
-    for joint in _joints(made):
+    for joint in _joints(made, chains=True):
         if joint.is_spent:
             continue
         results = list(joint.results.values())
@@ -115,7 +123,7 @@ def rehearse(trace: Trace, values: Sequence[Value]) -> list[Node]:
         targets = [made.entries[i] for i in joint.parents]
         # A failure belongs to the backward pass, which may never be asked for.
         with suppress(Exception), changed(paused=results[0].level):
-            for gradient in backpropagate(seeds, targets):
+            for gradient in backpropagate(seeds, targets, stops=True):
                 needs.add(gradient)
     return [x for x in needs.arrays if isinstance(x, Node)]
 
@@ -139,7 +147,7 @@ class Stage:
         reports_sizes: bool = False,
     ) -> None:
         self._trace, self._name, self._made = trace, name, made
-        self._joints = _joints(made)
+        self._joints = _joints(made, chains=needs is not None)
         self._leaves = [i for i, x in made.followed.items() if is_variable(x.entry)]
         self._blanks = [None] * len(made.followed)
         self._saves = not all(joint.is_spent for joint in self._joints)
@@ -224,17 +232,19 @@ class Stage:
                 symbols[i] = int(count)
         if not self._blanks:
             return entries
-        variables = entries + self._blanks
+        entries = entries + self._blanks
         for i in self._leaves:
-            variables[i] = Leaf(_NOBODY)
-        entries = variables.copy()
+            entries[i] = Leaf(_NOBODY)
+            entries[i].hooks = copy.copy(self._made.entries[i].hooks)
         saved = [arrays[i] for i in self._kept] + results[self._copies] if self._saves else []
         for joint in self._joints:
-            pull_back = functools.partial(self._pull_back, joint, saved, variables, symbols, levels)
-            parents = [variables[i] for i in joint.parents]
-            call = Custom(self._name, parents, len(joint.results), pull_back, saved)
+            parents = [entries[i] for i in joint.parents]
             if joint.is_spent:
-                call.saved = None
+                call = Custom(self._name, parents, len(joint.results), None, None)
+            else:
+                # A copy: its own results in the list would make a cycle that keeps `saved` alive.
+                pull = functools.partial(self._pull_back, joint, saved, entries[:], symbols, levels)
+                call = Custom(self._name, parents, len(joint.results), pull, saved)
             for index, i in enumerate(joint.results):
                 entries[i] = Result(call, index)
         return entries
@@ -243,14 +253,14 @@ class Stage:
         self,
         joint: Joint,
         saved: list[Any],
-        variables: list[Any],
+        entries: list[Any],
         symbols: list[Any],
         levels: Sequence[Level],
         cotangents: list[Value],
         wanted: list[bool],
         create_graph: bool,
     ) -> list[Value]:
-        actual = Parts(list(levels), saved.copy(), variables.copy())
+        actual = Parts(list(levels), saved.copy(), entries.copy())
         stack = tuple(map(actual.position, context.levels))
         forms = tuple(actual.add(settled(g)) for g in cotangents)
         kinds = tuple((*kind_of(level), level.finished) for level in actual.levels)
@@ -278,9 +288,9 @@ class Stage:
         stack: Sequence[int],
     ) -> Derivative:
         trace, made = self._trace, self._made
-        variables = [x if x is not None and not x.parents else None for x in made.entries]
+        earlier = [None if real is None else x for x, real in zip(made.entries, actual.entries)]
         twins = [*made.levels, *map(twin_of, actual.levels[len(made.levels) :])]
-        given = Parts(twins, list(self._saved), variables)
+        given = Parts(twins, list(self._saved), earlier)
         batch_sizes = {}
         for i, (twin, level) in enumerate(zip(twins, actual.levels)):
             twin.finished = level.finished
@@ -294,7 +304,7 @@ class Stage:
                 if form is not None
             ]
             targets = [made.entries[i] for i, is_wanted in zip(joint.parents, wanted) if is_wanted]
-            found = iter(backpropagate(seeds, targets, create_graph=create_graph))
+            found = iter(backpropagate(seeds, targets, create_graph=create_graph, stops=True))
         gradients = Parts(twins, [], list(given.entries), shares_entries=True)
         results = [gradients.add(settled(next(found))) if w else None for w in wanted]
         stage = Stage(trace, self._name, given, gradients, {}, known=self._known)

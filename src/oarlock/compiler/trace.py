@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable
 from oarlock.compiler import overlap
 from oarlock.compiler.guards import Guards
 from oarlock.compiler.layouts import Layouts, root_of
+from oarlock.compiler.memory import Memory
 from oarlock.compiler.parts import Form, Outside, Parts, Wrapper, centre, kind_of, settled, twin_of
 from oarlock.compiler.snapshots import Snapshots
 from oarlock.ir.dispatch import BASE_LEVEL, Value, Wrapped, changed, context, raw, with_raw
@@ -321,10 +322,11 @@ class Trace:
         )
         return number
 
-    def seal(self) -> tuple[Callable[..., Any], overlap.Relations]:
+    def seal(self, leaving: Collection[Tensor]) -> tuple[Callable[..., Any], overlap.Relations]:
         """Finish the guards, and let go of the traced call's tensors.
 
-        Returns `bind`, which gives a call's tensors, arrays, tape entries and symbols.
+        Returns `bind`, which gives a call's tensors, arrays, tape entries, symbols and levels,
+        and what `Memory.survey` finds.
         """
         guards, scope, inputs = self.guards, self.scope, list(self.inputs.values())
         constant = guards.constant
@@ -340,27 +342,27 @@ class Trace:
         values = [name if name in self._bound_symbols else "None" for name in scope.labels]
         guards.let(f"[{', '.join(values)}]", "symbols")
         guards.let(f"[{', '.join(self.array_names)}]", "arrays")
-        for answer in self.layouts.that_matter(self.written):
+        for answer in self.layouts.that_matter(self.written, leaving):
             root = self.inputs.get(answer.root)
             memory = root and self.array_names[root.position]
             asked = f"{constant(answer.question)}({memory}, symbols) == {constant(answer.given)}"
             guards.require(asked, f"{answer.question.text} is unchanged")
         written = frozenset(x.position for x in inputs if x.is_written)
-        for x in inputs:
-            if x.is_written and not x.is_captured:
-                writable = f"{self.array_names[x.position]}.flags.writeable"
-                guards.require(writable, f"{x.label} can be written")
-        shared = overlap.relations(self.actual.arrays, written)
-        if written and len(self.array_names) > 1:
-            found = f"{constant(overlap.relations)}(arrays, {constant(written)})"
-            claim = "written tensors overlap others " + ("in the same way" if shared else "nowhere")
-            guards.require(f"{found} == {constant(shared)}", claim)
+        held = {x.position for x in inputs if x.is_captured}
+        survey = Memory(len(self.array_names), held, written).survey
+        shared = survey(self.actual.arrays)[2] or {}
+        guards.let(f"{constant(survey)}(arrays)", "strided, storages, shared")
+        if written:
+            how = "in the same way" if shared else "nowhere"
+            claim = f"what is written is writable, and overlaps other tensors {how}"
+            guards.require(f"shared == {constant(shared)}", claim)
         self.snapshots.finish()
         tensors, entries = "".join(f"{x.name}, " for x in inputs), ", ".join(self.entry_names)
         self._is_sealed = True
         self._by_real = {real: x for real, x in self._by_real.items() if x.is_captured}
         del self.actual
-        return guards.function(f"({tensors}), arrays, [{entries}], symbols, levels"), shared
+        call = f"[{tensors}], arrays, [{entries}], symbols, levels"
+        return guards.function(f"{call}, strided, storages"), shared
 
     def captured(self) -> list[Tensor]:
         return [real for real, x in self._by_real.items() if x.is_captured]

@@ -13,6 +13,8 @@ from oarlock.compiler.stages import Stage, rehearse
 from oarlock.compiler.trace import SizeChoice, Trace
 from oarlock.ir.dispatch import Level, raw
 from oarlock.ir.symbolic import Symbolic
+from oarlock.ops.generator import advancing
+from oarlock.primitives.random import random_bits
 from oarlock.tensor import Tensor
 from oarlock.tensor.versions import note_writes
 
@@ -37,41 +39,48 @@ class Variant:
         with trace.running(trace.traced.levels):
             self._outcome = outcome = Outcome(trace, function(*args, **kwargs))
             trace.has_returned = True
-            needs = rehearse(trace, outcome.values)
+            needs = rehearse(trace, outcome.add_to)
             made = Parts(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
             outcome.plan(made)
         written = [x for x in trace.inputs.values() if x.is_written]
         writes = {x.position: raw(x.stand_in._value) for x in written}
         self.stage = Stage(trace, name, trace.traced, made, writes, needs, (), outcome.needs_sizes)
-        self._written = list(writes)
+        self._written = writes.keys()
+        self._draws = any(node.primitive is random_bits for node in self.stage.graph.nodes())
 
     def compile(self) -> None:
         self.stage.compile()
-        self.bind, shared = self.trace.seal()
-        self._overlapping = {i for pair in shared for i in pair if i in self._written}
+        self.bind, shared = self.trace.seal(self._outcome.roots)
+        self._overlapping = [i for i in self._written if any(i in pair for pair in shared)]
 
     def run(
         self,
-        tensors: Sequence[Tensor],
+        tensors: list[Tensor],
         memory: list[Any],
         entries: list[Any],
         symbols: list[Any],
         levels: Sequence[Level],
+        strided: list[int],
+        storages: list[int],
     ) -> Any:
-        stage, outcome = self.stage, self._outcome
+        stage, outcome, arrays = self.stage, self._outcome, memory
         if outcome.checks_histories:
             outcome.check(tensors)
-        arrays = [a if a.flags.c_contiguous else np.array(a, order="C") for a in memory]
-        for i in self._overlapping:
-            arrays[i] = arrays[i].copy()
-        results = stage.program(stage.inputs(arrays), symbols)
-        if self._written:
-            for i in self._written:
-                if arrays[i] is not memory[i]:
-                    np.copyto(memory[i], arrays[i])
-            note_writes([memory[i] for i in self._written])
+        if copied := strided + self._overlapping:
+            arrays = memory.copy()
+            for i in copied:
+                arrays[i] = np.array(memory[i], order="C")
+        if self._draws:
+            with advancing:
+                results = stage.program(stage.inputs(arrays), symbols)
+        else:
+            results = stage.program(stage.inputs(arrays), symbols)
+        if storages:
+            for i in self._written & copied:
+                np.copyto(memory[i], arrays[i])
+            note_writes(storages)
         entries = stage.follow(arrays, results, entries, symbols, levels)
-        return outcome(_call(Call, ([*tensors], results, entries, levels, symbols)))
+        return outcome(_call(Call, (tensors, results, entries, levels, symbols)))
 
     def difference(self, other: "Variant") -> str | None:
         """Where another trace of the same call does something else, if it does."""

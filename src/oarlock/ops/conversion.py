@@ -22,7 +22,7 @@ from oarlock.ops.operator import method, operator
 from oarlock.ops.reading import data_of
 from oarlock.primitives import movement
 from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.views import is_contiguous
+from oarlock.tensor.views import compacted
 from oarlock.tensor.writes import assign
 
 __all__ = ["as_tensor", "asarray", "astype", "clone", "from_dlpack", "from_numpy", "tensor"]
@@ -175,7 +175,7 @@ def clone(x: Tensor, /) -> Tensor:
 @method
 def contiguous(x: Tensor) -> Tensor:
     """This tensor if it is contiguous, and otherwise a copy that is."""
-    return x if is_contiguous(x) else clone(x)
+    return compacted(x)
 
 
 @method

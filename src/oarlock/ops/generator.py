@@ -33,12 +33,12 @@ __all__ = [
 ]
 
 # Two threads must not draw the same numbers, and a forked child must not inherit a held lock.
-_advancing = threading.Lock()
+advancing = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_advancing.acquire,
-        after_in_parent=_advancing.release,
-        after_in_child=_advancing.release,
+        before=advancing.acquire,
+        after_in_parent=advancing.release,
+        after_in_child=advancing.release,
     )
 
 
@@ -84,7 +84,7 @@ class Generator:
         state = value_of(new_state)
         if state.dtype != dtypes.uint64 or state.shape != (2,):
             raise TypeError("set_state: the state must be a tensor that get_state returned")
-        with _advancing:
+        with advancing:
             assign(self._state, state)
         return self
 
@@ -107,7 +107,7 @@ def draw_bits(shape: Shape, generator: Generator | None) -> Value:
                 "under vmap, say whether the examples share random numbers: pass "
                 "randomness='same' or randomness='different'"
             )
-    with _advancing:
+    with advancing:
         state = copy(generator._state.value)
         key, drawn = (narrow(state, 0, i, 1) for i in range(2))
         assign(generator._state, concat(key, ew.add(drawn, count), axis=0))

@@ -26,11 +26,10 @@ def note_write(array: Any) -> None:
     _written[storage_id(array)] = last_write = tick()
 
 
-def note_writes(arrays: list[Any]) -> None:
+def note_writes(storages: list[int]) -> None:
     global last_write
     last_write = time = tick()
-    for array in arrays:
-        _written[id(array) if array.base is None else storage_id(array)] = time
+    _written.update(dict.fromkeys(storages, time))
 
 
 def written_since(array: Any, time: int) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from oarlock.ir.dispatch import Params, Value, bind, changed, context, raw, with_raw
 from oarlock.ir.primitive import Primitive
-from oarlock.primitives.movement import reshape
+from oarlock.primitives.movement import copy, reshape
 from oarlock.tensor.tensor import Tensor, current, wrap
 
 
@@ -130,3 +130,11 @@ def is_contiguous(x: Tensor) -> bool:
         return bool(context.trace.layouts.is_contiguous(current(x)))
     first_example: Any = (*[0] * (data.ndim - x.ndim), ...)
     return data.size == 0 or bool(data[first_example].flags.c_contiguous)
+
+
+def compacted(x: Tensor) -> Tensor:
+    """`x` if it is contiguous, and otherwise a copy that is."""
+    if context.trace is None:
+        return x if is_contiguous(x) else wrap(copy(x.value))
+    fresh = wrap(copy(x.value))
+    return x if context.trace.layouts.is_contiguous(current(x), fresh) else fresh
