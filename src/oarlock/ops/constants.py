@@ -28,7 +28,7 @@ __all__ = [
     "int64", "long", "nan", "newaxis", "pi", "short", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
-Size = tuple
+Size: type = tuple
 newaxis = None
 bool, short, int, long = bool_, int16, int32, int64
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128

@@ -63,7 +63,7 @@ def created(value: Value, device: str | None, requires_grad: bool) -> Tensor:
 
 def batched_like(value: Value, example: Value) -> Value:
     """`value` in fresh memory, once for each example that `example` stands for under vmap."""
-    batches = []
+    batches: list[Batched] = []
     while isinstance(example, Wrapped):
         if isinstance(example, Batched):
             batches.insert(0, example)

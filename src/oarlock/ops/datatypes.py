@@ -105,7 +105,7 @@ def finfo(type: DType | Tensor = dtypes.float32, /) -> FloatInfo:
     dtype = dtypes.to_real(_dtype_of(type))
     if dtype not in dtypes.FLOATING:
         raise TypeError(f"finfo: {dtype} is not floating; use iinfo")
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     eps, top, tiny = float(info.eps), float(info.max), float(info.smallest_normal)
     return FloatInfo(info.bits, eps, top, -top, tiny, tiny, 10.0 ** -int(info.precision), dtype)
 
