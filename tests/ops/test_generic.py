@@ -23,6 +23,7 @@ RECORDS = all_records()
 WIDEST = dict(zip(KINDS, (dtypes.bool_, dtypes.int64, dtypes.float64, dtypes.complex128)))
 USUAL = WIDEST | {"floating": dtypes.float32, "complex": dtypes.complex64}
 NARROW = WIDEST | USUAL | {"integer": dtypes.int16}
+PRECISE = (dtypes.float64, dtypes.complex128)
 
 
 def each_record(test=None, where=lambda record: True):
@@ -258,26 +259,30 @@ def test_results_are_fresh_unless_pytorch_gives_a_view(record):
                     assert any(np.shares_memory(ours, x) for x in arrays[len(views) :]), "a copy"
 
 
+def representatives(record, test):
+    """Every call in one dtype, and every other dtype in the first call that takes it."""
+    main = USUAL["floating" if "floating" in record.dtypes else record.dtypes[-1]]
+    by_call = {}
+    for sample in samples(record, test, USUAL):
+        if "compiled" not in sample.call.skips:
+            by_call.setdefault(sample.call, []).append(sample)
+    chosen = [next((s for s in row if s.dtype == main), row[0]) for row in by_call.values()]
+    for sample in chain(*by_call.values()):
+        if all(sample.dtype != other.dtype for other in chosen):
+            chosen.append(sample)
+    return chosen
+
+
 class Together:
     """Several samples as one function, since each compile takes time."""
 
-    def __init__(self, record, test):
-        main = USUAL["floating" if "floating" in record.dtypes else record.dtypes[-1]]
-        by_call = {}
-        for sample in samples(record, test, USUAL):
-            if "compiled" not in sample.call.skips:
-                by_call.setdefault(sample.call, []).append(sample)
-        # Every call in one dtype, and every other dtype in the first call that takes it.
-        chosen = [next((s for s in row if s.dtype == main), row[0]) for row in by_call.values()]
-        for sample in chain(*by_call.values()):
-            if all(sample.dtype != other.dtype for other in chosen):
-                chosen.append(sample)
-        self.samples = chosen
-        self.arrays = [sample.arrays for sample in chosen]
+    def __init__(self, samples, apply=Sample.__call__):
+        self.samples, self.apply = samples, apply
+        self.arrays = [sample.arrays for sample in samples]
 
     def __call__(self, *values):
         rest = iter(values)
-        return [sample(*islice(rest, len(sample.arrays))) for sample in self.samples]
+        return [self.apply(x, *islice(rest, len(x.arrays))) for x in self.samples]
 
     def compiled(self, *, symbolic):
         def function(*values):
@@ -295,16 +300,16 @@ class Together:
         results = function(*chain(*inputs))
         return [list(map(to_numpy, (*ys, *xs))) for ys, xs in zip(results, inputs, strict=True)]
 
-    def check(self, function, arrays):
+    def check(self, function, arrays, roundings=256):
         actual, expected = self.run(function, arrays), self.run(self, arrays)
         for sample, ours, theirs in zip(self.samples, actual, expected):
             with sample.named():
-                assert_same(ours, theirs)
+                assert_same(ours, theirs, roundings=roundings)
 
 
 @each_record("compiled")
 def test_compiled(record):
-    together = Together(record, "compiled")
+    together = Together(representatives(record, "compiled"))
     together.check(together.compiled(symbolic=False), together.arrays)
 
 
@@ -320,17 +325,21 @@ def larger(sample):
 
 @each_record("symbolic", lambda record: "compiled" not in record.exempt)
 def test_compiled_with_symbolic_sizes(record):
-    together = Together(record, "symbolic")
+    together = Together(representatives(record, "symbolic"))
     function = together.compiled(symbolic=True)
     together.check(function, together.arrays)
     together.check(function, list(map(larger, together.samples)))
 
 
+def tensor_results(sample, values, dtypes_kept):
+    results = sample(*[x.clone() for x in values])
+    return tuple(y for y in results if isinstance(y, ol.Tensor) and y.dtype in dtypes_kept)
+
+
 def only_tensors(sample, dtypes_kept):
     def function(*values):
         ol.manual_seed(0)
-        results = sample(*[x.clone() for x in values])
-        return tuple(y for y in results if isinstance(y, ol.Tensor) and y.dtype in dtypes_kept)
+        return tensor_results(sample, values, dtypes_kept)
 
     return function
 
@@ -348,19 +357,50 @@ def test_vmap(record):
                 check_vmap(function, examples, [i == alone for i in range(count)])
 
 
-@each_record("derivatives", lambda record: {"floating", "complex"} & set(record.dtypes))
+def is_inexact(record):
+    return not {"floating", "complex"}.isdisjoint(record.dtypes)
+
+
+@each_record("derivatives", is_inexact)
 def test_derivatives(record):
-    precise = (dtypes.float64, dtypes.complex128)
     for sample in samples(record, "derivatives", WIDEST, kinds=KINDS[2:]):
-        varied = [i for i, x in enumerate(sample.arrays) if x.dtype in precise]
+        varied = [i for i, x in enumerate(sample.arrays) if x.dtype in PRECISE]
 
         def function(*values, sample=sample, varied=varied):
             given = dict(enumerate(tensors(sample.arrays))) | dict(zip(varied, values))
-            return only_tensors(sample, precise)(*given.values())
+            return only_tensors(sample, PRECISE)(*given.values())
 
         with sample.named():
             if varied and function():
                 check_derivatives(function, [sample.arrays[i] for i in varied])
+
+
+def second_order_gradients(sample, *values):
+    """The gradient of a loss on a gradient, which is how a force field is trained."""
+    varied = tuple(i for i, x in enumerate(values) if x.dtype in PRECISE)
+
+    def gradient(function):
+        def loss(*values):
+            return sum(ol.sum(ol.sin(ol.real(y) + 1)) for y in function(*values))
+
+        return ol.func.grad(loss, argnums=varied)
+
+    return gradient(gradient(lambda *values: tensor_results(sample, values, PRECISE)))(*values)
+
+
+def has_gradients(sample):
+    inputs = tensors(sample.arrays)
+    return any(x.dtype in PRECISE for x in inputs) and tensor_results(sample, inputs, PRECISE)
+
+
+@each_record("compiled", lambda record: "derivatives" not in record.exempt and is_inexact(record))
+def test_compiled_derivatives(record):
+    candidates = samples(record, "derivatives", WIDEST, kinds=KINDS[2:])
+    chosen = [x for x in candidates if "compiled" not in x.call.skips and has_gradients(x)][:1]
+    if chosen:
+        together = Together(chosen, second_order_gradients)
+        symbolic = "symbolic" not in (*record.exempt, *chosen[0].call.skips)
+        together.check(together.compiled(symbolic=symbolic), together.arrays, roundings=2**16)
 
 
 @each_record(where=lambda record: record.name in OPERATORS and OPERATORS[record.name].in_place)
