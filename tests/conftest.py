@@ -3,3 +3,6 @@ from pathlib import Path
 
 # Tests build thousands of kernels, which should not push a user's own out of their cache.
 os.environ.setdefault("OARLOCK_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/kernels"))
+
+# PyTorch's idle threads spin, which makes tests that share its cores tens of times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
