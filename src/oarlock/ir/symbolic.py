@@ -179,7 +179,9 @@ def _multiply(scope: Scope, a: Size, b: Size) -> Size:
 def exact_quotient(a: Size, b: Size) -> Size | None:
     """`a / b` if that is a polynomial, found by long division."""
     if isinstance(a, int):
-        return a // b if isinstance(b, int) and b and a % b == 0 else None
+        if isinstance(b, int):
+            return a // b if b and a % b == 0 else None
+        return None if a else 0
     if not terms_of(b):
         return None
 

@@ -1,5 +1,6 @@
 """Makes loop ops from views: picks each one's loop order and how threads will share it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from oarlock.primitives.reductions import SHORT_SUM
 from oarlock.primitives.scans import COMBINERS, carried
 
 LONG = 256  # an axis of this length is worth dividing into tiles
+_FULL_VECTOR = 16  # elements
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
 _PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
 _LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
@@ -66,13 +68,11 @@ class LoopBuilder:
     def map(self, name: str, dtype: DType, *views: View, detail: Any = None) -> View:
         """An elementwise function of views of one shape, computed once where they all repeat."""
         shape = views[0].shape
-        order = _loop_order(
-            views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)]
-        )
+        order = loop_order(views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)])
         operands = [view.arranged(_or_one(order)) for view in views]
         domain = operands[0].shape
         op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
-        return _restored(whole(op), order, shape)
+        return restored(whole(op), order, shape)
 
     def converted(self, view: View, dtype: DType) -> View:
         return view if view.op.dtype == dtype else self.map("convert", dtype, view)
@@ -91,7 +91,7 @@ class LoopBuilder:
 
     def reduce(self, view: View, how: str, axes: Sequence[int], *, short: bool = False) -> View:
         dtype = view.op.dtype
-        order = _loop_order([view], unsqueezed_axes(view.shape))
+        order = loop_order([view], unsqueezed_axes(view.shape))
         kept = [axis for axis in order if axis not in axes]
         outer = [axis for axis in range(len(view.shape)) if axis not in axes]
         if len(kept) == len(order):
@@ -131,7 +131,7 @@ class LoopBuilder:
             )
             result = whole(op, shape)
         final = tuple(view.shape[axis] for axis in outer)
-        return _restored(result, [outer.index(axis) for axis in kept], final)
+        return restored(result, [outer.index(axis) for axis in kept], final)
 
     def _fits_each_thread(self, size: Size, work: Size) -> bool:
         copies = estimate(size) * self.machine.threads
@@ -154,17 +154,17 @@ class LoopBuilder:
 
     def scan(self, how: str, views: Sequence[View], axis: int, reverse: bool) -> View:
         shape = views[0].shape
-        order = _loop_order(views, unsqueezed_axes(shape))
+        order = loop_order(views, unsqueezed_axes(shape))
         if axis not in order:
             return views[-1]
         stored = tuple(shape[a] for a in order)
-        target = _restored(self.place(stored), order, shape)
+        target = restored(self.place(stored), order, shape)
         loops = [*_or_one([a for a in order if a != axis]), axis]
         target, *operands = (
             (view.flipped(axis) if reverse else view).arranged(loops) for view in (target, *views)
         )
         op = self.op("scan", how, views[0].op.dtype, stored, target.shape, operands, target=target)
-        return _restored(whole(op), order, shape)
+        return restored(whole(op), order, shape)
 
     def part(self, source: View, target: View, name: str = "copy", **rest: Any) -> Op:
         """A store into a buffer that `join` will name."""
@@ -208,26 +208,38 @@ def _or_one(axes: Sequence[int]) -> Sequence[int | None]:
     return axes or [None]
 
 
-def _loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
-    """`axes` in the order in which the largest operand lies in memory, a long one first."""
-    plain = [view for view in views if view.is_plain()]
-    if not plain or len(axes) < 2:
+def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
+    """`axes` in the order in which the largest operand lies in memory, with two exceptions.
+
+    A long axis goes first, for tiles. One that fills vectors goes last, unless loops will merge.
+    """
+    stored = [view for view in views if view.op.kind not in ("literal", "iota")]
+    if not stored or len(axes) < 2:
         return axes
-    leader = max(plain, key=lambda view: (view.extent(), view.op.kind != "input"))
+    leader = max(stored, key=lambda view: (view.extent(), view.op.kind != "input"))
     own = [axis for axis in axes if leader.varies(axis)]
     if not own:
         return axes
-    by_stride = sorted(own, key=lambda axis: -abs(estimate(leader.strides[axis])))
+
+    def step(axis: int) -> float:
+        is_gathered = any(index.varies(axis) for index, _ in leader.lookups)
+        return math.inf if is_gathered else abs(estimate(leader.strides[axis]))
+
+    by_stride = sorted(own, key=lambda axis: -step(axis))
     remaining = iter(by_stride)
     order = [next(remaining) if axis in own else axis for axis in axes]
     first, rows = leader.shape[order[0]], leader.shape[by_stride[0]]
     is_short = isinstance(first, int) and first < LONG
     if is_short and (not isinstance(rows, int) or rows >= LONG):
         order.insert(0, order.pop(order.index(by_stride[0])))
+    if len(order) > 2 and not all(view.runs_on(*order[-2:]) for view in stored):
+        widest = max(order[1:], key=lambda axis: estimate(leader.shape[axis]))
+        if estimate(leader.shape[order[-1]]) < _FULL_VECTOR <= estimate(leader.shape[widest]):
+            order.append(order.pop(order.index(widest)))
     return order
 
 
-def _restored(result: View, order: Sequence[int], shape: Shape) -> View:
+def restored(result: View, order: Sequence[int], shape: Shape) -> View:
     """Undo the arrangement of a result's axes into `order`."""
     axes = [order.index(axis) if axis in order else None for axis in range(len(shape))]
     return result.arranged(axes, shape)

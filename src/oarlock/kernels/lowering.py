@@ -10,7 +10,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.building import LoopBuilder
+from oarlock.kernels.building import LoopBuilder, loop_order, restored
 from oarlock.kernels.loops import Op, View, whole
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.products import product
@@ -131,10 +131,19 @@ class _Lowering(LoopBuilder):
             number = len(self.lowered.checks)
             self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.line))
             limit = self.iota(index.shape, (0,) * len(index.shape), size)
+            spelled = self._spelled_out(index)
             self._checked[index, size] = self.map(
-                "index", dtypes.int64, index, limit, detail=number
+                "index", dtypes.int64, spelled, limit, detail=number
             )
         return self._checked[index, size]
+
+    def _spelled_out(self, index: View) -> View:
+        """Repeated work is done once, but an index that is repeated 0 times must not be used."""
+        may_be_empty = [not isinstance(size, int) or not size for size in index.shape]
+        own = [axis for axis, empty in enumerate(may_be_empty) if empty or index.varies(axis)]
+        if all(map(index.varies, own)):
+            return index
+        return restored(self.dense(index.arranged(own)), own, index.shape)
 
     def _indexed(self, x: View, indices: Sequence[View], axis: int, name: str) -> tuple[View, Size]:
         """The view that indexing gives, and the size of the axis that its last lookup is on."""
@@ -164,8 +173,17 @@ class _Lowering(LoopBuilder):
     def _index_put(
         self, shape: Shape, x: View, values: View, *indices: View, axis: int, accumulate: bool
     ) -> View:
-        target, rows = self._indexed(self.place(shape), indices, axis, "index_put")
-        return self.scatter(x, values.broadcast(target.shape), target, rows, accumulate)
+        # The axes after the indexed ones are laid out as the values have them.
+        end, grid = axis + len(indices), broadcast_shapes(*[index.shape for index in indices])
+        values = values.broadcast((*shape[:axis], *grid, *shape[end:]))
+        shift = len(values.shape) - len(shape)
+        found = loop_order([values], list(range(len(values.shape))))
+        order = [*range(end), *(a - shift for a in found if a >= end + shift)]
+        x = x.arranged(order)
+        values = values.arranged([*range(end + shift), *(a + shift for a in order[end:])])
+        target, rows = self._indexed(self.place(x.shape), indices, axis, "index_put")
+        result = self.scatter(x, values, target, rows, accumulate)
+        return result.arranged([order.index(a) for a in range(len(order))])
 
 
 def _counts_up_to(index: View, size: Size) -> bool:

@@ -48,7 +48,7 @@ def _pattern(x: Any, symbols: list[int]) -> _Pattern:
     long = [axis for axis, size in enumerate(x.shape) if size != 1]
     symbols += [x.shape[axis] for axis in long]
     axes, dense = [], 1
-    for axis in sorted(reversed(long), key=lambda axis: abs(x.strides[axis])):
+    for axis in sorted(long, key=lambda axis: abs(x.strides[axis])):
         stride = x.strides[axis] // x.itemsize
         if stride not in (0, dense):
             symbols.append(abs(stride))

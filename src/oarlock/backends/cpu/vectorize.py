@@ -60,9 +60,9 @@ def _keeps_order(variation: Variation, axis: int) -> bool:
     if kernel.owner is not None and axis <= max(variation.of[kernel.owner], default=-1):
         return False
     for write in kernel.writes:
-        if write.mode == "scan" and is_last:
-            return False
         collides = write.target.strides[axis] == 0 or axis in variation.lookups(write.target)
+        if write.mode == "scan" and (is_last or collides):
+            return False
         if write.combine == "copy" and collides and not is_last:
             return False
     return True

@@ -12,11 +12,19 @@ from oarlock.compiler.simplify.sums import terms_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
-from oarlock.ir.shapes import estimate, same_shape
+from oarlock.ir.shapes import estimate, replaced, same, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import add, ne, select
 from oarlock.primitives.indexing import gather, index_put
-from oarlock.primitives.movement import concat, full, narrow, slice_, swapped
+from oarlock.primitives.movement import (
+    broadcast,
+    broadcasted,
+    concat,
+    full,
+    narrow,
+    slice_,
+    swapped,
+)
 from oarlock.primitives.products import matmul
 
 _NARROWEST = 4  # with fewer columns, a product costs no more than moving its rows
@@ -42,9 +50,12 @@ def _is_scatter(node: Node | None) -> bool:
     return adds and len(node.shape) == 2 and _repeats_rows(node, 2, node.shape[0])  # type: ignore[union-attr, arg-type]
 
 
-def _has_gathered_part(node: Node) -> bool:
+def _has_cheap_part(node: Node) -> bool:
     by_columns = node.primitive is concat and node.params["axis"] == 1
-    return by_columns and any(map(_is_gathered, node.operands))
+    return by_columns and any(
+        _is_gathered(x) or (x.primitive is broadcast and estimate(x.shape[1]) >= _NARROWEST)
+        for x in node.operands
+    )
 
 
 def _scattered(values: Value, index: Node, rows: Size) -> Value:
@@ -58,13 +69,26 @@ def _where_indexed(x: Value, index: Node) -> Value:
     return select(ne(visits, 0), x, 0)
 
 
+def _of_repeats(node: Node, _: Rewriter) -> Value:
+    """Equal rows give equal rows, and so for columns. Zeros too: they still meet any NaN."""
+    for side, x in enumerate(node.operands):
+        axis = len(x.shape) - 2 + side
+        if x.primitive is broadcast and not same(x.shape[axis], 1):
+            (source,) = x.operands
+            if len(source.shape) < 2 - side or same(source.shape[side - 2], 1):
+                operands = list(node.operands)
+                operands[side] = broadcasted(source, replaced(x.shape, axis, 1))
+                return matmul(*operands)
+    return None
+
+
 def _of_gathered_rows(node: Node, _: Rewriter) -> Value:
     a, b = node.operands
     if not _is_plain(node) or estimate(b.shape[1]) < _NARROWEST:
         return None
     if _is_gathered(a):
         return gather(matmul(a.operands[0], b), a.operands[1], axis=0)
-    if _has_gathered_part(a):
+    if _has_cheap_part(a):
         terms = (matmul(x, narrow(b, 0, start, stop - start)) for x, start, stop in parts_of(a))
         return reduce(add, terms)
     return None
@@ -84,7 +108,7 @@ def _over_gathered_rows(node: Node, _: Rewriter) -> Value:
         if _is_gathered(x):
             table, index = x.operands
             return product(_where_indexed(table, index), _scattered(other, index, table.shape[0]))
-        if _has_gathered_part(x):
+        if _has_cheap_part(x):
             return concat(*[product(part, other) for part in x.operands], axis=side)
     return None
 
@@ -135,7 +159,7 @@ def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
 
 
 RULES: Rules = {
-    matmul: [_of_gathered_rows, _over_gathered_rows],
+    matmul: [_of_repeats, _of_gathered_rows, _over_gathered_rows],
     slice_: [_by_columns],
     index_put: [_scatter_first],
 }

@@ -66,7 +66,8 @@ def _total(values: Sequence[Node], rewriter: Rewriter) -> Node:
 def _fewer_terms(terms: list[Node], like: Node, rewriter: Rewriter) -> list[Node]:
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for i, term in enumerate(terms):
-        if rewriter.is_read_once(term) and same_shape(term.shape, like.shape):
+        is_padded = term.primitive is concat and any(map(is_blank, term.operands))
+        if (is_padded or rewriter.is_read_once(term)) and same_shape(term.shape, like.shape):
             for key in _kinds(term, rewriter):
                 groups[key].append(i)
     left, merged = set(range(len(terms))), []

@@ -1,0 +1,96 @@
+"""Code for processors other than this one, and how the count of threads is found."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock.backends.cpu import host, jit, runtime
+from oarlock.kernels.lowering import lower
+from oarlock.kernels.machine import Machine
+from oarlock.kernels.plan import make_plan
+from tests.graphs import graph_of, normal
+
+X86 = "x86_64-unknown-linux-gnu"
+MULTIPLY_ADDS = {
+    host.Target(X86, "skylake-avx512", "+avx2,+fma,+avx512f"): r"vfmadd\d+ps\s.*%zmm",
+    host.Target(X86, "haswell", "+avx2,+fma"): r"vfmadd\d+ps\s.*%ymm",
+    host.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"): r"fmla\s+v\d+\.4s",
+    host.Target("arm64-apple-darwin", "apple-m1", "+neon"): r"fmla\.4s\s+v\d+",
+}
+
+
+def assembly(text, target):
+    return jit.target_machine(target).emit_assembly(jit.parsed(text, target))
+
+
+@pytest.mark.parametrize("target", MULTIPLY_ADDS, ids=lambda target: target.cpu)
+def test_products_and_functions_use_the_hosts_vectors(target):
+    def function(x, w, index):
+        y = ol.tanh(x[index] @ w)
+        return ol.index_add(x, 0, index, ol.sin(y)), y.T @ y
+
+    machine = Machine(2, target.vector_bytes, target.vector_registers, 1 << 20)
+    graph = graph_of(function, *normal((900, 64), (64, 64), dtype="float32"), np.zeros(5000, int))
+    calls = [
+        call for stage in make_plan(lower(graph, machine), machine).stages for call in stage.calls
+    ]
+    heavy = 0
+    for call in calls:
+        code = assembly(jit.source(call.kernel, machine), target)
+        if any(op.kind == "product" or op.name == "tanh" for op in call.ops):
+            heavy += 1
+            assert re.search(MULTIPLY_ADDS[target], code)
+    assert heavy == 3
+    assert "pthread_cond_wait" in assembly(runtime.source(target), target)
+
+
+NARROWER = """
+from oarlock.backends.cpu import host
+own = host.target()
+kept = [f for f in own.features.split(",") if f[1:] in {features}]
+host.target = lambda: host.Target(own.triple, "generic", ",".join(kept))
+from tests.compiler import test_random_programs as tests
+for seed in (1, 2, 5):
+    tests.check_against_pytorch(seed)
+"""
+
+
+@pytest.mark.parametrize(
+    ("features", "threads"), [(("avx2", "fma", "f16c", "neon"), "3"), (("sse2", "neon"), "1")]
+)
+def test_narrower_vectors_and_other_thread_counts_give_the_same_results(features, threads):
+    command = [sys.executable, "-c", NARROWER.format(features=features)]
+    subprocess.run(command, env=os.environ | {"OARLOCK_NUM_THREADS": threads}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000\n"}, 2.5),
+        ({"cpu.max": "max 100000\n"}, np.inf),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({}, np.inf),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert host._quota(tmp_path) == cores
+
+
+def test_threads_follow_affinity_quota_and_local_ranks(monkeypatch):
+    monkeypatch.delenv("OARLOCK_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
+    monkeypatch.setattr(host, "_quota", lambda: np.inf)
+    assert host.threads() == 32
+    monkeypatch.setattr(host, "_quota", lambda: 24)
+    assert host.threads() == 24
+    monkeypatch.setenv("MPI_LOCALNRANKS", "4")
+    assert host.threads() == 6

@@ -1,0 +1,107 @@
+"""Random programs that run on Oarlock and on PyTorch.
+
+A program works on matrices whose rows are edges or nodes, as a force field does, so it meets
+tiles, scatters, barriers and the simplifier's rules. Values stay near 1, and functions are smooth.
+"""
+
+import random
+
+import numpy as np
+
+WIDTHS = (1, 2, 3, 8, 12, 16, 21, 32, 48)
+UNARY = (
+    lambda xp, x: xp.tanh(x),
+    lambda xp, x: xp.sin(x) * x,
+    lambda xp, x: x * xp.sigmoid(x),
+    lambda xp, x: xp.exp(-(x**2)),
+    lambda xp, x: xp.log(1 + x * x),
+    lambda xp, x: (x * x + 1) ** -1.5,
+    lambda xp, x: xp.where(x > 0.123, x * 0.5, xp.cos(x)),
+    lambda xp, x: xp.softmax(x, 1),
+    lambda xp, x: x - xp.mean(x, axis=1, keepdims=True),
+    lambda xp, x: x - xp.sum(x, axis=0, keepdims=True) / 3000,
+    lambda xp, x: xp.sqrt(xp.sum(x * x, axis=1, keepdims=True) + 1),
+    lambda xp, x: xp.max(x, axis=1, keepdims=True),
+    lambda xp, x: xp.cumsum(x, 1) / 4,
+    lambda xp, x: xp.cumprod(xp.cos(x), 1),
+    lambda xp, x: xp.sin(xp.cumsum(x, 0) / 1000),
+    lambda xp, x: xp.flip(x, axis=0),
+    lambda xp, x: xp.flip(x, axis=1),
+    lambda xp, x: x[:, ::2],
+    lambda xp, x: x[:, x.shape[1] // 3 :],
+    lambda xp, x: xp.tanh(x.T * 2).T,
+    lambda xp, x: xp.reshape(xp.sin(xp.reshape(x, (-1,))), x.shape),
+    lambda xp, x: xp.tanh(x @ (x.T @ x) / 3000),
+    lambda xp, x: xp.sum(xp.sin(x[:, :, None] * x[:, None, :3]), axis=1) / 4,
+    lambda xp, x: (x[:, :, None] @ x[:, None, :2] @ x[:, :2, None])[:, :, 0] / 4,
+)
+BINARY = (
+    lambda xp, a, b: a + b,
+    lambda xp, a, b: a * b,
+    lambda xp, a, b: a - b / (2 + xp.cos(a)),
+)
+
+
+class Program:
+    """`program(xp, edges, nodes, senders, receivers, *weights)` gives a loss and its gradients."""
+
+    def __init__(self, seed, length=9):
+        self.seed, self.length = seed, length
+        self.order = seed % 3  # of the derivatives that are taken
+        self.widths = random.Random(seed).choices(WIDTHS, k=2)
+
+    def arguments(self, edges, nodes, dtype="float64"):
+        rng = np.random.default_rng(self.seed)
+        features = [rng.normal(size=shape) for shape in zip((edges, nodes), self.widths)]
+        weights = rng.normal(size=(2, 64, 48)) / 6
+        indices = rng.integers(-nodes, nodes, (2, edges)) if nodes else np.zeros((2, 0), int)
+        return [x.astype(dtype) for x in features] + [*indices, *weights.astype(dtype)]
+
+    def __call__(self, xp, edges, nodes, senders, receivers, *weights):
+        leaves = [x.detach().requires_grad_(self.order > 0) for x in (edges, nodes, *weights)]
+        values = self.values(xp, *leaves[:2], (senders, receivers), leaves[2:])
+        loss = sum(xp.sum(xp.sin(x)) for x in values)
+        for order in range(self.order, 0, -1):
+            found = xp.autograd.grad(loss, leaves, create_graph=order > 1, allow_unused=True)
+            values = [x for x in found if x is not None]
+            if order > 1:
+                loss = sum(xp.sum(x * x) for x in values[:2]) + loss
+        return [x.detach() for x in (loss, *values)]
+
+    def values(self, xp, edges, nodes, indices, weights):
+        rng = random.Random(self.seed)
+        pools = {"edges": [edges], "nodes": [nodes]}
+
+        def pick(rows):
+            return rng.choice(pools[rows][-3:])
+
+        def dense(x):
+            weight = rng.choice(weights)[: min(x.shape[1], 64), : rng.choice(WIDTHS)]
+            return x[:, :64] @ weight
+
+        for _ in range(self.length):
+            rows = rng.choice(["edges", "edges", "nodes"])
+            x, kind, index = pick(rows), rng.randrange(9), rng.choice(indices)
+            if kind < 3:
+                x = rng.choice(UNARY)(xp, x)
+            elif kind == 3:
+                y = pick(rows)
+                width = min(x.shape[1], y.shape[1])
+                x = rng.choice(BINARY)(
+                    xp, *((x, y) if width == 1 else (x[:, :width], y[:, -width:]))
+                )
+            elif kind == 4:
+                x = xp.concat([x, pick(rows)], axis=1)[:, :64]
+            elif kind == 5:
+                x = xp.tanh(dense(x))
+            elif kind == 6:
+                parts = [pick("nodes")[i] for i in indices] + [pick("edges")]
+                rows, x = "edges", xp.tanh(dense(xp.concat(parts[rng.randrange(2) :], axis=1)))
+            elif rows == "nodes":
+                rows, x = "edges", x[index]
+            else:
+                x = dense(x) if kind == 8 else x
+                blank = xp.zeros((nodes.shape[0], x.shape[1]), dtype=x.dtype)
+                rows, x = "nodes", xp.tanh(xp.index_put(blank, (index,), x, accumulate=True) / 9)
+            pools[rows].append(x)
+        return [*pools["edges"][-2:], *pools["nodes"][-2:]]
