@@ -189,3 +189,48 @@ def test_a_compiled_write_is_noticed_by_an_eager_backward_pass():
     ol.compile(lambda: weight.mul_(2))()
     with pytest.raises(RuntimeError, match="overwritten in place"):
         y.backward()
+
+
+@both_modes
+def test_changes_to_the_arguments_containers_reach_the_caller(run):
+    def advance(state, log):
+        state["h"] = state["h"] + state.pop("x")
+        log.append(state["h"])
+        return state
+
+    f, state = run(advance), {"h": ol.tensor(1)}
+    for x, total in [(10, 11), (100, 111)]:
+        state["x"], log = ol.tensor(x), []
+        assert f(state, log) is state
+        assert (list(state), state["h"].item()) == (["h"], total)
+        assert len(log) == 1 and log[0] is state["h"]
+
+
+def test_a_derivative_reads_what_an_overlapping_write_destroyed():
+    def f(a, b, w):
+        y = ol.sum(b * w)
+        a += 10
+        return y
+
+    p, w = ol.tensor([1.0, 2.0, 3.0]), ol.tensor(1.0, requires_grad=True)
+    ol.compile(f)(p[:2], p[1:], w).backward()
+    assert (w.grad.item(), p.tolist()) == (5, [11, 12, 3])
+
+
+@both_modes
+def test_a_write_through_a_reshape_of_a_size_that_data_decides(run):
+    def f(x):
+        kept = x[x > 0]
+        kept.reshape(-1, 3)[:, 0] = 0
+        return kept
+
+    assert run(f)(ol.arange(7)).tolist() == [0, 2, 3, 0, 5, 6]
+
+
+def test_read_only_memory_is_never_written():
+    total = ol.zeros(2)
+    f = ol.compile(lambda: total.add_(1))
+    f()
+    total.data = ol.asarray(np.frombuffer(bytes(8), np.float32))
+    with pytest.raises(RuntimeError, match="read-only memory"):
+        f()

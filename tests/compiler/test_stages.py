@@ -305,3 +305,16 @@ def test_a_module_trains_the_same_compiled():
             yield loss.item()
 
     assert_close(list(losses(ol.compile)), list(losses(lambda model: model)), roundings=4096)
+
+
+@both_modes
+def test_a_result_is_differentiated_by_a_returned_view_of_an_input(run):
+    def f(x):
+        tail = x[1:]
+        return tail, ol.sum(tail**2) + ol.sum(x)
+
+    x = leaf([1.0, 2.0])
+    tail, y = run(f)(x)
+    slopes = grad(y + ol.sum(tail), [tail, x], create_graph=True)
+    assert [g.tolist() for g in slopes] == [[5], [1, 6]]
+    assert [g.tolist() for g in grad(slopes[1].sum(), [tail, x])] == [[2], [0, 2]]

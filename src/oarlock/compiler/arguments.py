@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.compiler import nests
 from oarlock.compiler.snapshots import unchanged
-from oarlock.compiler.trace import Trace
+from oarlock.compiler.trace import Container, Trace
 from oarlock.ir.shapes import Shape
 from oarlock.ops.conversion import asarray
 from oarlock.tensor import Tensor
@@ -93,14 +93,18 @@ class Arguments:
             guards.require(f"len({name}) == {len(keys)}", claim)
             sources = [f"{name}[{i}]" for i in keys]
         else:
-            found = guards.let(f"dict({guards.constant(nests.items)}({name}))")
+            as_dict = f"dict({guards.constant(nests.items)}({name}))"
+            found = name if isinstance(x, dict) else guards.let(as_dict)
             guards.require(f"list({found}) == {guards.constant(keys)}", f"{label} has keys {keys}")
             sources = [f"{found}[{guards.constant(key)}]" for key in keys]
         new = [
             self._enter(item, source, label + nests.spell_key(x, key), axes)
             for (key, item), source in zip(items, sources)
         ]
-        return nests.rebuilt(x, keys, new)
+        copy = nests.rebuilt(x, keys, new)
+        if not isinstance(x, tuple):
+            trace.containers.append(Container(name, copy, list(zip(keys, new))))
+        return copy
 
     def _shape(self, shape: Any, label: str, axes: tuple[int, ...]) -> Shape:
         rank = len(shape)

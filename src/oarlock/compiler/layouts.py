@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.ir.dispatch import Params, raw
 from oarlock.ir.scope import Scope, symbols_in
-from oarlock.ir.shapes import Shape
+from oarlock.ir.shapes import Shape, resolved
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.movement import reshape
 from oarlock.tensor import Tensor
@@ -64,6 +64,8 @@ def _hollow(shape: Any, dtype: Any, strides: Any = None) -> Any:
 
 
 def _reshaped(array: Any, shape: Any) -> Any:
+    if array.flags.c_contiguous:  # whatever was guessed of sizes that data decides
+        return _hollow(shape, array.dtype)
     try:
         return array.reshape(shape, copy=False)
     except ValueError:
@@ -87,7 +89,8 @@ class Question:
         known = [guess if n is None else n for n, guess in zip(symbols, self.guesses)]
 
         def value_of(size: Any) -> Any:
-            return self.evaluate(size, known)
+            size = resolved(size)
+            return size if isinstance(size, int) else self.evaluate(size, known)
 
         shape = evaluated(self.shape, value_of)
         strides = None if memory is None else memory.strides[memory.ndim - len(shape) :]

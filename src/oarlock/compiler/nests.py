@@ -41,10 +41,22 @@ def rebuilt(nest: Any, keys: Sequence[Any], new: Sequence[Any]) -> Any:
         return dict(zip(keys, new))
     if isinstance(nest, tuple):
         return kind._make(new)
-    twin = copy.copy(nest)
-    for key, item in zip(keys, new):
-        if isinstance(twin, dict):
-            twin[key] = item
-        else:
-            object.__setattr__(twin, key, item)
-    return twin
+    return refill(copy.copy(nest), keys, new)
+
+
+def refill(nest: Any, keys: Sequence[Any], new: Sequence[Any]) -> Any:
+    """Give a list, dict or dataclass other items, in place."""
+    if isinstance(nest, list):
+        nest[:] = new
+    elif isinstance(nest, dict):
+        nest.clear()
+        for key, item in zip(keys, new):
+            nest[key] = item
+    else:
+        for key, item in zip(keys, new):
+            object.__setattr__(nest, key, item)
+    return nest
+
+
+def same_items(a: Sequence[tuple[Any, Any]], b: Sequence[tuple[Any, Any]]) -> bool:
+    return len(a) == len(b) and all(j == k and x is y for (j, x), (k, y) in zip(a, b))

@@ -1,4 +1,4 @@
-"""Repeats on real tensors what a traced function did: its results, histories and `.grad`s."""
+"""Repeats on real objects what a traced function did: its results and its changes."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from oarlock.tensor.writes import assign, check_history
 
 
 class Call(NamedTuple):
-    """A call whose program has run. `tensors` begins with its inputs, and grows."""
+    """A call whose program has run."""
 
-    tensors: list[Tensor]
+    objects: list[Any]  # the arguments' containers, then the inputs, then the tensors made so far
     results: list[Any]
     entries: list[Any]
     levels: Sequence[Level]
@@ -46,10 +46,17 @@ class Outcome:
     def __init__(self, trace: Trace, result: Any) -> None:
         self._trace, self._result = trace, result
         self._evaluate = Evaluator(trace.scope)
-        self.constants = [x for x in nests.leaves(result) if not isinstance(x, Tensor)]
+        self._containers = {id(x.copy): slot for slot, x in enumerate(trace.containers)}
+        self._refilled = [
+            (slot, items)
+            for slot, x in enumerate(trace.containers)
+            if not nests.same_items(items := nests.items(x.copy) or [], x.items)
+        ]
+        leaves = nests.leaves([result, *([x for _, x in items] for _, items in self._refilled)])
+        self.constants = [x for x in leaves if not isinstance(x, Tensor)]
         self.needs_sizes = any(isinstance(x, Symbolic) for x in self.constants)
         self._grads = {x: x._grad for x, known in trace.inputs.items() if known.sets_grad}
-        pending = [trace.stand_in(x) for x in nests.leaves(result) if isinstance(x, Tensor)]
+        pending = [trace.stand_in(x) for x in leaves if isinstance(x, Tensor)]
         pending += [grad for grad in self._grads.values() if grad is not None]
         leaving: dict[Tensor, None] = {}
         for x in pending:
@@ -70,14 +77,10 @@ class Outcome:
             return
         root = root_of(x)
         source = source_of(x) if self._sharing[root] > 1 or root in self._trace.inputs else None
-        if source is None:
-            self._values[x] = settled(x.value)
-        else:
+        if source is not None:
             self._include(source)
-            if isinstance(x._link, ViewOf):
-                self.needs_sizes = True
-            else:
-                self._values[x] = settled(x.value)
+            self.needs_sizes = True
+        self._values[x] = settled(x.value)
         self._made[x] = source
 
     def add_to(self, made: Parts) -> dict[Tensor, Form]:
@@ -88,22 +91,27 @@ class Outcome:
     def plan(self, made: Parts) -> None:
         """Add the values to `made`, and prepare to read them from there."""
         trace = self._trace
-        slots = {x: i for i, x in enumerate([*trace.inputs, *self._made])}
+        slots = {x: i for i, x in enumerate([*trace.inputs, *self._made], len(trace.containers))}
         forms = self.add_to(made)
         self._histories = [
-            (slots[x.stand_in], forms[x.stand_in], x.is_written, _is_own_leaf(x.stand_in))
+            (slots[x.stand_in], forms[x.stand_in], x.written_in, _is_own_leaf(x.stand_in))
             for x in self._changed
         ]
         self._makers = [
-            self._maker(x, forms.get(x), None if source is None else slots[source])
+            self._maker(x, forms[x], None if source is None else slots[source])
             for x, source in self._made.items()
         ]
         self._new_leaves = [slots[x] for x in self._made if _is_own_leaf(x)]
         self._grad_slots = [
             (slots[x], None if grad is None else slots[grad]) for x, grad in self._grads.items()
         ]
-        self._build = self._builder(self._result, lambda x: slots[trace.stand_in(x)])
-        self.checks_histories = any(is_written for _, _, is_written, _ in self._histories)
+        self._slots = slots
+        self._build = self._builder(self._result)
+        self._refills = [
+            (slot, [key for key, _ in items], [self._builder(item) for _, item in items])
+            for slot, items in self._refilled
+        ]
+        self.checks_histories = any(x.is_written for x in self._changed)
 
     def _maker(self, x: Tensor, form: Form, source: int | None) -> Callable[[Call], Tensor]:
         kind, link = type(x), x._link
@@ -112,59 +120,62 @@ class Outcome:
                 return lambda call: wrap(call.results[form], kind)
             return lambda call: wrap(assembled(form, call.results, call.entries, call.levels), kind)
 
-        def make_alias(call: Call) -> Tensor:
-            wrappers = assembled(form, call.results, call.entries, call.levels)
-            return wrap(with_raw(wrappers, raw(call.tensors[source].value)), kind)
+        steps, paused = (link.steps(), link.paused) if isinstance(link, ViewOf) else ([], -1)
 
-        if not isinstance(link, ViewOf):
-            return make_alias
-        steps = link.steps()
-
-        def make_view(call: Call) -> Tensor:
-            made = call.tensors[source]
-            with changed(paused=link.paused):
+        def make_shared(call: Call) -> Tensor:
+            made = call.objects[source]
+            with changed(paused=paused):
                 for step in steps:
                     params = evaluated(step.params, lambda n: self._evaluate(n, call.symbols))
                     made = view(made, step.primitive, **params)
+            wrappers = assembled(form, call.results, call.entries, call.levels)
+            value = with_raw(wrappers, raw(made.value))
+            if not steps:
+                return wrap(value, kind)
+            made._value = value  # the history that other results were computed from
             return made
 
-        return make_view
+        return make_shared
 
-    def _builder(self, nest: Any, slot_of: Callable[[Tensor], int]) -> Callable[[Call], Any]:
+    def _builder(self, nest: Any) -> Callable[[Call], Any]:
+        slot = self._containers.get(id(nest))
         if isinstance(nest, Tensor):
-            slot = slot_of(nest)
-            return lambda call: call.tensors[slot]
+            slot = self._slots[self._trace.stand_in(nest)]
+        if slot is not None:
+            return lambda call: call.objects[slot]
         if isinstance(nest, Symbolic):
             return lambda call: self._evaluate(nest, call.symbols)
         items = nests.items(nest)
         if items is None:
             return lambda call: nest
-        keys, builders = [key for key, _ in items], [self._builder(x, slot_of) for _, x in items]
+        keys, builders = [key for key, _ in items], [self._builder(x) for _, x in items]
         return lambda call: nests.rebuilt(nest, keys, [build(call) for build in builders])
 
-    def check(self, tensors: Sequence[Tensor]) -> None:
+    def check(self, objects: Sequence[Any]) -> None:
         """Refuse, before anything changes, a write that the base of a view does not allow."""
-        for slot, _, is_written, _ in self._histories:
-            if is_written:
-                check_history(tensors[slot])
+        for slot, _, paused, _ in self._histories:
+            if paused is not None and paused < 0:
+                check_history(objects[slot])
 
     def __call__(self, call: Call) -> Any:
-        tensors = call.tensors
-        for slot, form, is_written, is_leaf in self._histories:
-            x = tensors[slot]
+        objects = call.objects
+        for slot, form, paused, is_leaf in self._histories:
+            x = objects[slot]
             wrappers = assembled(form, call.results, call.entries, call.levels)
             value = with_raw(wrappers, raw(x.value))
-            if is_written and x._link is not None and not is_leaf:
-                with changed(paused=-1):
+            if paused is not None and x._link is not None and not is_leaf:
+                with changed(paused=paused):
                     assign(x, value)
             else:
                 set_history(x, value)
             if is_leaf:
                 _adopt(x)
         for make in self._makers:
-            tensors.append(make(call))
+            objects.append(make(call))
         for slot in self._new_leaves:
-            _adopt(tensors[slot])
+            _adopt(objects[slot])
         for slot, grad in self._grad_slots:
-            tensors[slot]._grad = None if grad is None else tensors[grad]
+            objects[slot]._grad = None if grad is None else objects[grad]
+        for slot, keys, builders in self._refills:
+            nests.refill(objects[slot], keys, [build(call) for build in builders])
         return self._build(call)

@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -28,10 +27,10 @@ class _Identity:
         return isinstance(other, _Identity) and other.thing is self.thing
 
 
-def frozen(thing: Any, opened: list[Any] | None = None) -> Any:
+def frozen(thing: Any, opened: dict[int, Any] | None = None) -> Any:
     """What to compare: a scalar's value, a tuple's items, or else the identity.
 
-    Lists, sets and dicts are compared by their items if there is a list `opened` to note them in.
+    Lists, sets and dicts are compared by their items if there is an `opened` to note them in.
     """
     kind = type(thing)
     if isinstance(thing, float | complex | np.generic):
@@ -45,9 +44,9 @@ def frozen(thing: Any, opened: list[Any] | None = None) -> Any:
     if isinstance(thing, tuple):
         return kind, [frozen(item, opened) for item in thing]
     if opened is not None and isinstance(thing, list | set | dict):
-        if any(map(is_, opened, [thing] * len(opened))):
+        if id(thing) in opened:
             return _Identity(thing)
-        opened.append(thing)
+        opened[id(thing)] = thing
         contents = chain(thing, thing.values()) if isinstance(thing, dict) else thing
         return kind, [frozen(item, opened) for item in contents]
     return _Identity(thing)
@@ -66,9 +65,9 @@ class _Contents:
 
     def __init__(self, container: Any) -> None:
         self._container = container
-        opened: list[Any] = []
+        opened: dict[int, Any] = {}
         self._first = frozen(container, opened)
-        self._remember(opened)
+        self._remember(list(opened.values()))
 
     def _remember(self, opened: list[Any]) -> None:
         views = [*opened, *(x.values() for x in opened if isinstance(x, dict))]
@@ -78,10 +77,10 @@ class _Contents:
         opened, lengths, views, held = self._last
         if list(map(len, opened)) == lengths and all(map(is_, chain.from_iterable(views), held)):
             return True
-        opened = []
-        if frozen(self._container, opened) != self._first:
+        found: dict[int, Any] = {}
+        if frozen(self._container, found) != self._first:
             return False
-        self._remember(opened)
+        self._remember(list(found.values()))
         return True
 
 
@@ -107,20 +106,19 @@ def _held(cell: CellType) -> object:
 
 def functions_of(function: Any) -> Iterator[FunctionType]:
     """The Python functions behind a method, a partial, a module or a decorated function."""
-    if isinstance(function, MethodType):
+    if isinstance(function, FunctionType):
+        yield function
+    elif isinstance(function, MethodType):
         yield from functions_of(function.__func__)
     elif isinstance(function, functools.partial):
         yield from functions_of(function.func)
-    elif callable(function):
-        if isinstance(function, FunctionType):
-            yield function
-        elif not isinstance(function, type):
-            for name in ("__call__", "forward"):
-                method = inspect.getattr_static(type(function), name, None)
-                if method is not None and not isinstance(method, type):
-                    yield from functions_of(method) if hasattr(method, "__wrapped__") else ()
-                    yield from [method] if isinstance(method, FunctionType) else ()
-        yield from functions_of(getattr(function, "__dict__", {}).get("__wrapped__"))
+    elif callable(function) and not isinstance(function, type):
+        for name in ("__call__", "forward"):
+            method = getattr(type(function), name, None)
+            if isinstance(method, FunctionType):
+                yield from functions_of(method)
+    if (wrapped := getattr(function, "__dict__", {}).get("__wrapped__")) is not None:
+        yield from functions_of(wrapped)
 
 
 class Snapshots:

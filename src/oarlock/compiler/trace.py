@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.autodiff.backward import history
 from oarlock.autodiff.batching import Batched
@@ -28,6 +28,14 @@ from oarlock.tensor import Tensor, wrap
 SizeChoice = Callable[[str, int], bool]  # from a size's label and value to whether it is a symbol
 
 
+class Container(NamedTuple):
+    """A list, dict or dataclass among the arguments. The function may change its copy."""
+
+    name: str  # of the variable that holds it in the guards
+    copy: Any
+    items: list[tuple[Any, Any]]  # what the copy first held
+
+
 @dataclass(eq=False)
 class Input:
     """A real tensor that the traced function touches."""
@@ -38,9 +46,13 @@ class Input:
     given: Value  # the stand-in's first value
     position: int  # of its array
     is_captured: bool
-    is_written: bool = False
+    written_in: int | None = None  # the least `context.paused` of any write to it
     knows_grad: bool = False
     sets_grad: bool = False
+
+    @property
+    def is_written(self) -> bool:
+        return self.written_in is not None
 
     def has_new_derivatives(self) -> bool:
         return _derivatives(self.stand_in._value) != _derivatives(self.given)
@@ -68,6 +80,7 @@ class Trace:
         self.snapshots = Snapshots(self.guards)
         self.layouts = Layouts(self.scope, self._memory_of)
         self.inputs: dict[Tensor, Input] = {}  # by stand-in
+        self.containers: list[Container] = []
         self.actual = Parts(list(context.levels))  # of the inputs, in the traced call
         self.traced = Parts([BASE_LEVEL, *map(twin_of, context.levels[1:])])
         self.array_names: list[str] = []  # in the guards
@@ -263,7 +276,8 @@ class Trace:
         self._refuse_in_backward("write to")
         if not self.actual.arrays[target.position].flags.writeable:
             raise RuntimeError(UNWRITABLE)
-        target.is_written = True
+        if target.written_in is None or context.paused < target.written_in:
+            target.written_in = context.paused
         for other in self.inputs.values():
             if other is not target:
                 self._share_write(target, other)
@@ -325,8 +339,8 @@ class Trace:
     def seal(self, leaving: Collection[Tensor]) -> tuple[Callable[..., Any], overlap.Relations]:
         """Finish the guards, and let go of the traced call's tensors.
 
-        Returns `bind`, which gives a call's tensors, arrays, tape entries, symbols and levels,
-        and what `Memory.survey` finds.
+        Returns `bind`, which gives a call's containers and tensors, its arrays, tape entries,
+        symbols and levels, and what `Memory.survey` finds.
         """
         guards, scope, inputs = self.guards, self.scope, list(self.inputs.values())
         constant = guards.constant
@@ -357,11 +371,12 @@ class Trace:
             claim = f"what is written is writable, and overlaps other tensors {how}"
             guards.require(f"shared == {constant(shared)}", claim)
         self.snapshots.finish()
-        tensors, entries = "".join(f"{x.name}, " for x in inputs), ", ".join(self.entry_names)
+        objects = ", ".join([x.name for x in self.containers] + [x.name for x in inputs])
+        entries = ", ".join(self.entry_names)
         self._is_sealed = True
         self._by_real = {real: x for real, x in self._by_real.items() if x.is_captured}
         del self.actual
-        call = f"[{tensors}], arrays, [{entries}], symbols, levels"
+        call = f"[{objects}], arrays, [{entries}], symbols, levels"
         return guards.function(f"{call}, strided, storages"), shared
 
     def captured(self) -> list[Tensor]:

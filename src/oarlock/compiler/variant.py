@@ -15,7 +15,6 @@ from oarlock.ir.dispatch import Level, raw
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.generator import advancing
 from oarlock.primitives.random import random_bits
-from oarlock.tensor import Tensor
 from oarlock.tensor.versions import note_writes
 
 _call = tuple.__new__  # skips the Python-level constructor of a named tuple
@@ -51,11 +50,11 @@ class Variant:
     def compile(self) -> None:
         self.stage.compile()
         self.bind, shared = self.trace.seal(self._outcome.roots)
-        self._overlapping = [i for i in self._written if any(i in pair for pair in shared)]
+        self._overlapping = sorted({i for pair in shared for i in pair})  # these run on copies
 
     def run(
         self,
-        tensors: list[Tensor],
+        objects: list[Any],
         memory: list[Any],
         entries: list[Any],
         symbols: list[Any],
@@ -65,7 +64,7 @@ class Variant:
     ) -> Any:
         stage, outcome, arrays = self.stage, self._outcome, memory
         if outcome.checks_histories:
-            outcome.check(tensors)
+            outcome.check(objects)
         if copied := strided + self._overlapping:
             arrays = memory.copy()
             for i in copied:
@@ -80,7 +79,7 @@ class Variant:
                 np.copyto(memory[i], arrays[i])
             note_writes(storages)
         entries = stage.follow(arrays, results, entries, symbols, levels)
-        return outcome(_call(Call, (tensors, results, entries, levels, symbols)))
+        return outcome(_call(Call, (objects, results, entries, levels, symbols)))
 
     def difference(self, other: "Variant") -> str | None:
         """Where another trace of the same call does something else, if it does."""
