@@ -213,3 +213,27 @@ def test_a_write_casts_to_the_destination(run):
     counts, flags = ol.zeros(3, dtype=ol.int8), ol.ones(3, dtype=ol.bool)
     run(f)(counts, flags)
     assert (counts.tolist(), flags.tolist()) == ([2, -1, 3], [False, True, True])
+
+
+@both_modes
+@pytest.mark.parametrize("shape", [(50, 1), (3, 30_000), (1000, 24)], ids=str)
+def test_duplicates_keep_their_order_in_writes_large_enough_for_threads(run, shape):
+    def f(x, total, index, values):
+        def written(values):
+            return x.index_put((index,), values).sum()
+
+        gradient = ol.func.grad(written)(values)
+        x[index] = values
+        total.index_add_(0, index, values)
+        return gradient
+
+    rng, count = np.random.default_rng(0), 300_000 // shape[1]
+    index, values = rng.integers(-shape[0], shape[0], count), rng.normal(size=(count, shape[1]))
+    x, total = tensors(np.zeros((2, *shape)))
+    gradient = run(f)(x, total, *tensors([index, values]))
+    last = list({row: place for place, row in enumerate((index % shape[0]).tolist())}.values())
+    expected = np.zeros((2, *shape))
+    expected[0][index[last]] = values[last]
+    np.add.at(expected[1], index, values)
+    assert_close(ol.stack([x, total]), expected, roundings=1024)
+    assert_close(gradient, np.isin(np.arange(count), last)[:, None] * np.ones(values.shape))

@@ -13,7 +13,17 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, agree, as_size, numel, replaced, same, same_shape, shapes_agree
+from oarlock.ir.shapes import (
+    Shape,
+    agree,
+    as_size,
+    estimate,
+    numel,
+    replaced,
+    same,
+    same_shape,
+    shapes_agree,
+)
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.ops.conversion import asarray
 from oarlock.ops.manipulation import permute_view, reshape_view
@@ -162,7 +172,10 @@ class Selection(NamedTuple):
 
     def update(self, values: Value, accumulate: bool = False) -> None:
         """Write or add `values` in place."""
-        if (new := self._blended(values, accumulate)) is not None:
+        if estimate(numel(values.shape)) > estimate(numel(self.target.shape)):
+            # A copy of the target then costs little, and lets a generated kernel do the work.
+            assign(self.target, self.updated(values, accumulate))
+        elif (new := self._blended(values, accumulate)) is not None:
             assign(self.target, new)
         else:
             put(self.target, *self._operands(values), axis=self.axis, accumulate=accumulate)
