@@ -111,13 +111,14 @@ MOVEMENT = {
 }
 
 
-def near_one(rng, shape):
-    """Factors whose long products neither overflow nor vanish."""
-    return rng.choice([-1, 1], shape) * np.exp(rng.uniform(0, 0.01, shape))
+def factors(rng, shape):
+    """All but a few are ±1, so that a long product neither overflows nor piles up roundings."""
+    few = rng.random(shape) < 3 / max(shape)
+    return rng.choice([-1, 1], shape) * np.where(few, rng.uniform(1, 2.5, shape), 1)
 
 
 def terms(op, *shape):
-    return Array(shape, make=near_one if op == "mul" else None)
+    return Array(shape, make=factors if op == "mul" else None)
 
 
 def reductions(n):

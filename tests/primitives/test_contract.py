@@ -11,7 +11,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import primitives
-from oarlock.backends import numpy
+from oarlock.backends import eager, numpy
 from oarlock.compiler.program import Program
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
@@ -255,6 +255,19 @@ def test_generated_code_equals_the_reference_for_fixed_sizes(name):
     dtype, sizes = preferred(name, dtypes.float32, dtypes.int64), SAMPLES[name].sizes
     group = [x for n in (*sizes[:2], sizes[3]) for x in applications(name, dtype, n)]
     check_program(compiled(group, symbolic=False), group)
+
+
+@each_primitive([name for name, samples in SAMPLES.items() if max(samples.sizes) > 1000])
+def test_large_eager_calls_equal_the_reference(name):
+    for application in applications(name, preferred(name, dtypes.float32), eager.LARGE + 3):
+        with application.named():
+            arrays = application.draw()
+            expected = application.reference(arrays)
+            backwards = [np.flip(np.flip(x).copy(order="F")) if x.ndim else x for x in arrays]
+            for operands in (arrays, backwards):
+                out = eager.run(application.primitive, operands, application.params)
+                assert out.dtype == expected.dtype
+                assert_close(out, expected, roundings=8 if name in ELEMENTWISE else 4096)
 
 
 def differentiable(name, sizes=(0, 1, 3)):
