@@ -37,6 +37,7 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
         if not is_leaf(x):
             raise RuntimeError("only a leaf can stop requiring grad; use detach()")
         if follower is not None:
+            current(x)._leaf = follower.level, follower.entry
             set_history(x, detached(value))
         return x
     level = next(level for level in reversed(context.levels) if level.differentiates_in_reverse)
@@ -47,7 +48,9 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     value = settled(value)
     if isinstance(value, Wrapped) and value.level > level:
         raise RuntimeError("inside vmap or jvp, differentiate with ol.func.grad, not requires_grad")
-    set_history(x, Tracked(value, level, Leaf(current(x))))
+    # A leaf that was frozen for a while keeps its hooks, and its place in earlier graphs.
+    tape, entry = getattr(current(x), "_leaf", (None, None))
+    set_history(x, Tracked(value, level, entry if tape is level else Leaf(current(x))))
     return x
 
 

@@ -20,11 +20,12 @@ class Link(Protocol):
 class Tensor:
     """An n-dimensional array that records derivatives. Make one with `tensor` or `asarray`."""
 
-    __slots__ = ("__weakref__", "_grad", "_link", "_value")
+    __slots__ = ("__weakref__", "_grad", "_leaf", "_link", "_value")
     __array_priority__ = 100
     _value: Value
     _link: Link | None
     _grad: Tensor | None
+    _leaf: Any  # set when it stops requiring grad: the tape and the entry to go back to
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a tensor with ol.tensor(data) or ol.asarray(data)")
