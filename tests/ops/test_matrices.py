@@ -32,6 +32,18 @@ def test_det_is_exact_to_fourth_order_at_singular_matrices(rank):
         np.testing.assert_allclose(ours(ol.tensor(SINGULAR[rank])), expected, atol=1e-12)
 
 
+@both_modes
+@pytest.mark.parametrize("n", [2, 3])
+def test_small_single_precision_determinants_survive_cancellation(run, n):
+    noise = np.random.default_rng(0).normal(size=(50, n, n))
+    a = (np.outer([1, 2, 3][:n], [3, 1, 2][:n]) + 1e-3 * noise).astype(np.float32)
+    gradient = run(ol.func.grad(lambda x: ol.linalg.det(x).sum()))(ol.tensor(a))
+    exact = np.linalg.det(a.astype(np.float64))
+    np.testing.assert_allclose(run(lambda x: ol.linalg.det(x))(ol.tensor(a)), exact, rtol=1e-6)
+    cofactors = exact[:, None, None] * np.linalg.inv(a.astype(np.float64)).mT
+    np.testing.assert_allclose(gradient, cofactors, rtol=1e-6)
+
+
 def test_slogdet_does_not_overflow_and_is_minus_infinity_when_singular():
     sign, logarithm = ol.linalg.slogdet(ol.stack([-1e20 * ol.eye(3), ol.zeros((3, 3))]))
     assert sign.tolist() == [-1, 0]

@@ -1,13 +1,14 @@
 """Functions of a stack of matrices: diagonals, determinants, powers and the exponential."""
 
 import math
+from functools import reduce
 from operator import index
 from typing import NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import agree
+from oarlock.ir.shapes import agree, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.ops import diagonals, reductions
 from oarlock.ops.operands import value_of
@@ -40,6 +41,16 @@ def trace(x: Tensor, /, *, offset: Size = 0, dtype: DType | None = None) -> Tens
     return reductions.sum(diagonal(x, offset=offset), -1, dtype=dtype)
 
 
+def _expanded(a: Value, columns: list[int]) -> Value:
+    """The minor of some columns and as many of the first rows, by Laplace's expansion."""
+    row = matrices.rows(a, len(columns) - 1, 1)
+    terms = [matrices.columns(row, j, 1) for j in columns]
+    if len(columns) > 1:
+        minors = [_expanded(a, [k for k in columns if k != j]) for j in columns]
+        terms = list(map(ew.mul, terms, minors))
+    return reduce(lambda before, term: ew.sub(term, before), terms)
+
+
 @operator("linalg.det", method=True)
 def det(x: Tensor, /) -> Tensor:
     """The determinant. Its derivatives of every order are right at singular matrices too.
@@ -48,6 +59,10 @@ def det(x: Tensor, /) -> Tensor:
     [[0.0, 0.0], [0.0, 2.0]]
     """
     a, dtype = matrices_of(x)
+    if a.dtype == dtypes.float32 and any(same_shape(a.shape[-2:], (n, n)) for n in (2, 3)):
+        # This fuses, and double precision makes up for the cancellation that pivoting avoids.
+        minor = _expanded(converted(a, dtypes.float64), list(range(a.shape[-1])))
+        return wrap(converted(reshaped(minor, a.shape[:-2]), dtype))
     return wrap(converted(matrices.det(a), dtype))
 
 
@@ -58,7 +73,10 @@ def _sign_and_logarithm(a: Value) -> list[Value]:
 
 @operator("linalg.slogdet", method=True)
 def slogdet(x: Tensor, /) -> SlogdetResult:
-    """The determinant's sign and the logarithm of its magnitude, which cannot overflow."""
+    """The determinant's sign and the logarithm of its magnitude, which cannot overflow.
+
+    At a singular matrix they are 0 and -inf, and a derivative is a `LinAlgError`.
+    """
     a, dtype = matrices_of(x)
     sign, logarithm = _sign_and_logarithm(a)
     return SlogdetResult(owned(sign, dtype), owned(logarithm, dtypes.to_real(dtype)))

@@ -8,7 +8,7 @@ from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import agree, normalize_axes, replaced
+from oarlock.ir.shapes import agree, normalize_axes
 from oarlock.ops.manipulation import Axes
 from oarlock.ops.operands import promoted, value_of
 from oarlock.ops.operator import operator
@@ -20,7 +20,7 @@ from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted, imag, real
 from oarlock.primitives.factorizations import singular_values
 from oarlock.primitives.matrices import columns, identity_like, slogdet
-from oarlock.primitives.movement import permute, reshaped, swapped
+from oarlock.primitives.movement import copy, permute, reshaped, swapped
 from oarlock.primitives.reductions import kept_shape
 from oarlock.tensor import Tensor, wrap
 
@@ -224,6 +224,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_M
         left, right = (reduced(_squares(x), "add", -1, True) for x in (a, b))
         squares = ew.sub(ew.add(left, swapped(right)), ew.mul(matrix_product(a, swapped(b)), 2))
         return wrap(converted(_power(ew.select(ew.lt(squares, 0), 0, squares), 0.5), dtype))
-    a = reshaped(a, (*a.shape[:-1], 1, a.shape[-1]))
-    b = reshaped(b, replaced(b.shape, len(b.shape) - 2, 1, b.shape[-2]))
-    return wrap(converted(p_norm(ew.sub(a, b), p, -1), dtype))
+    # Points have few coordinates, so it is the n points that go along the fastest axis.
+    a, b = reshaped(a, (*a.shape, 1)), copy(swapped(b))
+    b = reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return wrap(converted(p_norm(ew.sub(a, b), p, -2), dtype))

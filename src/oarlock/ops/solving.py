@@ -140,7 +140,7 @@ def matrix_rank(
     """How many singular values exceed both `atol` and `rtol` times the largest.
 
     With neither given, `rtol` is the longer side times the dtype's epsilon. `hermitian` is a
-    promise about `x`, and changes nothing.
+    promise about `x`, and changes nothing. A matrix that holds NaN or infinity gets 0.
     """
     a, _ = matrices_of(x)
     return wrap(_rank(singular_values(detached(a)), *_tolerances(a, atol, rtol)))

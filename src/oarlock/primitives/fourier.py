@@ -21,7 +21,9 @@ class FFT(Linear):
     def reference(self, x: Any, *, axes: tuple[int, ...], inverse: bool) -> Any:
         if not (x.size and axes):
             return np.array(x)
-        return np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)
+        from scipy.fft import fftn, ifftn  # NumPy's are several times slower in single precision
+
+        return ifftn(x, axes=axes, norm="forward") if inverse else fftn(x, axes=axes)
 
     def transpose(self, i: int, g: Value, out: Value, x: Value, **params: Any) -> Value:
         return fft(g, **params)
