@@ -49,8 +49,9 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
     if isinstance(value, Wrapped) and value.level > level:
         raise RuntimeError("inside vmap or jvp, differentiate with ol.func.grad, not requires_grad")
     # A leaf that was frozen for a while keeps its hooks, and its place in earlier graphs.
-    tape, entry = getattr(current(x), "_leaf", (None, None))
-    set_history(x, Tracked(value, level, entry if tape is level else Leaf(current(x))))
+    former = getattr(current(x), "_leaf", None)
+    entry = former[1] if former and former[0] is level else Leaf(current(x))
+    set_history(x, Tracked(value, level, entry))
     return x
 
 

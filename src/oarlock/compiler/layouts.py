@@ -3,13 +3,14 @@
 NumPy answers them, on arrays with the right shapes and strides whose elements are never touched.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.compiler.guards import Guards
 from oarlock.ir.dispatch import Params, raw
 from oarlock.ir.scope import Scope, symbols_in
 from oarlock.ir.shapes import Shape, resolved
@@ -105,12 +106,11 @@ class Question:
         return self.ask(array)
 
 
-@dataclass
-class Answer:
+class Answer(NamedTuple):
     question: Question
     root: Tensor
     given: Any
-    result: Tensor | None  # with one, the answer matters only if it or the root is written
+    result: Tensor | None  # what is used in place of a view if the answer is no
 
 
 class Layouts:
@@ -151,13 +151,25 @@ class Layouts:
 
         return self._ask("a tensor's strides", in_elements, x, None)
 
-    def that_matter(self, written: Collection[Tensor], leaving: Collection[Tensor]) -> list[Answer]:
-        """The answers on which results depend, given the roots that are written and returned."""
+    def guard(
+        self,
+        guards: Guards,
+        arrays: Mapping[Tensor, str],
+        written: Collection[Tensor],
+        leaving: Collection[Tensor],
+    ) -> None:
+        """Guard the answers that a caller could notice, given the roots written and returned.
 
-        def matters(answer: Answer) -> bool:
-            if answer.result is None or answer.root in written or answer.result in written:
-                return True
-            # A copy that `contiguous` did not make would be missed by the caller.
-            return answer.question.text is _CONTIGUITY and answer.given and answer.root in leaving
-
-        return list(filter(matters, self._answers))
+        `arrays` names the inputs' memory in the guards.
+        """
+        for question, root, given, result in self._answers:
+            memory = arrays.get(root)
+            same = f"{guards.constant(question)}({memory}, symbols) == {guards.constant(given)}"
+            skipped_copy = question.text is _CONTIGUITY and given and root in leaving
+            if not (result is None or root in written or result in written or skipped_copy):
+                if given or memory is None or result not in leaving:
+                    continue
+                # The result is a copy. Sizes of 0 and 1 alone are not worth a trace to avoid it.
+                if self._memory_of(root).flags.c_contiguous:
+                    same = f"{memory}.flags.c_contiguous or {same}"
+            guards.require(same, f"{question.text} is unchanged")

@@ -123,7 +123,7 @@ class Outcome:
         steps, paused = (link.steps(), link.paused) if isinstance(link, ViewOf) else ([], -1)
 
         def make_shared(call: Call) -> Tensor:
-            made = call.objects[source]
+            made: Tensor = call.objects[source]
             with changed(paused=paused):
                 for step in steps:
                     params = evaluated(step.params, lambda n: self._evaluate(n, call.symbols))

@@ -356,11 +356,8 @@ class Trace:
         values = [name if name in self._bound_symbols else "None" for name in scope.labels]
         guards.let(f"[{', '.join(values)}]", "symbols")
         guards.let(f"[{', '.join(self.array_names)}]", "arrays")
-        for answer in self.layouts.that_matter(self.written, leaving):
-            root = self.inputs.get(answer.root)
-            memory = root and self.array_names[root.position]
-            asked = f"{constant(answer.question)}({memory}, symbols) == {constant(answer.given)}"
-            guards.require(asked, f"{answer.question.text} is unchanged")
+        arrays = {x.stand_in: self.array_names[x.position] for x in inputs}
+        self.layouts.guard(guards, arrays, self.written, leaving)
         written = frozenset(x.position for x in inputs if x.is_written)
         held = {x.position for x in inputs if x.is_captured}
         survey = Memory(len(self.array_names), held, written).survey
