@@ -7,6 +7,7 @@ from oarlock.kernels.machine import Machine
 
 READ_PER_BYTE = 0.3  # from memory that no core's own cache holds
 WRITE_PER_BYTE = 0.45
+_WIDEST_UNIT = 32  # bytes; wider vectors often take two cycles, or slow the clock
 
 _FUNCTIONS = {"div": 7, "sqrt": 10, "index": 8, "random_bits": 100, "pow": 300, "logaddexp": 60}
 _FUNCTIONS |= dict.fromkeys(("exp", "expm1", "sigmoid", "tanh"), 20)
@@ -22,7 +23,7 @@ def half_cycles(function: str) -> int:
 
 def cycles_per_element(op: Op, machine: Machine) -> float:
     """The cost of one point of the op's domain, with its operands in cache."""
-    lanes = machine.vector_bytes / max(op.dtype.itemsize, 4)
+    lanes = min(machine.vector_bytes, _WIDEST_UNIT) / max(op.dtype.itemsize, 4)
     if op.kind == "join":
         return 0
     if op.kind == "scan":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock.ir.shapes import estimate, same
+from oarlock.ir.shapes import estimate, numel, same
 from oarlock.ir.symbolic import Size, exact_quotient
 from oarlock.kernels.fusion import fuse
 from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel
@@ -114,6 +114,9 @@ def _tile(region: Region, stage: Stage, machine: Machine) -> int:
         if not op.private
     )
     rows = min(machine.cache_bytes // 2 // max(per_row, 1), _LONGEST_TILE)
-    if any(op.kind == "product" and op.name != "bmkn" for op in region.ops):
-        rows = max(rows, GRAIN)
+    if products := [op for op in region.ops if op.kind == "product" and op.name != "bmkn"]:
+        # Every tile reads the weights and updates their gradients, from wherever those fit.
+        matrices = {op if op.private else op.operands[1].op: op for op in products}.values()
+        size = sum(estimate(numel(op.domain[1:])) * op.dtype.itemsize for op in matrices)
+        rows = max(rows, GRAIN if size <= machine.cache_bytes else 4 * GRAIN)
     return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)
