@@ -250,3 +250,9 @@ def test_check_trace_finds_frozen_state_that_changed(monkeypatch, before, after,
     settings["scale"] = after
     with pytest.raises(TraceError, match=message):
         f(ol.ones(5))
+
+
+def test_check_trace_does_not_mistake_another_layout_for_frozen_state(monkeypatch):
+    monkeypatch.setenv("OARLOCK_CHECK_TRACE", "1")
+    f = ol.compile(lambda x: x.contiguous().sum())
+    assert [f(x).item() for x in (ol.ones((2, 2)), ol.ones((2, 2)).T)] == [4, 4]

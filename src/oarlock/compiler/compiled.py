@@ -17,6 +17,7 @@ import numpy as np
 
 from oarlock.compiler.arguments import Declared, declared_axes
 from oarlock.compiler.stages import tracing
+from oarlock.compiler.trace import Trace
 from oarlock.compiler.variant import Variant
 from oarlock.ir.dispatch import context
 from oarlock.ir.origin import TraceError, user_line
@@ -129,7 +130,7 @@ class Compiled(Generic[Arguments, Returned]):
         )
         sizes = _Sizes(self._cache.sizes)
         try:
-            variant = attempt(sizes)
+            variant = attempt(Trace(sizes))
         except Exception:
             if not sizes.found_any:
                 raise
@@ -137,7 +138,7 @@ class Compiled(Generic[Arguments, Returned]):
             self._cache.sizes = sizes.seen
             return variant
         # The function never asked for symbols. With numbers it works, or fails as it does eagerly.
-        return attempt(lambda label, size: False)
+        return attempt(Trace(lambda label, size: False))
 
     def _keep(self, variant: Variant, reason: str | None) -> None:
         cache = self._cache
@@ -159,10 +160,10 @@ class Compiled(Generic[Arguments, Returned]):
 
     def _check(self, variant: Variant, args: Any, kwargs: dict[str, Any]) -> None:
         symbols = set(variant.trace.scope.labels.values())
+        trace = Trace(lambda label, size: label in symbols)
+        trace.layouts.repeat(variant.trace.layouts)
         with tracing:
-            again = Variant(
-                self._function, self._name, args, kwargs, self._declared, lambda x, _: x in symbols
-            )
+            again = Variant(self._function, self._name, args, kwargs, self._declared, trace)
         if (difference := variant.difference(again)) is not None:
             raise TraceError(
                 f"OARLOCK_CHECK_TRACE: {self._name} now differs from its compiled program "

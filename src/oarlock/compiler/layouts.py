@@ -3,7 +3,7 @@
 NumPy answers them, on arrays with the right shapes and strides whose elements are never touched.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -120,6 +120,12 @@ class Layouts:
         self._scope, self._memory_of = scope, memory_of
         self._evaluate = Evaluator(scope)
         self._answers: list[Answer] = []
+        self._choices: list[bool] = []  # between a view and a copy, so far
+        self._earlier_choices: Iterator[bool] = iter(())
+
+    def repeat(self, earlier: "Layouts") -> None:
+        """Choose views and copies as another trace did, whose guards allow this call."""
+        self._earlier_choices = iter(earlier._choices)
 
     def _ask(self, text: str, ask: Any, x: Tensor, result: Tensor | None, *further: Step) -> Any:
         steps = [(step.primitive, step.params) for step in further]
@@ -133,6 +139,9 @@ class Layouts:
         guesses = [2 if scope.hints[name] is None else scope.hints[name] for name in scope.labels]
         question = Question(text, ask, x.shape, raw(x.value).dtype, steps, self._evaluate, guesses)
         given = question(memory, guesses)
+        if result is not None:
+            given = next(self._earlier_choices, given)
+            self._choices.append(given)
         if memory is not None or symbols_in((x.shape, steps)):
             self._answers.append(Answer(question, x, given, result))
         return given

@@ -10,7 +10,7 @@ from oarlock.compiler.outcome import Call, Outcome
 from oarlock.compiler.parts import Parts
 from oarlock.compiler.snapshots import frozen
 from oarlock.compiler.stages import Stage, rehearse
-from oarlock.compiler.trace import SizeChoice, Trace
+from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import Level, raw
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.generator import advancing
@@ -30,9 +30,9 @@ class Variant:
         args: Any,
         kwargs: dict[str, Any],
         declared: Declared,
-        is_symbol: SizeChoice,
+        trace: Trace,
     ) -> None:
-        self.trace = trace = Trace(is_symbol)
+        self.trace = trace
         trace.snapshots.watch_function(function)
         args, kwargs = Arguments(trace, function, declared).enter(args, kwargs)
         with trace.running(trace.traced.levels):
