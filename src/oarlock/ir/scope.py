@@ -40,6 +40,7 @@ class Scope:
         self.signed: set[str] = set()  # atoms that may be negative
         self.guards: dict[str, str] = {}  # condition -> the line that relied on it
         self.checks: dict[str, str] = {}  # the same, for sizes that data decides
+        self.results: dict[tuple[str, str, str], Size] = {}  # of arithmetic, which repeats a lot
         self._recipes: dict[str, tuple[Callable[..., Size], tuple[Size, ...]]] = {}
         self._equal_to: dict[str, Size] = {}
         self._resolved: dict[str, Size] = {}

@@ -41,7 +41,10 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Symbolic, Any],
         a, b = (other, self) if reflected else (self, other)
         if isinstance(a, int | SymInt) and isinstance(b, int | SymInt):
             if sign in _EXACT:
-                return _EXACT[sign](self.scope, a, b)
+                key, known = (sign, repr(a), repr(b)), self.scope.results
+                if key not in known:
+                    known[key] = _EXACT[sign](self.scope, a, b)
+                return known[key]
             if sign == "**" and isinstance(b, int) and b >= 0:
                 return math.prod([a] * b)
         return SymFloat(self.scope, f"(({a}) {sign} ({b}))", _hint(_OPERATORS[sign], a, b))

@@ -11,7 +11,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.scope import Scope
 from oarlock.ir.shapes import Shape, estimate, numel
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.loops import Kind, Op, View, dense_strides, unsqueezed_axes, whole
+from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
 from oarlock.kernels.machine import Machine
 from oarlock.primitives.reductions import SHORT_SUM
 from oarlock.primitives.scans import COMBINERS, carried
@@ -182,23 +182,28 @@ class LoopBuilder:
             part.into = op
         return whole(op, shape)
 
-    def scatter(self, base: View, source: View, target: View, rows: Size, add: bool) -> View:
-        """`base` with `source` added or written at `target`, whose first lookup is below `rows`."""
+    def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
+        """`base` with `source` combined into it at `target`, or with no `how`, written there.
+
+        The target's last lookup is below `rows`.
+        """
         dtype, size = base.op.dtype, numel(base.shape)
-        if add and dtype in dtypes.HALF:
+        if how and dtype in dtypes.HALF:
             base, source = (self.converted(view, dtypes.float32) for view in (base, source))
-            return self.converted(self.scatter(base, source, target, rows, add), dtype)
+            return self.converted(self.scatter(base, source, target, rows, how), dtype)
         loops = _or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         by_rows = target.walks_rows(size) or not target.lookups
-        if add and not by_rows and self._fits_each_thread(size, numel(target.shape)):
-            total = self.accumulated(source, target, base.shape, "add", dtype)
-            is_zero = base.op.kind == "literal" and not any(base.op.detail)
-            return total if is_zero else self.map("add", dtype, base, total)
+        name = COMBINERS[how].name if how else "copy"
+        if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
+            total = self.accumulated(source, target, base.shape, how, dtype)
+            is_neutral = (
+                base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
+            )
+            return total if is_neutral else self.map(name, dtype, base, total)
         start = self.part(base, self.place(base.shape))
-        owned = None if by_rows else rows
         write = self.part(
-            source, target, "add" if add else "copy", after=(start,), owned_rows=owned
+            source, target, name, after=(start,), owned_rows=None if by_rows else rows
         )
         return self.join([start, write], base.shape)
 

@@ -14,7 +14,7 @@ from oarlock.kernels.building import LoopBuilder, loop_order, restored
 from oarlock.kernels.loops import Op, View, whole
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.products import product
-from oarlock.primitives import creation, indexing, movement, products, reductions, scans
+from oarlock.primitives import creation, indexing, movement, products, reductions, scans, segments
 from oarlock.primitives.elementwise import Elementwise
 
 
@@ -182,8 +182,13 @@ class _Lowering(LoopBuilder):
         x = x.arranged(order)
         values = values.arranged([*range(end + shift), *(a + shift for a in order[end:])])
         target, rows = self._indexed(self.place(x.shape), indices, axis, "index_put")
-        result = self.scatter(x, values, target, rows, accumulate)
+        result = self.scatter(x, values, target, rows, "add" if accumulate else None)
         return result.arranged([order.index(a) for a in range(len(order))])
+
+    def _segment_extreme(self, shape: Shape, x: View, slots: View, *, op: str, size: Size) -> View:
+        target, rows = self._indexed(self.place(shape), [slots], 0, "segment_extreme")
+        blank = self.literal(scans.identity(op, x.op.dtype), x.op.dtype, shape)
+        return self.scatter(blank, x, target, rows, op)
 
 
 def _counts_up_to(index: View, size: Size) -> bool:
@@ -217,4 +222,5 @@ _RULES: dict[Any, Callable[..., View]] = {
     products.matmul: lambda self, _, a, b: product(self, a, b),
     indexing.gather: _Lowering._gather,
     indexing.index_put: _Lowering._index_put,
+    segments.segment_extreme: _Lowering._segment_extreme,
 }
