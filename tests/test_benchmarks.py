@@ -1,0 +1,54 @@
+"""The benchmarks compare like with like. Nothing here is timed."""
+
+import numpy as np
+import pytest
+
+from benchmarks.frameworks import Torch
+from benchmarks.report import ratio
+from benchmarks.worker import disagreement, flattened
+from benchmarks.workloads import WORKLOADS, equivariant
+
+EXPECTED = {"x": np.array([1.0, 100.0])}
+
+
+@pytest.mark.parametrize(
+    ("results", "complaint"),
+    [
+        ({"x": np.float32([1.1, 100])}, "off by 0.1"),
+        ({"x": np.float32([np.nan, 100])}, "off by nan"),
+        ({"x": np.float32([[1, 100]])}, "float32(1, 2)"),
+        (EXPECTED, "is float64"),
+        ({}, "not ['x']"),
+    ],
+)
+def test_wrong_results_are_noticed(results, complaint):
+    assert complaint in disagreement(results, EXPECTED, "float32")
+
+
+def test_the_ratio_is_to_the_best_peer_that_ran():
+    assert ratio({"oarlock": 2.0, "torch": 9.0, "inductor": None, "jax": 5.0}) == 2.5
+    assert ratio({"oarlock": None, "torch": 9.0}) is None
+
+
+@pytest.mark.parametrize("name", ["message_passing", "equivariant", "pinn", "transformer"])
+def test_a_compiled_model_gives_pytorchs_loss_and_gradients(name):
+    ours, theirs = (
+        flattened(step(*batches[0]))
+        for step, batches in (
+            WORKLOADS[name].build("oarlock", "float32"),
+            WORKLOADS[name].build("torch", "float64"),
+        )
+    )
+    assert disagreement(ours, theirs, "float32") is None
+
+
+def test_the_equivariant_potential_is_unchanged_by_rotation():
+    fw, rng = Torch("float64"), np.random.default_rng(0)
+    weights, positions, species, *_, senders, receivers, _, _ = fw.arrays(equivariant.data(rng)[0])
+    rotation = fw.xp.asarray(np.linalg.qr(rng.normal(size=(3, 3)))[0])
+    before, after = (
+        equivariant.potential(fw)(weights, x, species, senders, receivers)
+        for x in (positions, positions @ rotation)
+    )
+    assert before.std() > 1e-3
+    np.testing.assert_allclose(after, before, atol=1e-7)
