@@ -97,6 +97,22 @@ def test_results_are_taken_before_inputs_are_written():
     assert (old_z.tolist(), z.tolist()) == ([1j, 2], [2j, 4])
 
 
+@pytest.mark.parametrize("shape", [(3, 50), (3, 50, 7), (2, 3, 4000), (1, 5, 1, 6)], ids=str)
+def test_sums_of_repeated_values_over_short_first_axes(shape):
+    def function(row, x):
+        spread = ol.broadcast_to(row, shape)
+        return [
+            ol.sum(y, axis=axes) for y in (spread, x, spread[..., :1] + 0 * x) for axes in choices
+        ]
+
+    choices = None, 0, (0, 1), -1
+    row, x = normal(shape[-1], shape)
+    found = Program(graph_of(function, row, x))([row, x], [])
+    sources = np.broadcast_to(row, shape), x, np.full(shape, row[0])
+    for result, expected in zip(found, [y.sum(axes) for y in sources for axes in choices]):
+        np.testing.assert_allclose(result, expected, rtol=1e-11, atol=1e-12, strict=True)
+
+
 def test_interpreting_uses_only_references(monkeypatch):
     monkeypatch.setenv("OARLOCK_INTERPRET", "1")
     (x,) = normal(100)

@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.scope import Scope
-from oarlock.ir.shapes import Shape, estimate, numel
+from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
 from oarlock.kernels.machine import Machine
@@ -45,11 +45,32 @@ class LoopBuilder:
         shared: bool = True,
         **rest: Any,
     ) -> Op:
+        if kind in ("map", "store", "scan") and rest.get("owned_rows") is None:
+            while self._merges_rows(kind, operands, rest.get("target"), rest.get("private", False)):
+                domain = domain[0] * domain[1], *domain[2:]
+                axes = range(1, len(domain) + 1)
+                operands = [view.arranged(axes, domain) for view in operands]
+                if kind == "map":
+                    shape = domain
+                else:
+                    rest["target"] = rest["target"].arranged(axes, domain)
         fields = kind, name, dtype, shape, domain, tuple(operands)
         key = (fields, *rest.items()) if shared else object()
         if key not in self._ops:
             self._ops[key] = Op(len(self._ops), *fields, self.line, **rest)
         return self._ops[key]
+
+    def _merges_rows(
+        self, kind: Kind, operands: Sequence[View], target: View | None, private: bool
+    ) -> bool:
+        """Whether to walk [batch, tokens, ...] as [batch * tokens, ...], for tiles and threads."""
+        shape = operands[0].shape
+        if len(shape) < 2 + (kind == "scan"):
+            return False
+        if target and not (target.runs_on(0, 1) and (private or not same(target.strides[1], 0))):
+            return False
+        enough = LONG if len(shape) > 2 else self.machine.fewest_rows
+        return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in operands)
 
     def input(self, shape: Shape, dtype: DType) -> View:
         return whole(self.op("input", "input", dtype, shape, (), (), shared=False))
@@ -72,7 +93,7 @@ class LoopBuilder:
         operands = [view.arranged(_or_one(order)) for view in views]
         domain = operands[0].shape
         op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
-        return restored(whole(op), order, shape)
+        return restored(whole(op, domain), order, shape)
 
     def converted(self, view: View, dtype: DType) -> View:
         return view if view.op.dtype == dtype else self.map("convert", dtype, view)
@@ -177,7 +198,9 @@ class LoopBuilder:
 
     def join(self, parts: Sequence[Op], shape: Shape) -> View:
         stored = tuple(shape[axis] for axis in unsqueezed_axes(shape)) or (1,)
-        op = self.op("join", "join", parts[0].dtype, stored, stored, (), after=tuple(parts))
+        rows = parts[0].domain[:1]
+        domain = rows if all(same_shape(part.domain[:1], rows) for part in parts) else stored
+        op = self.op("join", "join", parts[0].dtype, stored, domain, (), after=tuple(parts))
         for part in parts:
             part.into = op
         return whole(op, shape)

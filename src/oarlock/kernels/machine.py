@@ -8,3 +8,8 @@ class Machine(NamedTuple):
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # the largest cache that a core has to itself
+
+    @property
+    def fewest_rows(self) -> int:
+        """With fewer, the threads' shares are too uneven."""
+        return 8 * self.threads

@@ -50,7 +50,7 @@ class Plan:
 
 def make_plan(lowered: Lowered, machine: Machine) -> Plan:
     results = [*lowered.outputs, *(commit.operands[0].op for commit in lowered.commits)]
-    needs = Dependencies(reachable(results))
+    needs = Dependencies(reachable(results), machine)
     regions = schedule(needs, results)
     fill_regions(regions, needs, machine)
     end = max((region.phase for region in regions), default=0) + 1
@@ -105,8 +105,11 @@ def _tile(region: Region, stage: Stage, machine: Machine) -> int:
     """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
     if len(stage.calls) == 1 and not any(op.private for op in region.ops):
         return 0
-    if any(op.detail == "blas" and op.name == "mkn" for op in region.ops if op.kind == "product"):
-        return _BLAS_TILE
+    products = [op for op in region.ops if op.kind == "product" and op.name != "bmkn"]
+    steps = min((estimate(op.domain[0]) for op in products), default=0)
+    steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
+    if any(op.detail == "blas" for op in products):
+        return -(-_BLAS_TILE // steps)
     per_row = sum(max(map(estimate, sizes)) for sizes in stage.scratch.sizes)
     per_row += sum(
         estimate(op.nbytes) // max(estimate(region.rows), 1)
@@ -114,9 +117,9 @@ def _tile(region: Region, stage: Stage, machine: Machine) -> int:
         if not op.private
     )
     rows = min(machine.cache_bytes // 2 // max(per_row, 1), _LONGEST_TILE)
-    if products := [op for op in region.ops if op.kind == "product" and op.name != "bmkn"]:
+    if products:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
         matrices = {op if op.private else op.operands[1].op: op for op in products}.values()
         size = sum(estimate(numel(op.domain[1:])) * op.dtype.itemsize for op in matrices)
-        rows = max(rows, GRAIN if size <= machine.cache_bytes else 4 * GRAIN)
+        rows = max(rows, -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps))
     return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)

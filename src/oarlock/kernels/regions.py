@@ -15,6 +15,7 @@ from oarlock.ir.shapes import estimate, numel, same
 from oarlock.ir.symbolic import Size, exact_quotient, terms_of
 from oarlock.kernels.building import LONG
 from oarlock.kernels.loops import Op
+from oarlock.kernels.machine import Machine
 
 
 @dataclass(eq=False)
@@ -30,9 +31,9 @@ class Region:
 class Dependencies:
     """For each op: its rows, what it reads row by row, and what it needs whole."""
 
-    def __init__(self, ops: Sequence[Op]) -> None:
+    def __init__(self, ops: Sequence[Op], machine: Machine) -> None:
         self.ops = [op for op in ops if op.kind != "input"]
-        self._units = _row_units(self.ops)
+        self._units = _row_units(self.ops, min(LONG, machine.fewest_rows))
         self.rows: dict[Op, Size] = {op: self.rows_of(op) for op in self.ops}
         self.tileable: set[Op] = set()  # ops that write each row's results to that row alone
         self.by_row: dict[Op, list[Op]] = {}
@@ -78,15 +79,19 @@ class Dependencies:
             yield source, alike and walks and op.owned_rows is None
 
 
-def _row_units(ops: Sequence[Op]) -> dict[int, int]:
-    """Fixed first axes that are a reshape of a shorter, still long one: [n, 3, c] as [3n, c]."""
+def _row_units(ops: Sequence[Op], fewest: int) -> dict[int, int]:
+    """Fixed first axes that are a reshape of a shorter one that threads can share: [n, 3, c] as [3n, c]."""
     units: dict[int, int] = {}
     for op in ops:
         for view in op.reads():
             ends = op.domain[0], (view.op.domain or (0,))[0]
             if isinstance(ends[0], int) and isinstance(ends[1], int):
                 low, high = sorted(ends)
-                if LONG <= low < high and high % low == 0 and view.walks_rows(numel(view.op.shape)):
+                if (
+                    fewest <= low < high
+                    and high % low == 0
+                    and view.walks_rows(numel(view.op.shape))
+                ):
                     units.setdefault(high, low)  # type: ignore[arg-type]
     return units
 

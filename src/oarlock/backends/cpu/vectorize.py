@@ -10,6 +10,7 @@ from oarlock.kernels.kernel import Access, Loop, Write
 _USUAL_EXTENT = 64
 _LANE_BY_LANE = 2  # half cycles to move one lane between a vector and memory
 _ACROSS_LANES = 8
+_ROWS_AT_ONCE = 4  # of a scan; more would evict each other from the cache, at some strides
 
 
 class Vectors(NamedTuple):
@@ -50,7 +51,11 @@ def choose_vectors(variation: Variation, vector_bytes: int) -> Vectors:
     widths = [dtype.itemsize for dtype in used if dtype in dtypes.FLOATING]
     lanes = vector_bytes // max(4, min(widths or [dtype.itemsize for dtype in used]))
     allowed = [axis for axis in range(len(kernel.extents)) if _keeps_order(variation, axis)]
-    options = [Vectors(None, 1), *(Vectors(axis, lanes) for axis in reversed(allowed))]
+    scans = [write.target for write in kernel.writes if write.mode == "scan"]
+    options = [Vectors(None, 1)]
+    for axis in reversed(allowed):
+        is_apart = not all(variation.is_contiguous(target, axis) for target in scans)
+        options.append(Vectors(axis, min(lanes, _ROWS_AT_ONCE) if is_apart else lanes))
     return min(options, key=lambda vectors: _cost(variation, vectors))
 
 
