@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, same
-from oarlock.ir.symbolic import Size, exact_quotient
+from oarlock.ir.shapes import Shape
+from oarlock.ir.symbolic import Size
 from oarlock.kernels.fusion import inner_axes
-from oarlock.kernels.loops import Op, View, whole
+from oarlock.kernels.loops import Op, View, per_row, whole
 from oarlock.primitives.scans import carried
 
 
@@ -127,10 +127,7 @@ class _Arguments:
         )
 
     def extents(self, domain: Shape, rows: Size | None) -> tuple[Index, ...]:
-        first = (
-            domain[0] if rows is None else 1 if same(rows, 0) else exact_quotient(domain[0], rows)
-        )
-        assert first is not None
+        first = domain[0] if rows is None else per_row(domain[0], rows)
         return tuple(map(self.index, (first, *domain[1:])))
 
 

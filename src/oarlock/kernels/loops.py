@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, replaced, same, same_shape
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, exact_quotient, size_max
 from oarlock.primitives.scans import COMBINERS, identity
 
 Kind = Literal["input", "literal", "iota", "map", "store", "scan", "product", "join"]
@@ -187,6 +187,12 @@ def dense_strides(shape: Shape) -> Shape:
 def whole(op: Op, shape: Shape | None = None) -> View:
     shape = op.shape if shape is None else shape
     return View(op, shape, dense_strides(shape))
+
+
+def per_row(size: Size, rows: Size) -> Size:
+    """`size / rows`, which is whole, although the form of the sizes may not show it."""
+    quotient = exact_quotient(size, rows)
+    return size // size_max(rows, 1) if quotient is None else quotient
 
 
 def unsqueezed_axes(shape: Shape) -> list[int]:

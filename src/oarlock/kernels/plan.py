@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock.ir.shapes import estimate, numel, same
-from oarlock.ir.symbolic import Size, exact_quotient
+from oarlock.ir.shapes import estimate, numel
+from oarlock.ir.symbolic import Size
 from oarlock.kernels.fusion import fuse
 from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel
-from oarlock.kernels.loops import Op, neutral, reachable
+from oarlock.kernels.loops import Op, neutral, per_row, reachable
 from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.memory import Lifetime, Slots, share
@@ -92,10 +92,7 @@ def _stage(region: Region, machine: Machine) -> Stage:
                 start = neutral("add" if op.kind == "product" else op.name, op.dtype)
                 stage.setup.append(Call(*fill_kernel(op, start), ()))
 
-    for op in spans:
-        size = 0 if same(region.rows, 0) else exact_quotient(op.nbytes, region.rows)
-        assert size is not None
-        stage.row_bytes[op] = size
+    stage.row_bytes = {op: per_row(op.nbytes, region.rows) for op in spans}
     stage.scratch = share(Lifetime(op, stage.row_bytes[op], s[0], s[-1]) for op, s in spans.items())
     stage.tile = _tile(region, stage, machine)
     return stage
@@ -110,13 +107,13 @@ def _tile(region: Region, stage: Stage, machine: Machine) -> int:
     steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
     if any(op.detail == "blas" for op in products):
         return -(-_BLAS_TILE // steps)
-    per_row = sum(max(map(estimate, sizes)) for sizes in stage.scratch.sizes)
-    per_row += sum(
+    each = sum(max(map(estimate, sizes)) for sizes in stage.scratch.sizes)
+    each += sum(
         estimate(op.nbytes) // max(estimate(region.rows), 1)
         for op in region.stored
         if not op.private
     )
-    rows = min(machine.cache_bytes // 2 // max(per_row, 1), _LONGEST_TILE)
+    rows = min(machine.cache_bytes // 2 // max(each, 1), _LONGEST_TILE)
     if products:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
         matrices = {op if op.private else op.operands[1].op: op for op in products}.values()

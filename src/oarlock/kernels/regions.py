@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from oarlock.ir.shapes import estimate, numel, same
-from oarlock.ir.symbolic import Size, exact_quotient, terms_of
+from oarlock.ir.shapes import estimate, numel, resolved, same
+from oarlock.ir.symbolic import Size, terms_of
 from oarlock.kernels.building import LONG
 from oarlock.kernels.loops import Op
 from oarlock.kernels.machine import Machine
@@ -50,13 +50,13 @@ class Dependencies:
 
     def rows_of(self, op: Op) -> Size:
         if op.owned_rows is not None:
-            return op.owned_rows
-        size = op.domain[0]
+            return resolved(op.owned_rows)
+        size = resolved(op.domain[0])
         if isinstance(size, int):
             while size in self._units:
                 size = self._units[size]
             return size
-        return exact_quotient(size, math.gcd(*terms_of(size).values()))  # type: ignore[return-value]
+        return resolved(size // math.gcd(*terms_of(size).values()))
 
     def _writes_by_row(self, op: Op) -> bool:
         writers = op.after if op.kind == "join" else [op]
@@ -80,7 +80,7 @@ class Dependencies:
 
 
 def _row_units(ops: Sequence[Op], fewest: int) -> dict[int, int]:
-    """Fixed first axes that are a reshape of a shorter one that threads can share: [n, 3, c] as [3n, c]."""
+    """Fixed first axes that reshape a shorter one, of `fewest` or more: [n, 3, c] as [3n, c]."""
     units: dict[int, int] = {}
     for op in ops:
         for view in op.reads():
