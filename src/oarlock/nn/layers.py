@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.nn import functional
+from oarlock.nn.functional.projections import padding_row
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
 from oarlock.ops.creation import empty
@@ -58,7 +59,7 @@ class Embedding(Module):
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = functional.padding_row(padding_idx, num_embeddings)
+        self.padding_idx = padding_row(padding_idx, num_embeddings)
         self.weight = Parameter(empty((num_embeddings, embedding_dim), dtype=dtype, device=device))
         self.reset_parameters()
 
