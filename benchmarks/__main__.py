@@ -1,7 +1,7 @@
 """Measures Oarlock against PyTorch and JAX.
 
 Each framework runs in a process of its own, the peers under glibc tunables that spare them page
-faults. Nothing is timed until its results match PyTorch's in float64.
+faults. Nothing is timed until its results match PyTorch's in float64, and then all take turns.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def main(arguments=None):
     options = parse(arguments)
     results, status = {}, 0
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(folder, options.dtype)
+        runner = Runner(folder, options.dtype, options.frameworks)
         for row in (row for name in options.names for row in BENCHMARKS[name]):
             figures = dict.fromkeys(fw for fw in options.frameworks if fw in row.frameworks)
             for fw in figures:

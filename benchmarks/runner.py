@@ -5,10 +5,17 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import threading
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-TIME_LIMIT = 600
+TIME_LIMIT = 900  # seconds for one answer
+ROUNDS = 11
 
 # Without these, the peers spend most of a step faulting in pages that they have just given back.
 TUNABLES = ":".join(
@@ -31,78 +38,137 @@ class Wrong(Failed):
     """A framework's results differ from PyTorch's in float64."""
 
 
+class Job(NamedTuple):
+    workload: str
+    framework: str
+    threads: int | None = None  # Oarlock's; by default all
+
+
+@contextmanager
 def _python(arguments, environment):
-    inherited = {name: x for name, x in os.environ.items() if name != "GLIBC_TUNABLES"}
-    try:
-        done = subprocess.run(
+    """Starts a process. Gives a function that returns its next answer, after sending `line`."""
+    unset = ("GLIBC_TUNABLES", "PYTHONDONTWRITEBYTECODE")
+    inherited = {name: x for name, x in os.environ.items() if name not in unset}
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             cwd=ROOT,
             env=inherited | environment,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
             text=True,
-            timeout=TIME_LIMIT,
-        )
-    except subprocess.TimeoutExpired:
-        raise Failed(f"no result in {TIME_LIMIT} s") from None
-    if done.returncode:
-        raise Failed((done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1])
-    return done.stdout
+        ) as process,
+    ):
+
+        def ask(line=""):
+            timer = threading.Timer(TIME_LIMIT, process.kill)
+            timer.start()
+            try:
+                print(end=line, file=process.stdin, flush=True)
+                if answer := process.stdout.readline():
+                    return json.loads(answer)
+            finally:
+                timer.cancel()
+            status = process.wait()
+            log.seek(0)
+            raise Failed((log.read().strip() or f"exit status {status}").splitlines()[-1])
+
+        yield ask
 
 
 class Runner:
     """Takes each measurement once. Compilers keep their caches in `folder`, which starts empty."""
 
-    def __init__(self, folder, dtype):
-        self.folder, self.dtype = Path(folder), dtype
-        self._outcomes = {}
+    def __init__(self, folder, dtype, frameworks):
+        self.folder, self.dtype, self.frameworks = Path(folder), dtype, frameworks
+        self._races, self._restarts = {}, {}
 
-    def timed(self, workload, framework, threads=None):
+    def timed(self, workload, framework):
         """The "time" of a step and of the "first_call", which finds an empty cache."""
-        if framework != "oarlock":
-            return self._checked("time", workload, framework, GLIBC_TUNABLES=TUNABLES)
-        settings = {} if threads is None else {"OARLOCK_NUM_THREADS": str(threads)}
-        return self._checked("time", workload, framework, **settings)
+        rivals = [fw for fw in self.frameworks if fw in WORKLOADS[workload].frameworks]
+        return _figures(self._race(*(Job(workload, fw) for fw in rivals))[Job(workload, framework)])
+
+    def time_ratio(self, *pair):
+        first, second = (_figures(outcome)["time"] for outcome in self._race(*pair).values())
+        return first / second
 
     def restarted(self, workload, framework):
         """The peak "memory" and the "first_call" of a later process, which finds the cache full.
 
         It runs without the tunables, which trade memory for time.
         """
-        self.timed(workload, framework)
-        return self._checked("memory", workload, framework)
+        job = Job(workload, framework)
+        if job not in self._restarts:
+            if not any(job in race for race in self._races):
+                self.timed(workload, framework)
+            with self._started("memory", job) as (figures, _):
+                self._restarts[job] = figures
+        return self._restarts[job]
 
     def import_seconds(self, module):
         code = (
             f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
         )
-        return statistics.median(float(_python(["-c", code], {})) for _ in range(5))
 
-    def _checked(self, task, workload, framework, **settings):
-        self._work("reference", workload, "torch", "float64", {})
-        return self._work(task, workload, framework, self.dtype, settings)
+        def once():
+            with _python(["-c", code], {}) as ask:
+                return ask()
 
-    def _work(self, task, workload, framework, dtype, settings):
-        key = (task, workload, framework, *settings.items())
-        if key not in self._outcomes:
-            threads = settings.get("OARLOCK_NUM_THREADS", "all")
-            cache = str(self.folder / "-".join([workload, framework, threads]))
-            environment = {
-                "OARLOCK_CACHE_DIR": cache,
-                "TORCHINDUCTOR_CACHE_DIR": cache,
-                "JAX_COMPILATION_CACHE_DIR": cache,
-                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-                "JAX_PLATFORMS": "cpu",
-            }
-            output, reference = self.folder / "figures.json", self.folder / f"{workload}.npz"
-            job = [output, task, workload, framework, dtype, reference]
-            try:
-                _python(["-m", "benchmarks.worker", *job], environment | settings)
-                self._outcomes[key] = json.loads(output.read_text())
-            except Failed as error:
-                self._outcomes[key] = {"failed": str(error)}
-        outcome = self._outcomes[key]
-        if "wrong" in outcome:
-            raise Wrong(outcome["wrong"])
-        if "failed" in outcome:
-            raise Failed(outcome["failed"])
-        return outcome
+        return statistics.median(once() for _ in range(5))
+
+    def _race(self, *jobs):
+        """The jobs take turns, so that a machine's changes of speed fall on all of them alike."""
+        if jobs not in self._races:
+            outcomes, racing = {}, {}
+            with ExitStack() as processes:
+                for job in jobs:
+                    try:
+                        outcomes[job], ask = processes.enter_context(self._started("time", job))
+                        racing[job] = ask, []
+                    except Failed as error:
+                        outcomes[job] = error
+                for _ in range(ROUNDS):
+                    for job, (ask, times) in list(racing.items()):
+                        try:
+                            times.append(ask("\n"))
+                            outcomes[job]["time"] = statistics.median(times)
+                        except Failed as error:
+                            outcomes[job] = error
+                            del racing[job]
+            self._races[jobs] = outcomes
+        return self._races[jobs]
+
+    @contextmanager
+    def _started(self, task, job):
+        """A worker whose results have been checked: its first figures, and how to ask for more."""
+        reference = self.folder / f"{job.workload}.npz"
+        if task != "reference" and not reference.exists():
+            with self._started("reference", Job(job.workload, "torch")):
+                pass
+        cache = str(self.folder / "-".join(map(str, job)))
+        environment = {
+            "OARLOCK_CACHE_DIR": cache,
+            "TORCHINDUCTOR_CACHE_DIR": cache,
+            "JAX_COMPILATION_CACHE_DIR": cache,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "JAX_PLATFORMS": "cpu",
+        }
+        if job.threads is not None:
+            environment["OARLOCK_NUM_THREADS"] = str(job.threads)
+        if task == "time" and job.framework != "oarlock":
+            environment["GLIBC_TUNABLES"] = TUNABLES
+        dtype = "float64" if task == "reference" else self.dtype
+        arguments = ["-m", "benchmarks.worker", task, job.workload, job.framework, dtype, reference]
+        with _python(arguments, environment) as ask:
+            figures = ask()
+            if "wrong" in figures:
+                raise Wrong(figures["wrong"])
+            yield figures, ask
+
+
+def _figures(outcome):
+    if isinstance(outcome, Failed):
+        raise outcome
+    return outcome

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.runner import Job
 from benchmarks.workloads import WORKLOADS
 
 MODELS = ("message_passing", "equivariant", "pinn", "transformer")
@@ -44,17 +45,22 @@ def _memory(name):
     return Row(f"{name}: peak memory", "B", lambda run, fw: run.restarted(name, fw)["memory"])
 
 
-def _growth(figure):
-    def measure(run, fw):
-        take = run.timed if figure == "time" else run.restarted
-        return take("message_passing_x10", fw)[figure] / take("message_passing", fw)[figure]
+def _growth():
+    pair = [Job(name, "oarlock") for name in ("message_passing_x10", "message_passing")]
 
-    return Row(f"10 times the edges: {figure}", "x", measure, ("oarlock",))
+    def memory(run, fw):
+        large, small = (run.restarted(job.workload, fw)["memory"] for job in pair)
+        return large / small
+
+    return [
+        Row("10 times the edges: time", "x", lambda run, _: run.time_ratio(*pair), ("oarlock",)),
+        Row("10 times the edges: memory", "x", memory, ("oarlock",)),
+    ]
 
 
 def _threads(name):
     def measure(run, fw):
-        return run.timed(name, fw, threads=1)["time"] / run.timed(name, fw, threads=2)["time"]
+        return run.time_ratio(Job(name, fw, threads=1), Job(name, fw, threads=2))
 
     return Row(f"{name}: 2 threads against 1", "x", measure, ("oarlock",))
 
@@ -74,6 +80,6 @@ BENCHMARKS = {
         )
     ],
     "memory": [_memory(name) for name in FORCE_FIELDS],
-    "edges": [_growth("time"), _growth("memory")],
+    "edges": _growth(),
     "threads": [_threads(name) for name in MODELS],
 }

@@ -1,8 +1,12 @@
-"""Takes one measurement in a process of its own, and writes it to a JSON file."""
+"""Runs one workload in a process of its own, and answers in lines of JSON.
+
+The first line has the figures from building and checking it. Then each line on standard input is
+a turn, answered with the seconds that a step took.
+"""
 
 import gc
 import json
-import statistics
+import os
 import sys
 import time
 import timeit
@@ -15,7 +19,6 @@ from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.workloads import WORKLOADS
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-10}  # of each array's largest magnitude
-ROUNDS, SECONDS = 7, 2.0  # at least
 
 
 def flattened(tree, path="result"):
@@ -40,18 +43,18 @@ def disagreement(results, expected, dtype):
     return None
 
 
-def seconds_per_call(step, batches):
-    """The median over rounds, each of which passes over all batches one or more times."""
+def turns(step, batches):
+    """Each passes over all batches for 0.2 s or more, after a step that warms the caches."""
     timer = timeit.Timer(
         "for batch in batches: step(*batch)",
         "gc.enable()",
         globals={"gc": gc, "step": step, "batches": batches},
     )
-    passes, _ = timer.autorange()
-    rounds = []
-    while len(rounds) < ROUNDS or sum(rounds) < SECONDS:
-        rounds.append(timer.timeit(passes))
-    return statistics.median(rounds) / passes / len(batches)
+    passes = None
+    for _ in sys.stdin:
+        passes = passes or timer.autorange()[0]
+        step(*batches[0])
+        yield timer.timeit(passes) / passes / len(batches)
 
 
 def resident_bytes(field):
@@ -77,13 +80,14 @@ def measure(task, workload, framework, dtype, reference):
     if task == "reference":
         np.savez(reference, **results)
     elif problem := disagreement(results, np.load(reference), dtype):
-        return {"wrong": problem}
+        figures = {"wrong": problem}
     del results
-    if task == "time":
-        figures["time"] = seconds_per_call(step, batches)
-    return figures
+    yield figures
+    yield from turns(step, batches)
 
 
 if __name__ == "__main__":
-    output, *job = sys.argv[1:]
-    Path(output).write_text(json.dumps(measure(*job)))
+    with open(os.dup(1), "w") as answers:
+        os.dup2(2, 1)  # what a framework prints is not an answer
+        for answer in measure(*sys.argv[1:]):
+            print(json.dumps(answer), file=answers, flush=True)

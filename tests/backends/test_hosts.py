@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -25,6 +26,8 @@ MULTIPLY_ADDS = {
 
 
 def assembly(text, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return jit.target_machine(target).emit_assembly(jit.parsed(text, target))
 
 
