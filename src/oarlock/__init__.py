@@ -2,12 +2,14 @@
 
 from types import ModuleType as _Module
 
+from oarlock import amp as amp
 from oarlock import autograd as autograd
 from oarlock import fft as fft
 from oarlock import func as func
 from oarlock import linalg as linalg
 from oarlock import nn as nn
 from oarlock import optim as optim
+from oarlock.amp.mode import *
 from oarlock.autograd.grad_mode import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
@@ -50,7 +52,7 @@ from oarlock.ops.transcendental import *
 from oarlock.tensor import Tensor as Tensor
 from oarlock.version import __version__ as __version__
 
-_NAMESPACES = ("autograd", "fft", "func", "linalg", "nn", "optim")
+_NAMESPACES = ("amp", "autograd", "fft", "func", "linalg", "nn", "optim")
 _public = {
     name: member
     for name, member in globals().items()

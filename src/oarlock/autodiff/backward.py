@@ -67,7 +67,7 @@ def backpropagate(
         elif (g := sums.pop(entry)) is None:
             continue
         for hook in entry.hooks or ():
-            g = hook(g)
+            g = _without_autocast(hook, g)
         if entry in results:
             results[entry] = g
         wanted = [parent in needed for parent in entry.parents]
@@ -103,6 +103,12 @@ class _Sums:
         return converted(*self._sums.pop(key)) if key in self._sums else None
 
 
+def _without_autocast(rule: Any, *args: Any) -> Any:
+    """A user's rule follows the forward pass's dtypes, wherever the backward pass is started."""
+    with changed(autocast=None):
+        return rule(*args)
+
+
 def _release(entry: Applied | Custom) -> None:
     if isinstance(entry, Custom):
         entry.saved = entry.pull_back = None
@@ -127,7 +133,7 @@ def _pull_back(
             "write to a clone() of it, or use the operator that returns a new tensor"
         )
     if isinstance(entry, Custom):
-        return entry.pull_back(g, wanted, create_graph)  # type: ignore[no-any-return]
+        return _without_autocast(entry.pull_back, g, wanted, create_graph)  # type: ignore[no-any-return]
     if create_graph:
         saved = [
             x if source is None or type(x) is Spec else Tracked(x, entry.level, source)

@@ -1,15 +1,11 @@
 """Switches the recording of derivatives off and on, for one thread."""
 
-import functools
-import inspect
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from oarlock.ir.dispatch import changed, context
+from oarlock.ir.modes import Function, decorated
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
@@ -37,29 +33,7 @@ class _GradMode:
         context.paused = self._before.pop()
 
     def __call__(self, function: Function) -> Function:
-        def in_mode(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            with changed(paused=_paused(self._enabled)):
-                return function(*args, **kwargs)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return in_mode(function, *args, **kwargs)
-
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            # The caller's own mode holds while the generator is suspended.
-            generator = function(*args, **kwargs)
-            resume, message = generator.send, None
-            while True:
-                try:
-                    item = in_mode(resume, message)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, message = generator.send, (yield item)
-                except BaseException as error:
-                    resume, message = generator.throw, error
-
-        wrapper = generate if inspect.isgeneratorfunction(function) else call
-        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+        return decorated(function, lambda: changed(paused=_paused(self._enabled)))
 
 
 @overload

@@ -101,6 +101,8 @@ class Trace:
         guards.require(f"len(levels) == {len(levels)}", claim)
         mode = "off" if context.paused >= 0 else "on"
         guards.require(f"context.paused == {int(context.paused)}", f"grad mode is {mode}")
+        claim = f"autocast is {'off' if context.autocast is None else context.autocast}"
+        guards.require(f"context.autocast is {guards.constant(context.autocast)}", claim)
         for i, twin in enumerate(self.traced.levels[1:], 1):
             same = f"{guards.constant(kind_of)}(levels[{i}]) == {guards.constant(kind_of(twin))}"
             guards.require(same, f"transformation {i} is of the same kind")
@@ -113,8 +115,8 @@ class Trace:
     @contextmanager
     def running(self, levels: Sequence[Any]) -> Iterator[None]:
         """Record what this thread does, inside the transformations `levels`."""
-        paused = context.paused  # restored too, as if the function had returned
-        with changed(trace=self, record=self.builder.record, levels=tuple(levels), paused=paused):
+        modes = {"paused": context.paused, "autocast": context.autocast}  # restored afterwards
+        with changed(trace=self, record=self.builder.record, levels=tuple(levels), **modes):
             yield
 
     def size(self, label: str, value: int, declared: bool = False) -> Size:

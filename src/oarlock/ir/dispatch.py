@@ -45,6 +45,7 @@ class Context(threading.local):
     trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
+    autocast: DType | None = None  # the dtype of products, while autocast is on
     blame: Callable[[], str | None] | None = None  # in `detect_anomaly`, the line for the tape
 
 

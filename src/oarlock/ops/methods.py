@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import context
+from oarlock.ir.dispatch import changed, context
 from oarlock.ir.dtypes import DType
+from oarlock.ir.modes import decorated
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.comparison import where
 from oarlock.ops.conversion import astype, clone
 from oarlock.ops.operator import OPERATORS, explain, store
+from oarlock.ops.precision import POLICY
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
 
@@ -81,6 +83,8 @@ def _reflected(function: Method) -> Method:
 
 def _in_place(name: str, function: Method) -> Method:
     reads_operands = function.__name__ not in ("add", "subtract")
+    if name in POLICY:  # a cast would round what the destination already holds
+        function = decorated(function, lambda: changed(autocast=None))
 
     def in_place(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         arguments = (self, *args)

@@ -12,6 +12,7 @@ from oarlock.ir.dispatch import context
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.origin import user_line
 from oarlock.ir.shapes import shapes_agree
+from oarlock.ops.precision import POLICY, call_with_casts
 from oarlock.primitives.conversion import converted
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign
@@ -48,14 +49,18 @@ def operator(
     """Register an operator, by its function's name unless `name` gives a dotted one.
 
     It then accepts `out=` and PyTorch's keywords, such as `dim=` for `axis=` and `input=` for `x`,
-    and its errors name it, its tensors' shapes and dtypes and the user's line.
+    and its errors name it, its tensors' shapes and dtypes and the user's line. Autocast casts its
+    operands if `POLICY` names it.
     """
 
     def decorate(function: Function) -> Function:
         title = name or function.__name__
+        precision = POLICY.get(title)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if precision is not None and context.autocast is not None:
+                return call_with_casts(call, precision, args, kwargs)
             try:
                 return _with_keywords(function, args, kwargs) if kwargs else function(*args)
             except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:

@@ -1,0 +1,80 @@
+"""Switches autocast on and off, for one thread. `ops/precision.py` says what it then does."""
+
+import threading
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import changed, context
+from oarlock.ir.dtypes import DType
+from oarlock.ir.modes import Function, decorated
+from oarlock.ops.devices import device
+
+__all__ = ["autocast", "get_autocast_dtype", "is_autocast_enabled"]
+
+
+class _Enclosing(threading.local):
+    """The modes to go back to. One `autocast` may be entered by several threads at once."""
+
+    def __init__(self) -> None:
+        self.modes: list[DType | None] = []
+
+
+_enclosing = _Enclosing()
+
+
+class autocast:
+    """Run products in a half type, and softmax, norms and losses in float32.
+
+    It holds for one thread, in a `with` block or a decorated function. `dtype` defaults to that of
+    the block around it, or else to bfloat16. No cast is cached, so `cache_enabled` does nothing.
+
+    >>> with ol.autocast("cpu"):
+    ...     scores = ol.ones((1, 2)) @ ol.ones((2, 2))
+    ...     print(scores.dtype, ol.softmax(scores, 1).dtype)
+    bfloat16 float32
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: DType | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        device(device_type)
+        self._enabled, self._dtype = bool(enabled), None
+        if enabled and dtype is not None:
+            given = dtypes.as_dtype(dtype)
+            if given not in dtypes.HALF:
+                raise TypeError(
+                    f"autocast: dtype must be bfloat16 or float16, not {given}; "
+                    "to switch it off, pass enabled=False"
+                )
+            self._dtype = dtypes.float16 if given == dtypes.float16 else dtypes.bfloat16
+
+    def _mode(self) -> DType | None:
+        if not self._enabled:
+            return None
+        return get_autocast_dtype("cpu") if self._dtype is None else self._dtype
+
+    def __enter__(self) -> "autocast":
+        _enclosing.modes.append(context.autocast)
+        context.autocast = self._mode()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        context.autocast = _enclosing.modes.pop()
+
+    def __call__(self, function: Function) -> Function:
+        return decorated(function, lambda: changed(autocast=self._mode()))
+
+
+def is_autocast_enabled(device_type: str = "cpu") -> bool:
+    """Whether autocast is on in this thread."""
+    device(device_type)
+    return context.autocast is not None
+
+
+def get_autocast_dtype(device_type: str) -> DType:
+    """The dtype that autocast gives products in this thread. Where it is off, the default one."""
+    device(device_type)
+    return dtypes.bfloat16 if context.autocast is None else context.autocast

@@ -1,0 +1,78 @@
+"""Autocast's policy: the operators whose operands it casts, and to what."""
+
+import inspect
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import changed, context
+from oarlock.ir.dtypes import DType
+from oarlock.ops.operands import as_operand
+from oarlock.tensor import Tensor, wrap
+
+
+class Precision(Enum):
+    LOWER = "the autocast dtype"
+    FLOAT32 = "float32"
+
+
+def _rows(precision: Precision, namespace: str, names: str) -> dict[str, Precision]:
+    return {namespace + name: precision for name in names.split()}
+
+
+_LOWER, _FLOAT32 = Precision.LOWER, Precision.FLOAT32
+
+# Any other operator, such as a read or a write by index, does what it does without autocast.
+POLICY = {
+    # Products and convolutions.
+    **_rows(_LOWER, "", "matmul mm bmm mv addmm addmv baddbmm inner vecdot tensordot einsum"),
+    **_rows(_LOWER, "linalg.", "multi_dot"),
+    **_rows(_LOWER, "nn.functional.", "linear"),
+    # Softmax, norms and losses.
+    **_rows(_FLOAT32, "", "softmax log_softmax logsumexp logcumsumexp norm dist cdist"),
+    **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),
+    **_rows(_FLOAT32, "nn.functional.", "layer_norm mse_loss"),
+}
+
+# An update to a cast of the statistics would be lost, and a large finite mask would overflow.
+_NEVER_CAST = frozenset({"running_mean", "running_var", "attn_mask"})
+_WIDE = dtypes.COMPLEX | {dtypes.float64}
+
+
+def call_with_casts(
+    function: Callable[..., Any], precision: Precision, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Call an operator on cast operands. Those that it calls in turn are not cast again."""
+    dtype = context.autocast if precision is _LOWER else dtypes.float32
+    assert dtype is not None
+    is_wide = any(x.dtype in _WIDE for x in _operands([*args, *kwargs.values()]))
+    if not is_wide and kwargs.get("out") is None:
+        kept = _never_cast(function)
+        args = [x if i in kept else _cast(x, dtype) for i, x in enumerate(args)]
+        kwargs = {key: x if key in _NEVER_CAST else _cast(x, dtype) for key, x in kwargs.items()}
+    with changed(autocast=None):
+        return function(*args, **kwargs)
+
+
+@cache
+def _never_cast(function: Callable[..., Any]) -> set[int]:
+    names = inspect.signature(function).parameters
+    return {i for i, name in enumerate(names) if name in _NEVER_CAST}
+
+
+def _operands(argument: Any) -> list[Any]:
+    if isinstance(argument, list | tuple):
+        return [x for item in argument for x in _operands(item)]
+    return [argument] if isinstance(argument, Tensor | np.ndarray) else []
+
+
+def _cast(argument: Any, dtype: DType) -> Any:
+    if isinstance(argument, list | tuple) and _operands(argument):
+        return [_cast(item, dtype) for item in argument]
+    if isinstance(argument, Tensor | np.ndarray) and argument.dtype in dtypes.FLOATING - {dtype}:
+        return wrap(as_operand(argument, dtype))
+    return argument
