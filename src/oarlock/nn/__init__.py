@@ -1,6 +1,6 @@
 """Modules: the parts that models are made of."""
 
-from oarlock.nn import functional
+from oarlock.nn import functional, init, utils
 from oarlock.nn.activations import GELU, Dropout, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from oarlock.nn.containers import ModuleList, Sequential
 from oarlock.nn.layers import Embedding, LayerNorm, Linear
@@ -23,4 +23,6 @@ __all__ = [
     "Softplus",
     "Tanh",
     "functional",
+    "init",
+    "utils",
 ]

@@ -1,16 +1,32 @@
-"""Turning a formula over primitives into the result of a functional."""
-
-from __future__ import annotations
+"""Turns a formula over primitives into the result of a functional."""
 
 from collections.abc import Callable
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.shapes import broadcasts_to, numel, shapes_agree
 from oarlock.ops.conversion import clone
 from oarlock.ops.elementwise import composite
+from oarlock.ops.manipulation import Axes
 from oarlock.ops.operands import result_dtype
 from oarlock.ops.operator import store
+from oarlock.ops.reductions import reduced
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.movement import reshaped
 from oarlock.tensor import Tensor
+
+
+def floating(formula: Callable[..., Value], *operands: Tensor | float | None) -> Tensor:
+    """A formula of real operands of one dtype, float32 at the least. None stays None."""
+    present = [x for x in operands if x is not None]
+    if (dtype := result_dtype(*present)) in dtypes.COMPLEX:
+        raise TypeError(f"not defined for {dtype}")
+
+    def with_gaps(*values: Value) -> Value:
+        rest = iter(values)
+        return formula(*[None if x is None else next(rest) for x in operands])
+
+    return composite(with_gaps, *present, dtype=dtype, inexact=True)
 
 
 def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> Tensor:
@@ -18,7 +34,46 @@ def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> T
     return store(x, function(clone(x))) if inplace else function(x)
 
 
-def floating(formula: Callable[..., Value], *operands: Tensor | float) -> Tensor:
-    if (dtype := result_dtype(*operands)) in dtypes.COMPLEX:
-        raise TypeError(f"not defined for {dtype}")
-    return composite(formula, *operands, inexact=True)
+def pointwise(formula: Callable[[Value], Value], x: Tensor, inplace: bool) -> Tensor:
+    return applied(lambda x: floating(formula, x), x, inplace)
+
+
+def average(x: Value, axes: Axes | None, keepdims: bool = False) -> Value:
+    listed = range(len(x.shape)) if axes is None else [axes] if isinstance(axes, int) else axes
+    return ew.div(reduced(x, "add", axes, keepdims), numel(x.shape[i] for i in listed))
+
+
+def per_channel(vector: Value, like: Value, name: str, axis: int = 1) -> Value:
+    """A vector, or None, shaped to broadcast along one axis of `like`."""
+    if vector is None:
+        return None
+    if not shapes_agree(vector.shape, (size := like.shape[axis],)):
+        raise ValueError(f"{name} must have shape ({size},)")
+    return reshaped(vector, (size, *[1] * (len(like.shape) - axis - 1)))
+
+
+def require_same_shape(input: Value, target: Value) -> None:
+    if not shapes_agree(input.shape, target.shape):
+        raise ValueError("the shapes differ; broadcast the target yourself if that is meant")
+
+
+def weighted(x: Value, weight: Value) -> Value:
+    """`x` times weights that broadcast to its shape, if there are any."""
+    if weight is None:
+        return x
+    if not broadcasts_to(weight.shape, x.shape):
+        raise ValueError(f"weights of shape {weight.shape} do not broadcast to {x.shape}")
+    return ew.mul(x, weight)
+
+
+def total_loss(losses: Value, reduction: str, shares: Value = None) -> Value:
+    """Fresh losses, their sum or their mean, in which each counts for its share or else for 1."""
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return reduced(losses, "add", None)
+    if reduction != "mean":
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    if shares is None:
+        return average(losses, None)
+    return ew.div(reduced(losses, "add", None), reduced(shares, "add", None))

@@ -1,0 +1,53 @@
+"""Activations that mix the elements along one axis."""
+
+from oarlock.autodiff.gradients import detached
+from oarlock.ir.dispatch import Value
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import agree, normalize_axis
+from oarlock.nn.functional.formulas import floating
+from oarlock.ops.operands import value_of
+from oarlock.ops.operator import operator
+from oarlock.ops.random import uniform_values
+from oarlock.ops.softmax import softmax
+from oarlock.primitives import elementwise as ew
+from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import positions
+from oarlock.primitives.movement import narrow
+from oarlock.tensor import Tensor, wrap
+
+
+@operator("nn.functional.glu")
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of an axis times the sigmoid of the second."""
+
+    def formula(x: Value) -> Value:
+        axis = normalize_axis(dim, len(x.shape))
+        half = x.shape[axis] // 2
+        if not agree(2 * half, x.shape[axis]):
+            raise ValueError(f"axis {dim} has an odd size")
+        return ew.mul(narrow(x, axis, 0, half), ew.sigmoid(narrow(x, axis, half, half)))
+
+    return floating(formula, input)
+
+
+@operator("nn.functional.softmin")
+def softmin(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`softmax(-input)`."""
+    return softmax(floating(ew.neg, input), dim, dtype)
+
+
+@operator("nn.functional.gumbel_softmax")
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """A smooth draw from `softmax(logits)`. A `hard` one is one-hot, with the smooth one's slope."""
+    axis = normalize_axis(dim, len(value_of(logits).shape))
+
+    def formula(x: Value) -> Value:
+        waits = ew.neg(ew.log(uniform_values(x.shape, x.dtype, None, (1e-30, 1))))
+        soft = softmax(wrap(ew.div(ew.sub(x, ew.log(waits)), tau)), axis)
+        if not hard:
+            return soft.value
+        classes = positions(x.shape[axis], axis, len(x.shape))
+        chosen = converted(ew.eq(classes, soft.argmax(axis, keepdims=True).value), x.dtype)
+        return ew.add(chosen, ew.sub(soft.value, detached(soft.value)))
+
+    return floating(formula, logits)
