@@ -64,7 +64,7 @@ class Taped(Framework):
         """`function(variables)` and the gradients by that dict's entries."""
         variables = {name: x.detach().requires_grad_() for name, x in variables.items()}
         y = function(variables)
-        found = self.autograd.grad(y, list(variables.values()), cotangent)
+        found = self.autograd.grad(y, list(variables.values()), cotangent, materialize_grads=True)
         return y.detach(), dict(zip(variables, found))
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.frameworks import FRAMEWORKS
-from benchmarks.workloads import equivariant, message_passing, operators, pinn, transformer
+from benchmarks.workloads import dpa3, equivariant, message_passing, operators, pinn, transformer
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ WORKLOADS = {
     "equivariant": Workload(
         equivariant.program, equivariant.data, equivariant.DYNAMIC, equivariant.padded
     ),
+    "dpa3": Workload(dpa3.program, dpa3.data, dpa3.DYNAMIC, frameworks=("oarlock", "jax")),
     "pinn": Workload(pinn.program, pinn.data),
     "transformer": Workload(transformer.program, transformer.data),
     "cumprod": Workload(operators.cumprod, operators.factors),

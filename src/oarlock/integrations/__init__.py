@@ -1,0 +1,1 @@
+"""Other packages' models on Oarlock. Each needs the extra of its name."""

@@ -1,0 +1,1 @@
+"""DeePMD-kit's DPA3 models, trained and run on Oarlock."""

@@ -1,0 +1,93 @@
+"""Edge and angle lists, which are built outside the compiled step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import vesin
+from numpy.typing import NDArray
+
+Array = Any  # of any Array API library
+
+
+class Frame(NamedTuple):
+    types: NDArray[Any]  # [atoms], positions in the model's type map
+    positions: NDArray[Any]  # [atoms, 3]
+    cell: NDArray[Any]  # [3, 3], a vector a row
+    periodic: bool | NDArray[Any]  # for all three vectors, or for each
+
+
+class Graph(NamedTuple):
+    """Frames laid end to end. Only the first axes differ from one batch to the next."""
+
+    sizes: Array  # [frames], the number of atoms in each
+    frames: Array  # [atoms], the frame of each
+    types: Array  # [atoms]
+    edges: Array  # [edges, 2]: the centre and its neighbour
+    vectors: Array  # [edges, 3], from the centre to that image of the neighbour
+    angles: Array  # [angles, 3]: the centre and two of its edges, which may be the same
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """Which neighbours a model sees: the nearest within a cutoff, up to a limit."""
+
+    edge_cutoff: float
+    edge_limit: int
+    angle_cutoff: float
+    angle_limit: int
+    interacts: NDArray[np.bool_]  # [types, types]
+
+    def graph(self, frames: Iterable[Frame]) -> Graph:
+        frames = list(frames)
+        sizes = np.array([len(frame.types) for frame in frames])
+        types = np.concatenate([frame.types for frame in frames]).astype(np.int64)
+        pairs, images = zip(*map(self._pairs, frames))
+        edges = np.concatenate([x + first for x, first in zip(pairs, _starts(sizes))])
+        vectors = np.concatenate(images)
+        lengths = np.linalg.norm(vectors, axis=1)
+        if not lengths.all():
+            first, second = edges[lengths.argmin()]
+            raise ValueError(f"atoms {first} and {second} are at the same place")
+
+        order = np.lexsort((lengths, edges[:, 0]))
+        ranks = _ranks(np.bincount(edges[:, 0]))
+        # As in DeePMD-kit, an excluded neighbour still takes up a place within the limits.
+        seen = (ranks < self.edge_limit) & self.interacts[tuple(types[edges[order].T])]
+        order, ranks = order[seen], ranks[seen]
+        edges, vectors = edges[order], vectors[order]
+
+        arms = np.flatnonzero((lengths[order] < self.angle_cutoff) & (ranks < self.angle_limit))
+        angles = _angles(arms, edges[arms, 0])
+        return Graph(sizes, np.repeat(np.arange(len(sizes)), sizes), types, edges, vectors, angles)
+
+    def _pairs(self, frame: Frame) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        if not (np.isfinite(frame.positions).all() and np.isfinite(frame.cell).all()):
+            raise ValueError("a frame has a position or a cell that is not finite")
+        repeated = frame.cell[np.broadcast_to(frame.periodic, 3)]
+        if len(repeated) and np.linalg.matrix_rank(repeated) < len(repeated):
+            raise ValueError(f"a periodic frame has the flat cell {frame.cell.tolist()}")
+        # One thread, because a second pool would spin against the compiled step's.
+        search = vesin.NeighborList(cutoff=self.edge_cutoff, full_list=True, n_threads=1)
+        pairs, vectors = search.compute(frame.positions, frame.cell, frame.periodic, "PD")
+        return pairs.astype(np.int64), vectors
+
+
+def _starts(counts: NDArray[Any]) -> NDArray[Any]:
+    starts: NDArray[Any] = np.cumsum(counts) - counts
+    return starts
+
+
+def _ranks(counts: NDArray[Any]) -> NDArray[Any]:
+    """0 to n - 1 for each n in turn."""
+    ranks: NDArray[Any] = np.arange(counts.sum()) - np.repeat(_starts(counts), counts)
+    return ranks
+
+
+def _angles(arms: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
+    """Every ordered pair of `arms` with one centre. `centres` are theirs, and are sorted."""
+    counts = np.bincount(centres)
+    partners = counts[centres]
+    second = np.repeat(_starts(counts)[centres], partners) + _ranks(partners)
+    return np.stack([np.repeat(centres, partners), np.repeat(arms, partners), arms[second]], axis=1)

@@ -1,0 +1,71 @@
+"""A DPA3 model's energies, forces and virials."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from array_api_compat import array_namespace
+
+import oarlock as ol
+from oarlock.integrations.deepmd.graph import Array, Frame, Graph
+from oarlock.integrations.deepmd.internals import Layers, add_at, weights_of
+
+
+class Potential:
+    """A DeePMD-kit `model`, with its weights as tensors."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._layers = model, Layers(model)
+        self._bias = ol.tensor(model.get_out_bias()[0], dtype=ol.float64)
+        self.type_map: list[str] = model.get_type_map()
+        self.weights = {
+            name: ol.tensor(array, requires_grad=True) for name, array in weights_of(model).items()
+        }
+        self.predict = ol.compile(self._predict, dynamic={"graph": 0})
+
+    def model(self) -> Any:
+        """The DeePMD-kit model, brought up to date with the weights."""
+        for name, array in weights_of(self._model).items():
+            array[...] = self.weights[name].detach().numpy()
+        return self._model
+
+    def graph(self, frames: Iterable[Frame]) -> Graph:
+        graph = self._layers.neighbourhood.graph(frames)
+        graph = graph._replace(vectors=graph.vectors.astype(self._layers.dtype))
+        return Graph(*map(ol.asarray, graph))
+
+    def outputs(self, graph: Graph, *, create_graph: bool) -> dict[str, ol.Tensor]:
+        """What DeePMD-kit's losses take, in float64. `create_graph` keeps it differentiable."""
+        vectors = graph.vectors.detach().requires_grad_()
+        energies = self._layers.atom_energies(self.weights, graph._replace(vectors=vectors))
+        (slopes,) = ol.autograd.grad(
+            ol.sum(energies), [vectors], create_graph=create_graph, materialize_grads=True
+        )
+        # The bias is hundreds of eV an atom, which would leave float32 no digits for the rest.
+        energies = ol.astype(energies, ol.float64) + self._bias[graph.types]
+        return observables(graph, energies, slopes)
+
+    def _predict(self, graph: Graph) -> dict[str, ol.Tensor]:
+        with ol.enable_grad():
+            outputs = self.outputs(graph, create_graph=False)
+        return {name: x.detach() for name, x in outputs.items()}
+
+
+def observables(graph: Graph, energies: Array, slopes: Array) -> dict[str, Array]:
+    """From the atoms' energies and the total's slopes in the edge vectors, in the former's dtype."""
+    xp = array_namespace(energies)
+    centres, neighbours = graph.edges[:, 0], graph.edges[:, 1]
+
+    def totals(values: Array, owners: Array, like: Array) -> Array:
+        zeros = xp.zeros((like.shape[0], values.shape[1]), dtype=values.dtype)
+        return add_at(zeros, owners, values)
+
+    forces = totals(slopes, centres, energies) - totals(slopes, neighbours, energies)
+    moments = xp.reshape(slopes[:, :, None] * graph.vectors[:, None, :], (-1, 9))
+    virials = -xp.astype(totals(moments, centres, energies), energies.dtype)
+    return {
+        "n_node": graph.sizes,
+        "atom_energy": energies,
+        "energy": totals(energies, graph.frames, graph.sizes),
+        "force": xp.astype(forces, energies.dtype),
+        "virial": totals(virials, graph.frames, graph.sizes),
+    }
