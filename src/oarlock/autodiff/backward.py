@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from oarlock.autodiff.tape import Applied, Custom, Entry, Result, Tracked
+from oarlock.autodiff.tape import ZERO, Applied, Custom, Entry, Flat, Result, Tracked
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context, new_level, raw
 from oarlock.ir.dtypes import DType
@@ -41,7 +42,7 @@ def backpropagate(
     inside_rule: bool = False,
     stops: bool = False,
 ) -> list[Value]:
-    """Each target's cotangent, or None where no seed depends on it.
+    """Each target's cotangent: None where no seed depends on it, `ZERO` if only through steps.
 
     Results may share memory with each other and with the seeds. With `create_graph`, the tape
     follows the backward pass too. A pass `inside_rule` leaves anomalies to the pass around it.
@@ -76,11 +77,17 @@ def backpropagate(
         if isinstance(entry, Result):
             sums.add((entry.parents[0], entry.index), g)
             continue
+        if g is ZERO or type(entry) is Flat:
+            for parent in compress(entry.parents, wanted):
+                sums.add(parent, ZERO)
+            continue
         assert isinstance(entry, Applied | Custom)
         cotangents = pull_back(entry, g, wanted, create_graph)
-        for parent, is_wanted, cotangent in zip(entry.parents, wanted, cotangents):
-            if is_wanted and cotangent is not None:
+        for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
+            if cotangent is not None:
                 sums.add(parent, cotangent)
+            elif type(entry) is Applied:
+                sums.add(parent, ZERO)
         if not retain_graph:
             _release(entry)
     return [sums.pop(target) if stops else results[target] for target in targets]
@@ -91,8 +98,12 @@ class _Sums:
 
     def __init__(self) -> None:
         self._sums: dict[object, tuple[Value, DType]] = {}
+        self._zeros: dict[object, Value] = {}
 
     def add(self, key: object, term: Value) -> None:
+        if term is ZERO:
+            self._zeros[key] = term
+            return
         dtype = term.dtype
         if key in self._sums:
             wide = dtypes.working(dtype)
@@ -100,7 +111,8 @@ class _Sums:
         self._sums[key] = term, dtype
 
     def pop(self, key: object) -> Value:
-        return converted(*self._sums.pop(key)) if key in self._sums else None
+        zero = self._zeros.pop(key, None)
+        return converted(*self._sums.pop(key)) if key in self._sums else zero
 
 
 def _without_autocast(rule: Any, *args: Any) -> Any:
@@ -163,7 +175,7 @@ def _pull_back_without_nan(
                 f"{user_line()}: detect_anomaly needs values, which a traced function does not "
                 "have; enter it around the call of the compiled function"
             )
-        if wanted[i] and data is not None and np.isnan(data).any():
+        if wanted[i] and data is not None and data is not ZERO and np.isnan(data).any():
             origin = f"at {entry.line}" if entry.line else "before detect_anomaly was entered"
             raise RuntimeError(
                 f"the derivative of {entry.name} by its input {i} holds NaN; that {entry.name} "

@@ -11,7 +11,7 @@ from typing import NoReturn, Protocol
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual, split
-from oarlock.autodiff.tape import Custom, Entry, Result, Tracked, peeled
+from oarlock.autodiff.tape import ZERO, Custom, Entry, Result, Tracked, peeled
 from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, settled
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, copy
@@ -79,6 +79,9 @@ def _recorded(call: Call, inputs: Values, level: Level) -> Values:
         return (results[index]() or Result(owner, index)) if call.varies[index] else None
 
     def pull_back(cotangents: Values, wanted: list[bool], create_graph: bool) -> Values:
+        cotangents = [None if g is ZERO else g for g in cotangents]
+        if all(g is None for g in cotangents):
+            return [ZERO] * len(parents)
         if any(g is not None for g in cotangents[call.results :]):
             _refuse_intermediate(call.name)
         values = [

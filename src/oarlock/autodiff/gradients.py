@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from oarlock.autodiff.backward import backpropagate, history
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
-from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable, tracked
+from oarlock.autodiff.tape import ZERO, Entry, Flat, Leaf, Tracked, is_variable, tracked
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
 from oarlock.ir.shapes import numel, shapes_agree
@@ -126,11 +126,14 @@ def _gradients(
         seeds = list(zip(entries, map(_seed, outputs, grad_outputs)))
         retain = create_graph if retain_graph is None else retain_graph
         found = backpropagate(seeds, targets, create_graph=create_graph, retain_graph=retain)
-        return [
-            (x, None if g is None else wrap(copy(conjugated(g))))
-            for x, g in zip(owners, found)
-            if x is not None
-        ]
+
+        def gradient(x: Tensor, g: Value) -> Tensor | None:
+            if g is not ZERO:
+                return None if g is None else wrap(copy(conjugated(g)))
+            zeros = copy(full(x.shape, 0, x.dtype))
+            return wrap(Tracked(zeros, max(levels), Flat(entries)) if create_graph else zeros)
+
+        return [(x, gradient(x, g)) for x, g in zip(owners, found) if x is not None]
 
 
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None, count: int = 0) -> list[Tensor]:

@@ -4,13 +4,29 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context, settled
 from oarlock.ir.primitive import Primitive, Spec
+from oarlock.primitives.movement import dense
 from oarlock.tensor import Tensor
 from oarlock.tensor.versions import tick
+
+
+class Symbol(Enum):
+    ZERO = 0
+
+
+# The cotangent of what the outputs use only through steps. Like None, which stands for no use at
+# all, it costs nothing; unlike None, it becomes a gradient.
+ZERO = Symbol.ZERO
+
+
+def spelled_out(cotangent: Value, like: Value) -> Value:
+    """`cotangent`, with None and `ZERO` as zeros."""
+    return dense(None if cotangent is ZERO else cotangent, like)
 
 
 class Entry:
@@ -35,6 +51,12 @@ class Leaf(Entry):
         self.tensor = weakref.ref(tensor)
 
 
+class Flat(Entry):
+    """A value that depends on its parents, with a derivative of zero."""
+
+    __slots__ = ()
+
+
 class Applied(Entry):
     """A primitive's result. `saved` is its operands and then itself, each a value or a spec."""
 
@@ -52,8 +74,8 @@ class Applied(Entry):
 class Custom(Entry):
     """Several results at once, with a backward function of their own.
 
-    `pull_back(cotangents, wanted, create_graph)` takes one cotangent or None for each result and
-    returns one for each parent. `saved` lists the values whose memory it will read.
+    `pull_back(cotangents, wanted, create_graph)` takes a cotangent, `ZERO` or None for each result
+    and returns one for each parent. `saved` lists the values whose memory it will read.
     """
 
     __slots__ = ("__weakref__", "count", "name", "pull_back", "saved")
@@ -145,6 +167,19 @@ def tracked(value: Value) -> Tracked | None:
             return value
         value = value.inner
     return None
+
+
+def step_of(x: Value, mask: Value) -> Value:
+    """`mask`, a comparison of `x`, such that the tapes count a use of it as a use of `x`."""
+    x = settled(x)
+    if not isinstance(x, Wrapped):
+        return mask
+    if isinstance(mask, Wrapped) and mask.level is x.level:
+        return mask.around(step_of(x.inner, mask.inner))
+    mask = step_of(x.inner, mask)
+    if isinstance(x, Tracked) and x.level > context.paused:
+        return Tracked(mask, x.level, Flat((x.entry,)))
+    return mask
 
 
 def peeled(value: Value, level: Level) -> tuple[Value, Entry | None]:

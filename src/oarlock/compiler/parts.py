@@ -14,7 +14,7 @@ import numpy as np
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
-from oarlock.autodiff.tape import Entry, Tracked
+from oarlock.autodiff.tape import ZERO, Entry, Symbol, Tracked
 from oarlock.ir.dispatch import Level, Value, Wrapped
 from oarlock.ir.graph import Builder
 from oarlock.ir.shapes import Shape
@@ -27,7 +27,7 @@ class Wrapper(NamedTuple):
     extra: Any = None  # a tangent's form, or the position of a tape entry
 
 
-Form: TypeAlias = Wrapper | int | None  # at the centre: an array's position, or no array
+Form: TypeAlias = Wrapper | int | Symbol | None  # at the centre: an array's position, or no array
 
 
 class Outside(Entry):
@@ -81,6 +81,8 @@ class Parts:
     def add(self, value: Value, with_data: bool = True) -> Form:
         if value is None or not (with_data or isinstance(value, Wrapped)):
             return None
+        if value is ZERO:
+            return ZERO
         if not isinstance(value, Wrapped):
             self.arrays.append(value)
             return len(self.arrays) - 1
@@ -98,6 +100,8 @@ class Parts:
 
     def add_input(self, form: Form, shape: Shape, actual: Parts, builder: Builder) -> Value:
         """A traced value for the one that was last added to `actual`, at the same positions."""
+        if form is ZERO:
+            return ZERO
         if not isinstance(form, Wrapper):
             self.arrays.append(builder.input(shape, actual.arrays[len(self.arrays)].dtype))
             return self.arrays[-1]
@@ -116,7 +120,7 @@ def assembled(
     form: Form, arrays: Sequence[Any], entries: Sequence[Any], levels: Sequence[Level]
 ) -> Value:
     if not isinstance(form, Wrapper):
-        return None if form is None else arrays[form]
+        return arrays[form] if isinstance(form, int) else form
     kind, level, inner, extra = form
     value = assembled(inner, arrays, entries, levels)
     if kind is Tracked:
@@ -130,5 +134,5 @@ def centre(form: Form) -> int:
     """The position of the array that holds the value itself."""
     while isinstance(form, Wrapper):
         form = form.inner
-    assert form is not None
+    assert isinstance(form, int)
     return form

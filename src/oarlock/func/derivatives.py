@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.autodiff.backward import backpropagate
 from oarlock.autodiff.forward import Dual, split
-from oarlock.autodiff.tape import Entry, Tracked, peeled
+from oarlock.autodiff.tape import Entry, Tracked, peeled, spelled_out
 from oarlock.func.boundary import (
     Argnums,
     chosen,
@@ -102,7 +102,7 @@ class Recording:
         seeds = [(root, conjugated(g)) for root, g in pairs if root is not None]
         found = backpropagate(seeds, self._variables, retain_graph=retain_graph)
         return self.structure.unflatten(
-            fresh(conjugated(dense(g, x.value))) for g, x in zip(found, self.inputs)
+            fresh(conjugated(spelled_out(g, x.value))) for g, x in zip(found, self.inputs)
         )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from oarlock.autodiff import gradients
 from oarlock.autodiff.gradients import detach
-from oarlock.autodiff.tape import Entry, tracked
+from oarlock.autodiff.tape import Entry, spelled_out, tracked
 from oarlock.ir import dtypes, shapes
 from oarlock.ir.dispatch import Value, context, raw
+from oarlock.ir.primitive import Spec
 from oarlock.ir.shapes import Shape, normalize_axis, shapes_agree
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.ops.devices import CPU
@@ -147,8 +148,10 @@ class Hook:
 
     hooks: list[Callable[[Value], Value]]
     function: Callable[[Tensor], Tensor | None]
+    spec: Spec
 
     def __call__(self, g: Value) -> Value:
+        g = spelled_out(g, self.spec)
         gradient = wrap(copy(conjugated(g)))
         result = self.function(gradient)
         value = (gradient if result is None else result).value
@@ -166,7 +169,7 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Hook:
     """Call `hook` on each gradient of this tensor. What it returns replaces the gradient."""
     entry = _hooked_entry(x)
     hooks = entry.hooks = [] if entry.hooks is None else entry.hooks
-    handle = Hook(hooks, hook)
+    handle = Hook(hooks, hook, Spec(x.shape, x.dtype))
     hooks.insert(sum(not isinstance(other, _Retainer) for other in hooks), handle)
     return handle
 
@@ -182,7 +185,8 @@ class _Retainer:
             follower = tracked(x.value)
             if follower is None or self not in (follower.entry.hooks or ()):
                 raise RuntimeError("a tensor was written to after retain_grad(); call that later")
-            gradients.accumulate(x, wrap(copy(conjugated(g))), context.paused < follower.level)
+            gradient = wrap(copy(conjugated(spelled_out(g, x))))
+            gradients.accumulate(x, gradient, context.paused < follower.level)
         return g
 
 

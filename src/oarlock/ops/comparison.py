@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.autodiff.gradients import detached
+from oarlock.autodiff.tape import step_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
@@ -270,7 +271,7 @@ def clamp_max(x: Tensor, /, max: Operand) -> Tensor:
 def relu(x: Tensor, /) -> Tensor:
     """`x` where it is positive or NaN, and 0 elsewhere. The slope at 0 is 0."""
     value = value_of(x)
-    return wrap(ew.select(ew.le(value, 0), 0, value))
+    return wrap(ew.select(step_of(value, ew.le(value, 0)), 0, value))
 
 
 @operator(method=True, in_place=True)
