@@ -148,6 +148,15 @@ def lookups(n):
     ]
 
 
+def slides(n):
+    """A shape, its first windowed axis, the counts of windows and taps, and their steps."""
+    return [
+        ((n + 2,), 0, (n, 3), (1, 1)),
+        ((n, 6, 3, 2), 1, (2, 2, 2, 2), (2, 1, 2, 1)),
+        ((2, 2 * n), 1, (n, 2), (2, 1)),
+    ]
+
+
 def ascending(rng, shape):
     return np.sort(rng.uniform(0, 9, shape))
 
@@ -187,6 +196,26 @@ ALONG_AXES = {
             ),
             Call(Array((5, 3)), Array((3,)), index((n,), 5), axis=0, accumulate=False),
         ]
+    ),
+    "windows": Samples(
+        lambda n: [
+            Call(Array(x), axis=axis, shape=own, steps=steps) for x, axis, own, steps in slides(n)
+        ]
+    ),
+    "overlap_add": Samples(
+        lambda n: [
+            Call(Array((*x[:axis], *own, *x[end:])), axis=axis, shape=x[axis:end], steps=steps)
+            for x, axis, own, steps in slides(n)
+            for end in [axis + len(own) // 2]
+        ]
+    ),
+    "contract": Samples(
+        lambda n: [
+            Call(Array((n, 2, 3, 2)), Array((3, 2, 17)), batch=0, inner=2),
+            Call(Array((2, 3, n, 2)), Array((2, n, 2, 2, 2)), batch=1, inner=2),
+            Call(Array((n, 2, 3)), Array((n, 3, 1)), batch=1, inner=1),
+        ],
+        (0, 1, 3, 19, 67),
     ),
     "segment_extreme": Samples(
         lambda n: [

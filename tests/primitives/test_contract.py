@@ -138,9 +138,10 @@ def test_reference_has_the_inferred_spec_and_leaves_its_operands_alone(name):
                 assert not out.size or shares == application.primitive.is_view
 
 
-@each_primitive(
-    [name for name, x in PRIMITIVES.items() if x.is_view and name in SAMPLES.keys() - {"broadcast"}]
-)
+WRITABLE = SAMPLES.keys() - {"broadcast", "windows"}  # the elements of those two share memory
+
+
+@each_primitive([name for name, x in PRIMITIVES.items() if x.is_view and name in WRITABLE])
 def test_restore_equals_a_write_through_the_view(name):
     for n in SAMPLES[name].sizes[:4]:
         for application in applications(name, preferred(name, *PRECISE), n):

@@ -14,7 +14,8 @@ from oarlock.primitives.elementwise import Elementwise
 LARGE = 1 << 16  # elements
 
 # NumPy's `pow` knows the usual exponents, and its moves are as fast as memory.
-_GENERATED = {"copy", "reduce", "argreduce", "scan", "linear_scan", "matmul", "gather", "index_put"}
+_GENERATED = {"copy", "reduce", "argreduce", "scan", "linear_scan", "gather", "index_put"}
+_GENERATED |= {"matmul", "contract"}
 
 
 def interprets() -> bool:

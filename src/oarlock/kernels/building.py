@@ -187,9 +187,16 @@ class LoopBuilder:
         op = self.op("scan", how, views[0].op.dtype, stored, target.shape, operands, target=target)
         return restored(whole(op), order, shape)
 
-    def part(self, source: View, target: View, name: str = "copy", **rest: Any) -> Op:
+    def part(
+        self,
+        source: View,
+        target: View,
+        name: str = "copy",
+        loops: Sequence[int | None] = (),
+        **rest: Any,
+    ) -> Op:
         """A store into a buffer that `join` will name."""
-        loops = _or_one(unsqueezed_axes(target.shape))
+        loops = loops or _or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         dtype = source.op.dtype
         return self.op(
@@ -229,6 +236,25 @@ class LoopBuilder:
             source, target, name, after=(start,), owned_rows=None if by_rows else rows
         )
         return self.join([start, write], base.shape)
+
+    def overlap_add(self, source: View, shape: Shape, axis: int, steps: Sequence[int]) -> View:
+        """Zeros of `shape`, with `source` added to their windows."""
+        dtype, rank = source.op.dtype, len(steps) // 2
+        own = source.shape[axis : axis + 2 * rank]
+        target = self.place(shape).windows(axis, own, steps)
+        if all(
+            steps[rank + i] == 1 and same(own[rank + i], step) and same(own[i] * step, size)
+            for i, (step, size) in enumerate(zip(steps, shape[axis : axis + rank]))
+        ):  # each element is in exactly one window
+            return self.join([self.part(source, target)], shape)
+        if dtype in dtypes.HALF:
+            source = self.converted(source, dtypes.float32)
+            return self.converted(self.overlap_add(source, shape, axis, steps), dtype)
+        loops: list[int | None] = [*unsqueezed_axes(target.shape)]
+        if same(numel(shape[:axis]), 1):  # threads may not divide windows that overlap
+            loops.insert(0, None)
+        zeros = self.part(self.literal(0, dtype, shape), self.place(shape))
+        return self.join([zeros, self.part(source, target, "add", loops, after=(zeros,))], shape)
 
 
 def _or_one(axes: Sequence[int]) -> Sequence[int | None]:

@@ -33,6 +33,7 @@ class Op:
     - A *store* puts its operand at `target`, combined by `name` where several elements land.
     - A *scan* carries `name` along the last axis of its domain.
     - A *product* multiplies matrices; `name` spells its domain's axes with b, m, k and n.
+      A letter repeats where one stride cannot walk that side of a matrix.
     - A *join* has no loop: it is the buffer that the stores in `after` have filled.
 
     The domain's first axis is the one that threads and tiles divide.
@@ -114,6 +115,13 @@ class View(NamedTuple):
         strides = (*self.strides[:-2], self.strides[-2] + self.strides[-1])
         return self._with(self.shape[:-1], strides, self.offset, "diagonal")
 
+    def windows(self, axis: int, shape: Shape, steps: Sequence[int]) -> View:
+        end = axis + len(steps) // 2
+        kept = [(a, 1) for a in range(len(self.shape))]
+        own = zip([*range(axis, end)] * 2, steps)
+        result = (*self.shape[:axis], *shape, *self.shape[end:])
+        return self.restrided(result, [*kept[:axis], *own, *kept[end:]])
+
     def varies(self, axis: int) -> bool:
         return not same(self.shape[axis], 1) and (
             not same(self.strides[axis], 0) or any(i.varies(axis) for i, _ in self.lookups)
@@ -125,14 +133,19 @@ class View(NamedTuple):
             index.runs_on(outer, inner) for index, _ in self.lookups
         )
 
-    def reshaped(self, shape: Shape) -> View | None:
-        """The same elements in another shape, if strides can express that."""
-        runs: list[tuple[Size, int]] = []  # each run's length, and its innermost axis
-        for axis in unsqueezed_axes(self.shape):
+    def runs(self, axes: Sequence[int]) -> list[tuple[Size, int]]:
+        """The fewest loops that walk these axes: each one's length, and its innermost axis."""
+        runs: list[tuple[Size, int]] = []
+        for axis in axes:
             if runs and self.runs_on(runs[-1][1], axis):
                 runs[-1] = runs[-1][0] * self.shape[axis], axis
             else:
                 runs.append((self.shape[axis], axis))
+        return runs
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in another shape, if strides can express that."""
+        runs = self.runs(unsqueezed_axes(self.shape))
         steps: list[tuple[int | None, Size]] = []
         filled: Size = 1
         for size in reversed(shape):

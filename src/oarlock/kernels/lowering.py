@@ -13,9 +13,10 @@ from oarlock.ir.symbolic import Size
 from oarlock.kernels.building import LoopBuilder, loop_order, restored
 from oarlock.kernels.loops import Op, View, whole
 from oarlock.kernels.machine import Machine
-from oarlock.kernels.products import product
+from oarlock.kernels.products import contraction, product
 from oarlock.primitives import creation, indexing, movement, products, reductions, scans, segments
 from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.windows import overlap_add, windows
 
 
 class IndexCheck(NamedTuple):
@@ -214,12 +215,15 @@ _RULES: dict[Any, Callable[..., View]] = {
     movement.diagonal: lambda _, __, x: x.diagonal(),
     movement.concat: _Lowering._concat,
     movement.pad: _Lowering._pad,
+    windows: lambda _, __, x, **where: x.windows(**where),
+    overlap_add: lambda self, result, x, shape, **where: self.overlap_add(x, result, **where),
     creation.iota: lambda self, result, size: self.iota(result),
     reductions.reduce: lambda self, _, x, op, axes: self.reduce(x, op, axes),
     reductions.argreduce: _Lowering._argreduce,
     scans.scan: lambda self, _, x, op, **way: self.scan(scans.COMBINERS[op].name, [x], **way),
     scans.linear_scan: lambda self, _, a, b, **way: self.scan("linear", [a, b], **way),
     products.matmul: lambda self, _, a, b: product(self, a, b),
+    products.contract: lambda self, _, a, b, **axes: contraction(self, a, b, **axes),
     indexing.gather: _Lowering._gather,
     indexing.index_put: _Lowering._index_put,
     segments.segment_extreme: _Lowering._segment_extreme,

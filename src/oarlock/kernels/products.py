@@ -1,10 +1,11 @@
 """Chooses how each matrix product runs: as a sum of products, a register tile, or by BLAS."""
 
 from oarlock.ir import dtypes
-from oarlock.ir.shapes import estimate, numel, same
+from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, never_negative
 from oarlock.kernels.building import LONG, LoopBuilder
-from oarlock.kernels.loops import View, whole
+from oarlock.kernels.loops import View, dense_strides, unsqueezed_axes, whole
+from oarlock.primitives.products import contracted_shapes
 
 _RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
 
@@ -20,7 +21,7 @@ def product(builder: LoopBuilder, a: View, b: View) -> View:
     lanes = builder.machine.vector_bytes // dtype.itemsize
     narrow = all(isinstance(size, int) and size < lanes for size in (m, n))
     if dtype not in dtypes.FLOATING or narrow or any(same(size, 1) for size in (m, k, n)):
-        return _summed(builder, a, b)
+        return _summed(builder, a, b, len(batch), 1)
     a, b = builder.reshaped(a, (count, m, k)), builder.reshaped(b, (count, k, n))
     if _runs_transposed(count, m, k, n, lanes):
         result = _tiled(builder, _swapped(b), _swapped(a))
@@ -28,17 +29,36 @@ def product(builder: LoopBuilder, a: View, b: View) -> View:
     return builder.reshaped(_tiled(builder, a, b), (*batch, m, n))
 
 
+def contraction(builder: LoopBuilder, a: View, b: View, batch: int, inner: int) -> View:
+    """A product whose m, k and n are several axes each."""
+    shared, m, k, n = contracted_shapes(a.shape, b.shape, batch, inner)
+    if a.op.dtype not in dtypes.HALF and any(same(numel(side), 1) for side in (m, k, n)):
+        return _summed(builder, a, b, batch, inner)
+    a, b = _matrices(builder, a, shared, m, k), _matrices(builder, b, shared, k, n)
+    return builder.reshaped(product(builder, a, b), (*shared, *m, *n))
+
+
+def _matrices(builder: LoopBuilder, view: View, batch: Shape, rows: Shape, columns: Shape) -> View:
+    """One axis for the rows and one for the columns. A copy keeps the innermost side innermost."""
+    axes, split = range(len(view.shape)), len(batch) + len(rows)
+    own = [axis for axis in axes[len(batch) :] if view.varies(axis)]
+    if min(own, key=lambda axis: abs(estimate(view.strides[axis])), default=split) >= split:
+        return builder.reshaped(view, (*batch, numel(rows), numel(columns)))
+    view = view.arranged([*axes[: len(batch)], *axes[split:], *axes[len(batch) : split]])
+    return _swapped(builder.reshaped(view, (*batch, numel(columns), numel(rows))))
+
+
 def _swapped(view: View) -> View:
     rank = len(view.shape)
     return view.arranged([*range(rank - 2), rank - 1, rank - 2])
 
 
-def _summed(builder: LoopBuilder, a: View, b: View) -> View:
-    rank = len(a.shape)
-    batch, shape = range(rank - 2), (*a.shape, b.shape[-1])
-    a = a.arranged([*batch, rank - 2, rank - 1, None], shape)
-    b = b.arranged([*batch, None, rank - 2, rank - 1], shape)
-    return builder.reduce(builder.map("mul", a.op.dtype, a, b), "add", (rank - 1,))
+def _summed(builder: LoopBuilder, a: View, b: View, batch: int, inner: int) -> View:
+    _, m, _, n = contracted_shapes(a.shape, b.shape, batch, inner)
+    rank, shape = len(a.shape), (*a.shape, *n)
+    a = a.arranged([*range(rank), *[None] * len(n)], shape)
+    b = b.arranged([*range(batch), *[None] * len(m), *range(batch, len(b.shape))], shape)
+    return builder.reduce(builder.map("mul", a.op.dtype, a, b), "add", range(rank - inner, rank))
 
 
 def _length(size: Size) -> int:
@@ -57,7 +77,6 @@ def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool
 def _tiled(builder: LoopBuilder, a: View, b: View) -> View:
     count, m, k = a.shape
     n, dtype = b.shape[-1], a.op.dtype
-    sizes = {"b": count, "m": m, "k": k, "n": n}
 
     def resident(rows: Size, columns: Size) -> bool:
         size = rows * columns * dtype.itemsize
@@ -75,25 +94,58 @@ def _tiled(builder: LoopBuilder, a: View, b: View) -> View:
     else:
         a, b = (view if _suits_blas(view) else builder.dense(view) for view in (a, b))
 
-    shape, domain = (count, m, n), tuple(sizes[axis] for axis in axes)
+    sides: dict[str, Shape] = {"b": (count,), "m": (m,), "k": (k,), "n": (n,)}
+    source = _uncopied(a) if generated and axes != "bmkn" else None
+    if source is not None:
+        a, sides["m"], sides["k"] = source
+    shape, domain = (count, m, n), tuple(size for axis in axes for size in sides[axis])
 
     def spread(view: View, own: str) -> View:
-        return view.arranged([own.index(axis) if axis in own else None for axis in axes], domain)
+        steps = [
+            (own.index(axis) if axis in own else None, step)
+            for axis in axes
+            for step in dense_strides(sides[axis])
+        ]
+        return view.restrided(domain, steps)
 
+    if source is None:
+        a = spread(a, "bmk")
+    else:
+        rows, inner = range(len(sides["m"])), range(len(sides["m"]), len(a.shape))
+        a = a.arranged([*inner, *rows, None] if axes == "kmn" else [*rows, *inner, None], domain)
     private = axes == "kmn"
     stored = builder.private_shape(shape) if private else shape[axes == "mkn" :]
     op = builder.op(
         "product",
-        axes,
+        "".join(axis * len(sides[axis]) for axis in axes),
         dtype,
         stored,
         domain,
-        [spread(a, "bmk"), spread(b, "bkn")],
+        [a, spread(b, "bkn")],
         target=spread(builder.place(shape), "bmn"),
         detail="generated" if generated else "blas",
         private=private,
     )
     return builder.combined(op, shape, "add") if private else whole(op, shape)
+
+
+def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
+    """What `matrix` is a copy of, if the copy repeats elements, and the shapes of its two sides."""
+    op = matrix.op
+    if (op.kind, op.name) != ("map", "copy") or not op.operands[0].is_plain():
+        return None
+    (source,), transposed = op.operands, not matrix.is_dense()
+    stored = _swapped(matrix) if transposed else matrix
+    if not stored.is_dense() or estimate(op.nbytes) <= estimate(source.op.nbytes):
+        return None
+    axes = unsqueezed_axes(source.shape)
+    for split in range(1, len(axes)):
+        if same(numel(source.shape[axis] for axis in axes[:split]), stored.shape[1]):
+            first, second = source.runs(axes[:split]), source.runs(axes[split:])
+            m, k = (second, first) if transposed else (first, second)
+            lengths, loops = zip(*m, *k)
+            return source.arranged(loops, lengths), lengths[: len(m)], lengths[len(m) :]
+    return None
 
 
 def _stored(builder: LoopBuilder, view: View, *, transposed: bool) -> View:

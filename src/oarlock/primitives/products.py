@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Matrix products."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,28 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.primitive import Primitive, Spec
-from oarlock.ir.shapes import shapes_agree
+from oarlock.ir.shapes import Shape, numel, shapes_agree
 from oarlock.primitives.elementwise import add_all, mul
-from oarlock.primitives.movement import all_batched, reshape, swapped
+from oarlock.primitives.movement import all_batched, permute, reshape, swapped
 
 
-class Matmul(Primitive):
+class Bilinear(Primitive):
+    """A product of two operands."""
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, b: Value, **axes: int) -> Value:
+        da, db = tangents
+        return add_all(
+            None if da is None else self(da, b, **axes), None if db is None else self(a, db, **axes)
+        )
+
+    def transposes(self, i: int, params: dict[str, Any]) -> bool:
+        return True
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return (1 - i,)
+
+
+class Matmul(Bilinear):
     """[..., m, k] times [..., k, n], with equal batch shapes."""
 
     def infer(self, a: Value, b: Value) -> Spec:
@@ -26,16 +42,6 @@ class Matmul(Primitive):
             return np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
         return np.matmul(a, b)
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, b: Value) -> Value:
-        da, db = tangents
-        return add_all(None if da is None else matmul(da, b), None if db is None else matmul(a, db))
-
-    def transposes(self, i: int, params: dict[str, Any]) -> bool:
-        return True
-
-    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
-        return (1 - i,)
-
     def transpose(self, i: int, g: Value, out: Value, a: Value, b: Value) -> Value:
         return matmul(swapped(a), g) if i else matmul(g, swapped(b))
 
@@ -46,4 +52,48 @@ class Matmul(Primitive):
         return matmul(*all_batched(mapped, (a, b)))
 
 
+def contracted_shapes(a: Shape, b: Shape, batch: int, inner: int) -> tuple[Shape, ...]:
+    """The shapes that a contraction's batch, m, k and n stand for."""
+    split = len(a) - inner
+    return a[:batch], a[batch:split], a[split:], b[batch + inner :]
+
+
+class Contract(Bilinear):
+    """A `matmul` whose m, k and n are any number of axes each; k is `inner` of them.
+
+    Making one axis of several would copy overlapping windows, and the tape would keep the copy.
+    """
+
+    def infer(self, a: Value, b: Value, *, batch: int, inner: int) -> Spec:
+        shared, m, k, n = contracted_shapes(a.shape, b.shape, batch, inner)
+        if not shapes_agree((*shared, *k), b.shape[: batch + inner]):
+            raise ValueError(f"cannot contract {inner} axes of shapes {a.shape} and {b.shape}")
+        return Spec((*shared, *m, *n), mul.result_dtype(a, b))
+
+    def reference(self, a: Any, b: Any, *, batch: int, inner: int) -> Any:
+        shared, m, k, n = contracted_shapes(a.shape, b.shape, batch, inner)
+        a, b = a.reshape(*shared, numel(m), numel(k)), b.reshape(*shared, numel(k), numel(n))
+        return matmul.reference(a, b).reshape((*shared, *m, *n))
+
+    def transpose(
+        self, i: int, g: Value, out: Value, a: Value, b: Value, *, batch: int, inner: int
+    ) -> Value:
+        _, m, _, n = contracted_shapes(a.shape, b.shape, batch, inner)
+        if i:
+            return contract(_exchanged(a, batch, len(m)), g, batch=batch, inner=len(m))
+        return contract(g, _exchanged(b, batch, inner), batch=batch, inner=len(n))
+
+    def batch(self, mapped: Sequence[bool], a: Value, b: Value, *, batch: int, inner: int) -> Value:
+        if not (batch or mapped[1]):  # the examples' rows share one matrix
+            return contract(a, b, batch=0, inner=inner)
+        return contract(*all_batched(mapped, (a, b)), batch=batch + 1, inner=inner)
+
+
+def _exchanged(x: Value, batch: int, rows: int) -> Value:
+    """The transpose of matrices whose rows are that many axes."""
+    axes = range(len(x.shape))
+    return permute(x, axes=(*axes[:batch], *axes[batch + rows :], *axes[batch : batch + rows]))
+
+
 matmul = Matmul("matmul")
+contract = Contract("contract")
