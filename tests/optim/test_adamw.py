@@ -95,8 +95,8 @@ def test_a_failed_load_changes_nothing():
     _, other, step = problem(ol)
     step()
     saved = other.state_dict()
-    saved["state"][2]["exp_avg"] = ol.zeros(5)
-    with pytest.raises(ValueError, match="state of parameter 2"):
+    saved["state"][1]["exp_avg"] = ol.zeros(5)
+    with pytest.raises(ValueError, match="state of parameter 1"):
         optimizer.load_state_dict(saved)
     assert optimizer.param_groups[0]["lr"] == 0.5
     assert [state["step"].item() for state in optimizer.state.values()] == [0, 0, 0]

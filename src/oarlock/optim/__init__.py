@@ -1,6 +1,8 @@
-"""Optimizers."""
+"""Optimizers, and schedules for their learning rates."""
 
-from oarlock.optim.adamw import AdamW
+from oarlock.optim.adam import Adam, AdamW
 from oarlock.optim.optimizer import Optimizer
+from oarlock.optim.rmsprop import RMSprop
+from oarlock.optim.sgd import SGD
 
-__all__ = ["AdamW", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]

@@ -1,121 +1,171 @@
 """What every optimizer shares: parameter groups, state and checkpoints."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from numbers import Real
 from typing import Any
 
 from oarlock.autodiff.gradients import detach, is_leaf
-from oarlock.autograd.grad_mode import enable_grad, no_grad
-from oarlock.compiler.state import live_number, watch
+from oarlock.autograd.grad_mode import no_grad
+from oarlock.compiler.state import watch
+from oarlock.optim.groups import Group, refuse_in_trace
 from oarlock.tensor import Tensor
 
-Group = dict[str, Any]
-State = dict[str, Tensor]
+Options = dict[str, Any]
+State = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
 
 
 class Optimizer:
-    """Updates `params`, which are tensors, or dicts of "params" and options that override
-    `defaults`.
+    """Updates `params`: tensors, pairs of a name and a tensor, or dicts of "params" and options
+    that override `defaults`. A subclass defines `step`.
 
-    All state is made as tensors when a group is added, and options are read at every step, so a
-    compiled step is traced once however the learning rate changes.
+    Options are read at every step, so a compiled step is traced once however they are scheduled.
     """
 
-    def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
-        if isinstance(params, Tensor | set):
-            raise TypeError(f"params must be an ordered iterable, not a {type(params).__name__}")
-        items: list[Any] = list(params)
+    def __init__(self, params: Params, defaults: Options) -> None:
+        items = _ordered(params)
         if not items:
             raise ValueError("the optimizer got an empty list of parameters")
         self.defaults = defaults
-        self.param_groups: list[Group] = []
         self.state: dict[Tensor, State] = {}
-        for group in items if isinstance(items[0], dict) else [{"params": items}]:
+        self._groups: list[Group] = []
+        for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
 
-    def _check(self, group: Group) -> None:
-        """Refuse options that make no sense."""
+    @property
+    def param_groups(self) -> list[Group]:
+        watch(self.state)
+        watch(self._groups)
+        return self._groups
 
-    def _initial_state(self, group: Group, param: Tensor) -> State:
-        return {}
+    def _checked(self, options: Options) -> Options:
+        """The options as they are kept. Those that make no sense are refused."""
+        return options
 
-    def _update(self, group: Group, params: list[Tensor]) -> None:
-        """Take one step on those of a group's parameters that have gradients."""
-        raise NotImplementedError(f"{type(self).__name__} defines no step")
+    def _numbers(self, options: Options, *names: str) -> Options:
+        """The options, with those that are named as floats of at least 0."""
+        for name in names:
+            if not (isinstance(options[name], Real) and options[name] >= 0):
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be a number of at least 0, "
+                    f"not {options[name]!r}"
+                )
+        return options | {name: float(options[name]) for name in names}
 
-    def add_param_group(self, param_group: Group) -> None:
+    @classmethod
+    def _provide(cls, state: dict[Tensor, State], group: Group) -> None:
+        """Make whatever state the group's options need, and its parameters still lack."""
+        for x in group.data["params"]:
+            state.setdefault(x, {})
+
+    def _saved(self, state: State) -> State:
+        """One parameter's state in PyTorch's layout."""
+        return dict(state)
+
+    def _restored(self, options: Options, param: Tensor, saved: State) -> State:
+        """The inverse of `_saved`. It raises `ValueError` if `saved` doesn't fit."""
+        return saved
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('a parameter group must be a dict with the key "params"')
         given = param_group["params"]
-        if isinstance(given, set):
-            raise TypeError("params must be an ordered iterable, not a set")
-        params = [given] if isinstance(given, Tensor) else list(given)
+        options = {**self.defaults, **param_group}
+        params = [given] if isinstance(given, Tensor) else _ordered(given)
+        if params and all(isinstance(x, tuple) and len(x) == 2 for x in params):
+            options["param_names"], params = map(list, zip(*params))
         for x in params:
             if not isinstance(x, Tensor):
                 raise TypeError(f"can only optimize tensors, not {type(x).__name__}")
-            if not is_leaf(x):
+            if not (is_leaf(x) or options.get("differentiable")):
                 raise ValueError("cannot optimize a computed tensor; detach() it first")
-        if len(set(params) - self.state.keys()) < len(params):
+        if len(set(params).difference(self._params())) < len(params):
             raise ValueError("a parameter is given to the optimizer more than once")
-        group = {**self.defaults, **param_group, "params": params}
-        self._check(group)
-        self.state.update({x: self._initial_state(group, x) for x in params})
-        self.param_groups.append(group)
+        provide = partial(self._provide, self.state)
+        group = Group(self._checked(options | {"params": params}), provide)
+        provide(group)
+        self._groups.append(group)
 
-    def _groups(self) -> list[Group]:
-        # Watching the groups themselves would trace again for each new learning rate.
-        watch(self.state)
-        float(live_number("the number of parameter groups", lambda: len(self.param_groups)))
-        for group in self.param_groups:
-            watch(group["params"])
-        return self.param_groups
+    def _params(self) -> list[Tensor]:
+        return [x for group in self._groups for x in group.data["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self._groups():
+        for group in self.param_groups:
             for x in group["params"]:
                 x.grad = None if set_to_none or x.grad is None else detach(x.grad).zero_()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns `closure()`, which runs first."""
-        loss = None if closure is None else enable_grad(closure)()
-        with no_grad():
-            for group in self._groups():
-                self._update(group, [x for x in group["params"] if x.grad is not None])
-        return loss
+        raise NotImplementedError(f"{type(self).__name__} defines no step")
 
     def state_dict(self) -> dict[str, Any]:
         """The options, and the state (not copied), with parameters named by their positions."""
-        params = [x for group in self.param_groups for x in group["params"]]
-        numbers = {x: number for number, x in enumerate(params)}
+        numbers = {x: number for number, x in enumerate(self._params())}
+        states = {number: self._saved(self.state[x]) for x, number in numbers.items()}
         return {
-            "state": {number: dict(self.state[x]) for x, number in numbers.items()},
+            "state": {number: state for number, state in states.items() if state},
             "param_groups": [
-                {**group, "params": [numbers[x] for x in group["params"]]}
-                for group in self.param_groups
+                {**group, "params": [numbers[x] for x in group["params"]]} for group in self._groups
             ],
         }
 
     @no_grad
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in what `state_dict` returned. After an error, nothing has changed."""
+        refuse_in_trace("load_state_dict")
         saved = state_dict["param_groups"]
-        theirs, ours = ([len(g["params"]) for g in gs] for gs in (saved, self.param_groups))
+        theirs, ours = ([len(g["params"]) for g in gs] for gs in (saved, self._groups))
         if theirs != ours:
             raise ValueError(f"cannot load groups of {theirs} parameters into groups of {ours}")
-        copies = []
-        for group, loaded in zip(self.param_groups, saved):
-            self._check({**group, **loaded})
-            for x, number in zip(group["params"], loaded["params"]):
-                # PyTorch saves no state for a parameter that has never been updated.
-                source = state_dict["state"].get(number) or self._initial_state(group, x)
-                found, wanted = (
-                    {k: v.shape for k, v in s.items()} for s in (source, self.state[x])
-                )
-                if found != wanted:
-                    raise ValueError(f"the state of parameter {number} is {found}, not {wanted}")
-                copies += [(target, source[key]) for key, target in self.state[x].items()]
-        for group, loaded in zip(self.param_groups, saved):
-            group.update(loaded, params=group["params"])
-        for target, value in copies:
-            target.copy_(value)
+        options = [
+            self._checked({**group, **loaded, "params": group["params"]})
+            for group, loaded in zip(self._groups, saved)
+        ]
+        states = {}
+        for new, loaded in zip(options, saved):
+            for x, number in zip(new["params"], loaded["params"]):
+                state = _copied(state_dict["state"].get(number, {}))
+                try:
+                    states[x] = self._restored(new, x, state)
+                except ValueError as error:
+                    raise ValueError(
+                        f"{type(self).__name__}: the state of parameter {number} {error}"
+                    ) from None
+        for group, new in zip(self._groups, options):
+            group.data = new
+        for x, state in states.items():
+            _overwrite(self.state[x], state)
 
     def __repr__(self) -> str:
-        groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
+        groups = [{**group.data, "params": len(group["params"])} for group in self._groups]
         return f"{type(self).__name__}({groups})"
+
+
+def _ordered(params: Any) -> list[Any]:
+    if isinstance(params, Tensor | set | Mapping):
+        raise TypeError(f"params must be an ordered iterable, not a {type(params).__name__}")
+    return list(params)
+
+
+def _copied(thing: Any) -> Any:
+    if isinstance(thing, Mapping):
+        return {key: _copied(x) for key, x in thing.items()}
+    if type(thing) in (list, tuple):
+        return type(thing)(map(_copied, thing))
+    return detach(thing).clone() if isinstance(thing, Tensor) else thing
+
+
+def _overwrite(state: State, new: State) -> None:
+    """Keep the tensors that can be kept, since compiled steps have captured them."""
+    for name in state.keys() - new.keys():
+        del state[name]
+    for name, value in new.items():
+        pair = state.get(name), value
+        if (
+            all(isinstance(x, Tensor) for x in pair)
+            and len({(x.shape, x.dtype) for x in pair}) == 1
+        ):
+            state[name].copy_(value)
+        else:
+            state[name] = value
