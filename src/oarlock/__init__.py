@@ -11,6 +11,7 @@ from oarlock import nn as nn
 from oarlock import optim as optim
 from oarlock.amp.mode import *
 from oarlock.autograd.grad_mode import *
+from oarlock.checkpoint import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
 from oarlock.ops.arithmetic import *
