@@ -22,7 +22,7 @@ def same(a: Size, b: Size) -> bool:
     """Whether two sizes are already known to be equal in every call."""
     if type(a) is int and type(b) is int:
         return a == b
-    return repr(resolved(a)) == repr(resolved(b))
+    return a is b or repr(resolved(a)) == repr(resolved(b))
 
 
 def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -52,10 +52,14 @@ def estimate(size: Size) -> int:
 
 
 def numel(shape: Iterable[Size]) -> Size:
-    count: Size = 1
+    fixed = 1
+    symbolic: Size = 1
     for size in shape:
-        count = count * size
-    return count
+        if isinstance(size, SymInt):
+            symbolic = size if isinstance(symbolic, int) else symbolic * size
+        else:
+            fixed *= size
+    return symbolic if fixed == 1 else symbolic * fixed
 
 
 def as_size(size: Any) -> Size:

@@ -1,5 +1,6 @@
 """Lets buffers whose lifetimes don't overlap share memory, for any value of the symbolic sizes."""
 
+import heapq
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -25,24 +26,24 @@ class Slots(NamedTuple):
 
 def share(lifetimes: Iterable[Lifetime]) -> Slots:
     slots = Slots({}, [])
-    busy_until: list[int] = []
-    widths: list[int] = []
+    busy: list[tuple[int, int, int]] = []  # a heap of (until, slot, width)
+    free: dict[int, list[int]] = {}  # by width
     for buffer, size, first, last in sorted(lifetimes, key=lambda b: (b.first, -estimate(b.size))):
+        while busy and busy[0][0] < first:
+            _, slot, width = heapq.heappop(busy)
+            free.setdefault(width, []).append(slot)
         width = max(estimate(size), 1)
-        misfit, slot = min(
-            (
-                (max(width / widths[i], widths[i] / width), i)
-                for i, until in enumerate(busy_until)
-                if until < first
-            ),
-            default=(_WORST_FIT, 0),
-        )
-        if misfit >= _WORST_FIT:
-            slot = len(widths)
+        fits = ((max(width / other, other / width), other) for other in free)
+        misfit, nearest = min(fits, default=(_WORST_FIT, 0))
+        if misfit < _WORST_FIT:
+            slot, width = free[nearest].pop(), max(width, nearest)
+            if not free[nearest]:
+                del free[nearest]
+        else:
+            slot = len(slots.sizes)
             slots.sizes.append([])
-            busy_until.append(last)
-            widths.append(width)
-        slots.of[buffer], busy_until[slot], widths[slot] = slot, last, max(width, widths[slot])
+        slots.of[buffer] = slot
+        heapq.heappush(busy, (last, slot, width))
         if not any(never_negative(other - size) for other in slots.sizes[slot]):
             slots.sizes[slot].append(size)
     return slots

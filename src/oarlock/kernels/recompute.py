@@ -5,7 +5,8 @@ whatever its own operands cost. The cheapest frontier is a minimum cut. Regions 
 to first, since what a later one loads becomes a duty of an earlier one.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -25,9 +26,13 @@ def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machin
     """Set each region's `ops`, and extend its `stored`."""
     sink_at = {op: i for i, region in enumerate(regions) for op in region.stored}
     stored_at = dict(sink_at)
+
+    def is_new(position: int, op: Op) -> bool:
+        return sink_at.get(op, position) >= position
+
     users: dict[Op, list[int]] = {op: [] for op in needs.ops}
     for i, region in enumerate(regions):
-        for op in _cone(region.stored, needs, _stored_before(sink_at, i)):
+        for op in _cone(region.stored, needs, partial(is_new, i)):
             users[op].append(i)
     ready_at = {op: i for i, region in enumerate(regions) for op in region.ready}
     earliest: dict[Op, int] = {}
@@ -39,8 +44,7 @@ def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machin
 
     for i in reversed(range(len(regions))):
         region = regions[i]
-        sinks = _stored_before(sink_at, i)
-        cone = _cone(region.stored, needs, sinks)
+        cone = _cone(region.stored, needs, partial(is_new, i))
         loads: dict[Op, float] = {}
         for op in cone:
             if op.into is None and op in needs.tileable and stored_at.get(op, earliest[op]) < i:
@@ -50,7 +54,7 @@ def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machin
         again = {op for op in cone if users[op] and users[op][0] < i}
         if loads:
             computed = _cheapest(region.stored, cone, loads, again, needs, machine)
-            cone = _cone(region.stored, needs, sinks | (set(cone) - computed))
+            cone = _cone(region.stored, needs, computed.__contains__)
         region.ops = cone
         inside = set(cone)
         for source in (x for op in cone for x in needs.by_row[op] if x not in inside):
@@ -60,26 +64,22 @@ def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machin
                 regions[home].stored.append(source)
 
 
-def _stored_before(stored_at: dict[Op, int], position: int) -> set[Op]:
-    return {op for op, i in stored_at.items() if i < position}
-
-
-def _cone(roots: Iterable[Op], needs: Dependencies, stop: Collection[Op]) -> list[Op]:
-    """The roots and what they read row by row, short of the ops in `stop`."""
+def _cone(roots: Iterable[Op], needs: Dependencies, enters: Callable[[Op], bool]) -> list[Op]:
+    """The roots and what they read row by row, as far as `enters` allows."""
     seen = set(roots)
     pending = list(seen)
     while pending:
         for source in needs.by_row[pending.pop()]:
-            if source not in seen and source not in stop:
+            if source not in seen and enters(source):
                 seen.add(source)
                 pending.append(source)
     return sorted(seen, key=lambda op: op.number)
 
 
 def _traffic(op: Op, machine: Machine) -> float:
-    size = estimate(op.nbytes)
-    fits = isinstance(op.nbytes, int) and size < machine.cache_bytes // 4
-    return size * (_CACHED_DISCOUNT if fits else 1)
+    size = op.nbytes
+    fits = isinstance(size, int) and size < machine.cache_bytes // 4
+    return estimate(size) * (_CACHED_DISCOUNT if fits else 1)
 
 
 def _is_rounded_sum(op: Op) -> bool:

@@ -7,11 +7,11 @@ barrier, before its readers start. Sinks are scheduled here; `recompute` fills i
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from oarlock.ir.shapes import estimate, numel, resolved, same
+from oarlock.ir.shapes import numel, resolved, same
 from oarlock.ir.symbolic import Size, terms_of
 from oarlock.kernels.building import LONG
 from oarlock.kernels.loops import Op
@@ -105,36 +105,62 @@ def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
     sinks = {*outputs, *(source for sources in needs.whole.values() for source in sources)}
     slack = _phases_after(needs)
     last = max(slack.values(), default=0)
-    done: dict[Op, int] = {}
-    waiting, ready = needs.ops, set[Op]()
+    progress = _Progress(needs)
     unclaimed: dict[Size, set[Op]] = defaultdict(set)
     pending: dict[Size, list[Op]] = defaultdict(list)
-    regions = []
+    due: dict[Size, int] = {}
+    regions: list[Region] = []
     for phase in range(last + 1):
-        owners = []
-        for op in waiting:
-            if _is_marker(needs, op):
-                if all(done.get(part, phase) < phase for part in needs.whole[op]):
-                    ready.add(op)
-                    done[op] = phase - 1
-            elif ready.issuperset(needs.by_row[op]) and all(x in done for x in needs.whole[op]):
-                ready.add(op)
-                if op.owned_rows is not None:  # visits every index at each call, so is not tiled
-                    owners.append(op)
-                    continue
-                unclaimed[needs.rows[op]].add(op)
-                if op in sinks:
-                    pending[needs.rows[op]].append(op)
-        waiting = [op for op in waiting if op not in ready]
-        regions += [Region(phase, needs.rows[op], [op], {op}) for op in owners]
-        done |= dict.fromkeys(owners, phase)
-        for rows, group in list(pending.items()):
-            is_long = not isinstance(rows, int) or estimate(rows) >= 4 * LONG
-            if not is_long or any(phase + slack[op] >= last for op in group):
-                regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
-                done |= dict.fromkeys(group, phase)
-    assert not pending and all(_is_marker(needs, op) for op in waiting)
+        first = len(regions)
+        for op in progress.runnable():
+            rows = needs.rows[op]
+            if op.owned_rows is not None:  # visits every index at each call, so is not tiled
+                regions.append(Region(phase, rows, [op], {op}))
+                continue
+            unclaimed[rows].add(op)
+            if op in sinks:
+                pending[rows].append(op)
+                is_long = not isinstance(rows, int) or rows >= 4 * LONG
+                due[rows] = min(due.get(rows, last), last - slack[op] if is_long else phase)
+        for rows in [rows for rows, latest in due.items() if latest <= phase]:
+            regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
+            del due[rows]
+        for op in (op for region in regions[first:] for op in region.stored):
+            progress.finish(op)
+    assert not pending
     return regions
+
+
+class _Progress:
+    """Which ops have all that they need: by row what is runnable, and whole what is finished."""
+
+    def __init__(self, needs: Dependencies) -> None:
+        self._needs = needs
+        self._missing = {op: len(needs.by_row[op]) + len(needs.whole[op]) for op in needs.ops}
+        self._queue = deque(op for op, count in self._missing.items() if not count)
+        self._readers: dict[tuple[Op, bool], list[Op]] = defaultdict(list)
+        for op in needs.ops:
+            for is_whole, sources in ((False, needs.by_row[op]), (True, needs.whole[op])):
+                for source in sources:
+                    self._readers[source, is_whole].append(op)
+
+    def _provide(self, op: Op, is_whole: bool) -> None:
+        for reader in self._readers.pop((op, is_whole), ()):
+            self._missing[reader] -= 1
+            if not self._missing[reader]:
+                self._queue.append(reader)
+
+    def finish(self, op: Op) -> None:
+        self._provide(op, True)
+
+    def runnable(self) -> Iterator[Op]:
+        """Those that have become so since the last call."""
+        while self._queue:
+            op = self._queue.popleft()
+            is_marker = _is_marker(self._needs, op)
+            self._provide(op, is_marker)
+            if not is_marker:
+                yield op
 
 
 def _is_marker(needs: Dependencies, op: Op) -> bool:
