@@ -71,6 +71,18 @@ def test_negative_indices_count_from_the_end_in_the_gradient_too(run):
     assert gradient.tolist() == [[1, 0, 2], [1, 0, 2]]
 
 
+def test_a_write_under_autocast_casts_to_the_destination(run):
+    @run
+    def written():
+        with ol.autocast("cpu", dtype=ol.bfloat16):
+            d, product = ol.zeros(3), ol.ones((1, 2)) @ ol.ones((2, 1))
+            d[[1]] = product[0]
+        return product, d
+
+    product, d = written()
+    assert (product.dtype, d.dtype, d.tolist()) == (ol.bfloat16, ol.float32, [0, 2, 0])
+
+
 def test_the_gradient_of_a_product_with_one_zero(run):
     assert run(slope(ol.prod))(doubles([4, 0, 5])).tolist() == [0, 20, 0]
 

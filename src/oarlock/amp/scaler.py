@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import optree
+
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.state import live_number, watch
 from oarlock.ir import dtypes
@@ -243,12 +245,11 @@ def _between(name: str, number: Any, low: float, high: float) -> float:
 
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    watch(optimizer.state)  # it has an entry for each parameter
     return [x for group in optimizer.param_groups for x in group["params"]]
 
 
 def _written_by(optimizer: Optimizer) -> list[Tensor]:
     """The parameters that have gradients, and their state."""
     stepped = [x for x in _parameters(optimizer) if x.grad is not None]
-    state = [item for x in stepped for item in optimizer.state[x].values()]
+    state = optree.tree_leaves([optimizer.state[x] for x in stepped])
     return stepped + [item for item in state if isinstance(item, Tensor)]

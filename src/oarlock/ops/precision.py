@@ -24,18 +24,22 @@ def _rows(precision: Precision, namespace: str, names: str) -> dict[str, Precisi
     return {namespace + name: precision for name in names.split()}
 
 
-_LOWER, _FLOAT32 = Precision.LOWER, Precision.FLOAT32
+_LOWER, _FLOAT32, _F = Precision.LOWER, Precision.FLOAT32, "nn.functional."
 
 # Any other operator, such as a read or a write by index, does what it does without autocast.
 POLICY = {
     # Products and convolutions.
     **_rows(_LOWER, "", "matmul mm bmm mv addmm addmv baddbmm inner vecdot tensordot einsum"),
     **_rows(_LOWER, "linalg.", "multi_dot"),
-    **_rows(_LOWER, "nn.functional.", "linear"),
-    # Softmax, norms and losses.
+    **_rows(_LOWER, _F, "scaled_dot_product_attention linear bilinear"),
+    # Softmax and norms.
     **_rows(_FLOAT32, "", "softmax log_softmax logsumexp logcumsumexp norm dist cdist"),
     **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),
-    **_rows(_FLOAT32, "nn.functional.", "layer_norm mse_loss"),
+    **_rows(_FLOAT32, _F, "softmin gumbel_softmax layer_norm"),
+    # Losses.
+    **_rows(_FLOAT32, _F, "nll_loss cross_entropy binary_cross_entropy"),
+    **_rows(_FLOAT32, _F, "binary_cross_entropy_with_logits multilabel_soft_margin_loss kl_div"),
+    **_rows(_FLOAT32, _F, "mse_loss"),
 }
 
 # An update to a cast of the statistics would be lost, and a large finite mask would overflow.
