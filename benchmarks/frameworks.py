@@ -7,7 +7,7 @@ import math
 
 
 class Framework:
-    """`xp` is its Array API namespace, and `nn` holds `silu`."""
+    """`xp` is its Array API namespace, and `nn` holds `relu` and `silu`."""
 
     one_shape = False  # each new shape would be another compile, so batches are padded to one
 
@@ -53,6 +53,15 @@ class Taped(Framework):
 
     def layer_norm(self, x, weight, bias):
         return self.nn.layer_norm(x, weight.shape, weight, bias)
+
+    def convolve(self, x, weight, bias):
+        return self.nn.conv2d(x, weight, bias, padding="same")
+
+    def max_pool(self, x):
+        return self.nn.max_pool2d(x, 2)
+
+    def cross_entropy(self, scores, labels):
+        return self.nn.cross_entropy(scores, labels)
 
     def vjp(self, function, x):
         """`function(x)` and the map from its cotangent to that of `x`, both differentiable."""
@@ -148,6 +157,16 @@ class Jax(Framework):
 
     def layer_norm(self, x, weight, bias):
         return self.nn.standardize(x, epsilon=1e-5) * weight + bias
+
+    def convolve(self, x, weight, bias):
+        return self.jax.lax.conv(x, weight, (1, 1), "SAME") + bias[:, None, None]
+
+    def max_pool(self, x):
+        lax, window = self.jax.lax, (1, 1, 2, 2)
+        return lax.reduce_window(x, -math.inf, lax.max, window, window, "VALID")
+
+    def cross_entropy(self, scores, labels):
+        return -self.xp.take_along_axis(self.nn.log_softmax(scores), labels[:, None], 1).mean()
 
     def vjp(self, function, x):
         y, pull_back = self.jax.vjp(function, x)

@@ -30,7 +30,9 @@ def test_the_ratio_is_to_the_best_peer_that_ran():
     assert ratio({"oarlock": None, "torch": 9.0}) is None
 
 
-@pytest.mark.parametrize("name", ["message_passing", "equivariant", "pinn", "transformer"])
+@pytest.mark.parametrize(
+    "name", ["message_passing", "equivariant", "pinn", "transformer", "convnet"]
+)
 def test_a_compiled_model_gives_pytorchs_loss_and_gradients(name):
     ours, theirs = (
         flattened(step(*batches[0]))

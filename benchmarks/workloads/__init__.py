@@ -11,7 +11,15 @@ from functools import partial
 import numpy as np
 
 from benchmarks.frameworks import FRAMEWORKS
-from benchmarks.workloads import dpa3, equivariant, message_passing, operators, pinn, transformer
+from benchmarks.workloads import (
+    convnet,
+    dpa3,
+    equivariant,
+    message_passing,
+    operators,
+    pinn,
+    transformer,
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ WORKLOADS = {
     "dpa3": Workload(dpa3.program, dpa3.data, dpa3.DYNAMIC, frameworks=("oarlock", "jax")),
     "pinn": Workload(pinn.program, pinn.data),
     "transformer": Workload(transformer.program, transformer.data),
+    "convnet": Workload(convnet.program, convnet.data),
     "cumprod": Workload(operators.cumprod, operators.factors),
     "gather_put": Workload(operators.gather_put, operators.rows),
     "add": _add(frameworks=("oarlock", "torch", "jax")),

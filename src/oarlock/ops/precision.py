@@ -32,6 +32,7 @@ POLICY = {
     **_rows(_LOWER, "", "matmul mm bmm mv addmm addmv baddbmm inner vecdot tensordot einsum"),
     **_rows(_LOWER, "linalg.", "multi_dot"),
     **_rows(_LOWER, _F, "scaled_dot_product_attention linear bilinear"),
+    **_rows(_LOWER, _F, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"),
     # Softmax and norms.
     **_rows(_FLOAT32, "", "softmax log_softmax logsumexp logcumsumexp norm dist cdist"),
     **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),

@@ -32,21 +32,61 @@ from oarlock.nn.functional.classification import (
     multilabel_soft_margin_loss,
     nll_loss,
 )
+from oarlock.nn.functional.convolutions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from oarlock.nn.functional.dropouts import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
 from oarlock.nn.functional.gates import glu, gumbel_softmax, softmin
 from oarlock.nn.functional.normalization import layer_norm
+from oarlock.nn.functional.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from oarlock.nn.functional.projections import bilinear, embedding, linear
 from oarlock.nn.functional.regression import mse_loss
+from oarlock.nn.functional.resampling import interpolate
+from oarlock.nn.functional.sliding import fold, unfold
+from oarlock.ops.joining import pad
 from oarlock.ops.scatter import one_hot
 from oarlock.ops.softmax import log_softmax, softmax
 from oarlock.ops.transcendental import sigmoid, tanh
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "alpha_dropout",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "dropout",
     "dropout1d",
@@ -54,6 +94,7 @@ __all__ = [
     "dropout3d",
     "elu",
     "embedding",
+    "fold",
     "gelu",
     "glu",
     "gumbel_softmax",
@@ -61,17 +102,22 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "interpolate",
     "kl_div",
     "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
     "logsigmoid",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "mish",
     "mse_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
     "one_hot",
+    "pad",
     "prelu",
     "relu",
     "relu6",
@@ -88,4 +134,5 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "unfold",
 ]
