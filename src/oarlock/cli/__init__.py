@@ -2,10 +2,12 @@
 
 import typer
 
+from oarlock.cli import deepmd
 from oarlock.cli.info import info
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 app.command()(info)
+app.add_typer(deepmd.app, name="deepmd")
 
 
 @app.callback()

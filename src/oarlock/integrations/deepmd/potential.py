@@ -51,7 +51,7 @@ class Potential:
 
 
 def observables(graph: Graph, energies: Array, slopes: Array) -> dict[str, Array]:
-    """From the atoms' energies and the total's slopes in the edge vectors, in the former's dtype."""
+    """From the atoms' energies, and in their dtype. `slopes` are the total's, in the vectors."""
     xp = array_namespace(energies)
     centres, neighbours = graph.edges[:, 0], graph.edges[:, 1]
 

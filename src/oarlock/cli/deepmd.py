@@ -1,0 +1,141 @@
+"""`oarlock deepmd`: train, freeze and test DeePMD-kit's DPA3 models."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+from rich import progress
+
+if TYPE_CHECKING:
+    from oarlock.integrations.deepmd.training import Row
+
+app = typer.Typer(no_args_is_help=True, help="Train, freeze and test DeePMD-kit's DPA3 models.")
+
+
+@app.command()
+def train(
+    input_file: Annotated[Path, typer.Argument(help="DeePMD-kit's JSON or YAML input.")],
+    restart: Annotated[
+        Path | None, typer.Option("--restart", "-r", help="Continue from this checkpoint.")
+    ] = None,
+    init_model: Annotated[
+        Path | None,
+        typer.Option("--init-model", "-i", help="Begin with this checkpoint's or model's weights."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Stop after this many steps. The schedule is kept.")
+    ] = None,
+) -> None:
+    """Train a model. Ctrl-C saves a checkpoint first; a second one stops at once."""
+    with _reported():
+        from oarlock.integrations.deepmd import options
+        from oarlock.integrations.deepmd.training import Trainer
+
+        chosen = options.read(input_file)
+        trainer = Trainer(chosen, restart=restart, init_model=init_model)
+        first = trainer.done
+        last = min(trainer.total, first + (steps or trainer.total))
+        if first >= last:
+            _fail(f"all {trainer.total} steps are done: raise training.numb_steps to go on")
+        columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
+        ends: list[float] = []  # of the first step and of the latest
+        with _deferred_signals() as received, progress.Progress(*columns) as bar:
+            task = bar.add_task("compiling", total=last, completed=first)
+            for row in trainer.run(last, lambda: bool(received)):
+                ends[1:] = [time.perf_counter()]
+                bar.update(task, description="training", completed=trainer.done)
+                if row is not None:
+                    bar.console.out(_described(row), highlight=False)
+        if len(ends) > 1 and chosen["training"]["time_training"]:
+            seconds = (ends[1] - ends[0]) / (trainer.done - first - 1)
+            compiles = trainer.step.program.stats().compiles
+            typer.echo(f"{seconds:.3f} s a step after the first; compiles of the step: {compiles}")
+        typer.echo(f"saved {trainer.checkpoint}")
+    if received:
+        raise typer.Exit(128 + received[0])
+
+
+@app.command()
+def freeze(
+    checkpoint: Annotated[
+        Path,
+        typer.Option(
+            "--checkpoint-folder", "--checkpoint", "-c", help="A checkpoint, or a training folder."
+        ),
+    ] = Path(),
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("frozen_model.dp"),
+) -> None:
+    """Write a checkpoint's model as DeePMD-kit's portable .dp file."""
+    with _reported():
+        from oarlock.integrations.deepmd import files
+
+        typer.echo(f"saved {files.freeze(checkpoint, output)}")
+
+
+@app.command()
+def test(
+    model: Annotated[Path, typer.Option("--model", "-m")] = Path("frozen_model.dp"),
+    system: Annotated[
+        Path, typer.Option("--system", "-s", help="A data system, or a folder of them.")
+    ] = Path(),
+    numb_test: Annotated[
+        int, typer.Option("--numb-test", "-n", min=0, help="Frames of each system; 0 is all.")
+    ] = 0,
+) -> None:
+    """Print a model's errors in energy, forces and virial."""
+    with _reported():
+        from oarlock.integrations.deepmd.evaluation import report
+
+        for line in report(model, system, numb_test):
+            typer.echo(line)
+
+
+def _described(row: "Row") -> str:
+    parts = {"trn": row.training, "val": row.validation}
+    return "\n".join(
+        f"step {row.step:7d} {part}: "
+        + ", ".join(f"{name} = {value:.2e}" for name, value in errors.items())
+        + (f", lr = {row.rate:.2e}" if part == "trn" else "")
+        for part, errors in parts.items()
+        if errors
+    )
+
+
+def _fail(message: object) -> NoReturn:
+    typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Turn what the user can put right into one message."""
+    try:
+        yield
+    except ImportError as error:
+        _fail(f'{error}. Install the extra: pip install "oarlock[deepmd]"')
+    except (FloatingPointError, OSError, ValueError) as error:
+        _fail(error)
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """A list that takes the first Ctrl-C, or a scheduler's SIGTERM, in place of its handler."""
+    received: list[int] = []
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        restore()
+
+    handlers = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        restore()

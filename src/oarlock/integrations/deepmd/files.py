@@ -1,0 +1,98 @@
+"""Frozen models and checkpoints.
+
+Both are DeePMD-kit's `.dp` files. A checkpoint has one more entry, "oarlock", which holds the
+version of its own layout, the step and the optimizer's state by the weights' names.
+"""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from deepmd.dpmodel.model.base_model import BaseModel
+from deepmd.dpmodel.utils.serialization import load_dp_model, save_dp_model
+
+from oarlock.integrations.deepmd.options import Options
+
+SUFFIX = ".dp"
+POINTER = "checkpoint"  # a text file with the newest checkpoint's path, as `dp train` keeps
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    optimizer: dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: Any
+    definition: Options  # the input's "model" section
+    progress: Progress | None = None
+
+    def write(self, path: Path) -> None:
+        """Whatever happens, `path` holds either what it did or all of this."""
+        if path.suffix != SUFFIX:
+            raise ValueError(
+                f"cannot write {path}: its name must end in {SUFFIX}; "
+                "`dp convert-backend` makes the other formats from that"
+            )
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+        content = {
+            "backend": "Oarlock",
+            "model": self.model.serialize(),
+            "model_def_script": self.definition,
+        }
+        if self.progress is not None:
+            state = {"step": self.progress.step, "@variables": self.progress.optimizer}
+            content["oarlock"] = {"version": _VERSION, **state}
+        draft = path.with_name(f".{os.getpid()}.{path.name}")
+        try:
+            save_dp_model(str(draft), content)
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def read(path: Path) -> ModelFile:
+    """`path` is a file, a checkpoint's name without the suffix, or a training folder."""
+    path = _located(path)
+    try:
+        content = load_dp_model(str(path))
+        model = BaseModel.deserialize(content["model"])
+    except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a readable DeePMD-kit model: {error}") from error
+    progress = None
+    if (saved := content.get("oarlock")) is not None:
+        if saved["version"] > _VERSION:
+            raise ValueError(
+                f"{path} is a checkpoint of version {saved['version']}, and this release reads "
+                f"up to {_VERSION}: upgrade Oarlock"
+            )
+        progress = Progress(saved["step"], saved["@variables"])
+    return ModelFile(model, content.get("model_def_script") or {}, progress)
+
+
+def freeze(checkpoint: Path, output: Path) -> Path:
+    """Write a checkpoint's model without the state of training. Returns where."""
+    output = output if output.suffix else output.with_suffix(SUFFIX)
+    replace(read(checkpoint), progress=None).write(output)
+    return output
+
+
+def _located(path: Path) -> Path:
+    if path.is_dir():
+        if not (path / POINTER).is_file():
+            raise FileNotFoundError(f"{path.resolve()} has no '{POINTER}' file: train there first")
+        path = path / (path / POINTER).read_text().strip()
+    if path.suffix == SUFFIX and path.is_file():
+        return path
+    if (completed := path.with_name(path.name + SUFFIX)).is_file():
+        return completed
+    if path.exists():
+        raise ValueError(f"{path} is not a {SUFFIX} file: make one with `dp convert-backend`")
+    raise FileNotFoundError(f"the model or checkpoint {path} does not exist")

@@ -1,0 +1,145 @@
+"""Reads a DeePMD-kit input file, and refuses the options that Oarlock would not honour."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dargs.dargs import ArgumentError
+from deepmd.utils.argcheck import normalize
+from deepmd.utils.compat import update_deepmd_input
+
+Options = dict[str, Any]
+
+_DATA = "systems batch_size rglob_patterns auto_prob sys_probs"
+
+# What may differ from DeePMD-kit's defaults, by section. A section that is named here but has no
+# entry of its own is taken whole.
+SUPPORTED = {
+    "": "model learning_rate loss optimizer training validating",
+    "model": "type_map descriptor fitting_net data_stat_nbatch pair_exclude_types info",
+    "model.descriptor": (
+        "repflow activation_function precision seed concat_output_tebd exclude_types "
+        "env_protection use_econf_tebd use_tebd_bias use_loc_mapping"
+    ),
+    "model.fitting_net": "neuron activation_function precision resnet_dt seed",
+    "loss": (
+        "start_pref_e limit_pref_e start_pref_f limit_pref_f start_pref_v limit_pref_v "
+        "start_pref_ae limit_pref_ae start_pref_pf limit_pref_pf use_default_pf relative_f "
+        "use_huber huber_delta loss_func f_use_norm intensive_ener_virial"
+    ),
+    "optimizer": "type adam_beta1 adam_beta2 weight_decay",
+    "training": (
+        "training_data validation_data numb_steps numb_epoch seed gradient_max_norm stat_file "
+        "stat_file_mode disp_file disp_freq disp_training time_training save_ckpt save_dir "
+        "save_freq max_ckpt_keep ckpt_keep_ratio enable_compile"
+    ),
+    "training.training_data": _DATA,
+    "training.validation_data": f"{_DATA} numb_btch",
+    "validating": "",
+}
+
+_KINDS = {
+    "model.type": ("standard",),
+    "model.descriptor.type": ("dpa3",),
+    "model.fitting_net.type": ("ener",),
+    "loss.type": ("ener",),
+    "optimizer.type": ("Adam", "AdamW"),
+}
+
+
+class _Yaml(yaml.SafeLoader):
+    """Takes 3e-5 for a number, as YAML 1.2 does. PyYAML wants a point and a signed exponent."""
+
+
+_Yaml.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def read(path: Path) -> Options:
+    """The options in a JSON or YAML file, checked and with their defaults."""
+    try:
+        options = _parsed(path)
+        if not isinstance(options, dict) or not all(
+            isinstance(options.get(name), dict) for name in ("model", "training")
+        ):
+            raise ValueError("an input needs the sections 'model' and 'training'")
+        # These come first because DeePMD-kit would check the rest against another schema.
+        _refuse(list(_other_kinds(options)))
+        options = _completed(options)
+        _refuse(list(_unsupported(options, _defaults())))
+        if not options["model"].get("type_map"):
+            raise ValueError("model.type_map must list the elements")
+    except (ValueError, ArgumentError, yaml.YAMLError) as error:
+        raise ValueError(f"{path}: {error}") from None
+    return options
+
+
+def differences(ours: Options, theirs: Options, section: str) -> Iterator[str]:
+    """The options that both have with unequal values, seeds aside."""
+    for key in ours.keys() & theirs.keys() - {"seed"}:
+        if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
+            yield from differences(ours[key], theirs[key], f"{section}.{key}")
+        elif ours[key] != theirs[key]:
+            yield f"{section}.{key} is {json.dumps(ours[key])}, not {json.dumps(theirs[key])}"
+
+
+def _parsed(path: Path) -> Any:
+    match path.suffix.lower():
+        case ".json":
+            return json.loads(path.read_bytes())
+        case ".yaml" | ".yml":
+            return yaml.load(path.read_bytes(), _Yaml)
+    raise ValueError("an input's name must end in .json, .yaml or .yml")
+
+
+def _completed(options: Options) -> Options:
+    if not isinstance(options.get("optimizer", {}), dict):
+        raise ValueError("'optimizer' must be a section")
+    completed: Options = normalize(
+        update_deepmd_input({"loss": {}, "learning_rate": {}} | options, warning=False)
+    )
+    return completed
+
+
+def _defaults() -> Options:
+    outline = {
+        "model": {"descriptor": {"type": "dpa3"}, "fitting_net": {}},
+        "training": {"training_data": {}, "validation_data": {}},
+        **{section: {} for section in ("loss", "optimizer", "validating")},
+    }
+    defaults: Options = normalize(outline, check=False)
+    return defaults
+
+
+def _other_kinds(options: Options) -> Iterator[str]:
+    if "model_dict" in options["model"]:
+        yield "model.model_dict (multi-task training)"
+    for name, kinds in _KINDS.items():
+        value: Any = options
+        for key in name.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None and value not in kinds:
+            yield f"{name} = {json.dumps(value)} (use {' or '.join(kinds)})"
+
+
+def _unsupported(options: Options, defaults: Options, section: str = "") -> Iterator[str]:
+    for key, value in options.items():
+        name = f"{section}.{key}".lstrip(".")
+        if key not in SUPPORTED[section].split():
+            if value != defaults.get(key):
+                yield name if isinstance(value, dict) else f"{name} = {json.dumps(value)}"
+        elif name in SUPPORTED and value is not None:
+            yield from _unsupported(value, defaults[key], name)
+        elif name == "optimizer.type":  # again, because older inputs spell it training.opt_type
+            yield from _other_kinds({"model": {}, "optimizer": options})
+        elif key == "batch_size" and str(value).startswith("mix"):
+            yield f"{name} = {json.dumps(value)}"
+
+
+def _refuse(options: list[str]) -> None:
+    if options:
+        raise ValueError(f"not supported: {'; '.join(options)}")
