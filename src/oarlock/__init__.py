@@ -14,6 +14,7 @@ from oarlock.autograd.grad_mode import *
 from oarlock.checkpoint import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
+from oarlock.extension.definition import *
 from oarlock.ops.arithmetic import *
 from oarlock.ops.attributes import *
 from oarlock.ops.comparison import *

@@ -2,7 +2,8 @@
 
 import contextvars
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ class _Quiet(threading.local):
     def __init__(self) -> None:
         self.run = contextvars.Context().run
         self.run(np.seterr, all="ignore")
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Let a reference run others, although a context can be entered only once at a time."""
+        outer, self.run = self.run, contextvars.copy_context().run
+        try:
+            yield
+        finally:
+            self.run = outer
 
 
 quiet = _Quiet()

@@ -98,6 +98,14 @@ def check_history(x: Tensor) -> None:
             _overwritten(x._link.base.value, x._link.base.value)
 
 
+def check_writable(*tensors: Tensor) -> None:
+    """Raise now if one is a leaf or read-only, so that none of several writes is left alone."""
+    for x in map(current, tensors):
+        _overwritten(_base(x).value, _base(x).value)
+        if isinstance(data := raw(x.value), np.ndarray) and not data.flags.writeable:
+            raise RuntimeError(UNWRITABLE)
+
+
 def _overwritten(old: Value, new: Value) -> Value:
     """The data of `new`, in the wrappers that each transformation wants after a write."""
     wrappers = [value for value in (old, new) if isinstance(value, Wrapped)]

@@ -41,6 +41,7 @@ from oarlock.nn.functional.convolutions import (
     conv_transpose3d,
 )
 from oarlock.nn.functional.dropouts import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
+from oarlock.nn.functional.experts import fused_swiglu_probs_bwd, swiglu
 from oarlock.nn.functional.gates import glu, gumbel_softmax, softmin
 from oarlock.nn.functional.normalization import layer_norm
 from oarlock.nn.functional.pooling import (
@@ -95,6 +96,7 @@ __all__ = [
     "elu",
     "embedding",
     "fold",
+    "fused_swiglu_probs_bwd",
     "gelu",
     "glu",
     "gumbel_softmax",
@@ -131,6 +133,7 @@ __all__ = [
     "softplus",
     "softshrink",
     "softsign",
+    "swiglu",
     "tanh",
     "tanhshrink",
     "threshold",
