@@ -12,7 +12,8 @@ from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.state import watch
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
-from oarlock.nn.parameter import Parameter
+from oarlock.nn.hooks import Hook, Moment, call_with_hooks
+from oarlock.nn.parameter import Buffer, Parameter
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import rebind
 
@@ -45,14 +46,17 @@ class Module:
 
     training: bool
     _roles: dict[str, Role]  # of the attributes that are parts, in the order of registration
+    _call_hooks: list[Hook]
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _roles={})
+        vars(self).update(training=True, _roles={}, _call_hooks=[])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._call_hooks:
+            return call_with_hooks(self, self._call_hooks, args, kwargs)
         return self.forward(*args, **kwargs)
 
     def __getattribute__(self, name: str) -> Any:
@@ -66,6 +70,8 @@ class Module:
             _hold(self, name, value, Role.MODULE if isinstance(value, Module) else Role.PARAMETER)
         elif name in vars(self).get("_roles", ()):
             _hold(self, name, value, vars(self)["_roles"][name])
+        elif isinstance(value, Buffer):
+            _hold(self, name, value, Role.BUFFER if value.persistent else Role.UNSAVED_BUFFER)
         else:
             object.__setattr__(self, name, value)
 
@@ -83,6 +89,30 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         register(self, name, module, Role.MODULE)
 
+    register_module = add_module
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args)` before `forward`. What it returns replaces the arguments."""
+        return Hook(self._call_hooks, Moment.BEFORE_FORWARD, hook, with_kwargs).install(prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        return Hook(self._call_hooks, Moment.AFTER_FORWARD, hook, with_kwargs).install(prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> Hook:
+        """Call `hook(module, grad_output)`, which may return other gradients of the outputs."""
+        return Hook(self._call_hooks, Moment.BEFORE_BACKWARD, hook).install(prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Hook:
+        """Call `hook(module, grad_input, grad_output)`, which may return another `grad_input`."""
+        return Hook(self._call_hooks, Moment.AFTER_BACKWARD, hook).install(prepend)
+
     def _parts(self, *roles: Role) -> dict[str, Any]:
         held = vars(self)
         return {k: held[k] for k, r in self._roles.items() if r in roles and held[k] is not None}
@@ -95,6 +125,22 @@ class Module:
             if not isinstance(module, Module):
                 raise AttributeError(f"{name} in {target} is not a module")
         return module
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def _tensor_at(self, target: str, *roles: Role) -> Any:
+        path, _, name = target.rpartition(".")
+        if name not in (parts := self.get_submodule(path)._parts(*roles)):
+            raise AttributeError(f"{target} is not a {roles[0].value}")
+        return parts[name]
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self._tensor_at(target, Role.PARAMETER)  # type: ignore[no-any-return]
+
+    def get_buffer(self, target: str) -> Tensor:
+        return self._tensor_at(target, Role.BUFFER, Role.UNSAVED_BUFFER)  # type: ignore[no-any-return]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _distinct(iter(self._parts(Role.MODULE).items()))
@@ -197,6 +243,15 @@ class Module:
 
     def double(self) -> Self:
         return self.to(dtypes.float64)
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
 
     def _saved(self) -> dict[str, Tensor]:
         return dict(self._tensors((Role.PARAMETER, Role.BUFFER), "", True, False))

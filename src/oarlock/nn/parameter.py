@@ -1,4 +1,4 @@
-"""The tensors that a module learns."""
+"""The tensors that a module learns, and those that it only keeps."""
 
 from typing import Any, Self
 
@@ -21,3 +21,15 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor on the memory of `data`, which a module keeps as `register_buffer` would."""
+
+    def __new__(cls, data: Tensor, *, persistent: bool = True) -> Self:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Buffer: expected a tensor, not {type(data).__name__}")
+        return alias(data, detached(data.value), cls)  # type: ignore[return-value]
+
+    def __init__(self, data: Tensor, *, persistent: bool = True) -> None:
+        self.persistent = persistent

@@ -40,10 +40,24 @@ from oarlock.nn.functional.convolutions import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from oarlock.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
 from oarlock.nn.functional.dropouts import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
 from oarlock.nn.functional.experts import fused_swiglu_probs_bwd, swiglu
 from oarlock.nn.functional.gates import glu, gumbel_softmax, softmin
-from oarlock.nn.functional.normalization import layer_norm
+from oarlock.nn.functional.margins import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
+)
+from oarlock.nn.functional.normalization import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    rms_norm,
+)
 from oarlock.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -59,7 +73,14 @@ from oarlock.nn.functional.pooling import (
     max_pool3d,
 )
 from oarlock.nn.functional.projections import bilinear, embedding, linear
-from oarlock.nn.functional.regression import mse_loss
+from oarlock.nn.functional.regression import (
+    gaussian_nll_loss,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    poisson_nll_loss,
+    smooth_l1_loss,
+)
 from oarlock.nn.functional.resampling import interpolate
 from oarlock.nn.functional.sliding import fold, unfold
 from oarlock.ops.joining import pad
@@ -78,6 +99,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_norm",
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -88,6 +110,8 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_embedding_loss",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout1d",
@@ -97,20 +121,27 @@ __all__ = [
     "embedding",
     "fold",
     "fused_swiglu_probs_bwd",
+    "gaussian_nll_loss",
     "gelu",
     "glu",
+    "group_norm",
     "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hinge_embedding_loss",
+    "huber_loss",
+    "instance_norm",
     "interpolate",
     "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
     "logsigmoid",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -118,16 +149,22 @@ __all__ = [
     "mse_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
+    "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
+    "poisson_nll_loss",
     "prelu",
     "relu",
     "relu6",
+    "rms_norm",
     "rrelu",
     "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softmin",
     "softplus",
@@ -137,5 +174,6 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "triplet_margin_loss",
     "unfold",
 ]

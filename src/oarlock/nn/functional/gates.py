@@ -38,7 +38,7 @@ def softmin(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 @operator("nn.functional.gumbel_softmax")
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
-    """A smooth draw from `softmax(logits)`. A `hard` one is one-hot, with the smooth one's slope."""
+    """A smooth draw from `softmax(logits)`. If `hard`, it is one-hot but keeps that slope."""
     axis = normalize_axis(dim, len(value_of(logits).shape))
 
     def formula(x: Value) -> Value:

@@ -60,7 +60,7 @@ def padding_row(padding_idx: Size | None, rows: Size) -> Size | None:
 
 
 def unwrapped(labels: Value, count: Size) -> Value:
-    """A negative label is a mistake, so it is sent out of range instead of counting from the end."""
+    """A negative label is a mistake: it goes out of range instead of counting from the end."""
     return ew.select(ew.lt(labels, 0), ew.sub(labels, count), labels)
 
 
