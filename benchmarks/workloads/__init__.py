@@ -63,6 +63,7 @@ WORKLOADS = {
     "convnet": Workload(convnet.program, convnet.data),
     "cumprod": Workload(operators.cumprod, operators.factors),
     "gather_put": Workload(operators.gather_put, operators.rows),
+    "fused_swiglu_probs_bwd": Workload(operators.swiglu_backward, operators.expert_rows),
     "add": _add(frameworks=("oarlock", "torch", "jax")),
     "add_recorded": _add(recorded=True, frameworks=("oarlock", "torch")),
     "tiny_call": Workload(operators.tiny, operators.small_pair),

@@ -31,6 +31,15 @@ def rows(rng):
     return [(x, y, *rng.integers(0, ROWS, (2, ROWS)), cotangent)]
 
 
+def swiglu_backward(fw):
+    return fw.fused_swiglu_probs_bwd
+
+
+def expert_rows(rng):
+    o1, do2_s = (rng.standard_normal((8192, width), "float32") for width in (2048, 1024))
+    return [(o1, do2_s, rng.uniform(size=(8192, 1)))]
+
+
 def add(fw):
     return operator.add
 
