@@ -44,6 +44,14 @@ class Framework:
         scores = q @ xp.matrix_transpose(k) / math.sqrt(q.shape[3])
         return self.softmax(xp.where(tokens[:, None] >= tokens, scores, -math.inf), axis=-1) @ v
 
+    def fused_swiglu_probs_bwd(self, o1, g, p):
+        half = g.shape[1]
+        a, b = o1[:, :half], o1[:, half:]
+        s, scaled = self.nn.sigmoid(a), g * p
+        gate = a * s
+        do1 = self.xp.concat([scaled * b * (s + gate * (1 - s)), scaled * gate], axis=1)
+        return do1, self.xp.sum(g * (gate * b), axis=1), gate * b * p
+
 
 class Taped(Framework):
     """Oarlock and PyTorch spell these alike."""
@@ -94,6 +102,9 @@ class Oarlock(Taped):
 
     def softmax(self, x, axis):
         return self.xp.softmax(x, axis)
+
+    def fused_swiglu_probs_bwd(self, o1, g, p):
+        return self.nn.fused_swiglu_probs_bwd(o1, g, p)
 
 
 class Torch(Taped):
