@@ -76,10 +76,16 @@ def assign(x: Tensor, new: Value) -> None:
     context.trace.note_write(base)
     if isinstance(base._link, DataOf):
         owner = base._link.owner
-        if len(raw(after).shape) != len(after.shape):
-            raise TraceError(f"{user_line()}: cannot compile a write to a detached alias in vmap")
         with changed(paused=len(context.levels)):
-            assign(owner, raw(after))
+            assign(owner, _batched_like(owner.value, raw(after)))
+
+
+def _batched_like(model: Value, data: Value) -> Value:
+    """`data` in those wrappers of `model` that hide a batch axis."""
+    if not isinstance(model, Wrapped):
+        return data
+    inner = _batched_like(model.inner, data)
+    return inner if len(inner.shape) == len(model.shape) else model.around(inner)
 
 
 def _check_mode(link: ViewOf) -> None:
