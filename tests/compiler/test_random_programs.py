@@ -48,6 +48,16 @@ def test_eager_compiled_and_pytorch_agree(seed):
     check_against_pytorch(seed)
 
 
+@pytest.mark.parametrize("seed", [2, 5, 8, 11])
+def test_traces_at_like_sizes_give_the_same_bits(seed):
+    program, found = Program(seed), []
+    for sizes in (1700, 100), (2700, 170):
+        step = compiled(program)
+        results(step, ol, program.arguments(*sizes, "float32"))
+        found.append([x.tobytes() for x in results(step, ol, program.arguments(9000, 50, "float32"))])
+    assert found[0] == found[1]
+
+
 @pytest.mark.parametrize("seed", range(100, 118))
 def test_float32_at_fixed_sizes_is_close_and_repeats_bit_for_bit(seed):
     program = Program(seed)

@@ -15,7 +15,7 @@ from oarlock.kernels.printing import title
 from tests.graphs import graph_of, normal
 
 MACHINE = Machine(threads=2, vector_bytes=32, vector_registers=16, cache_bytes=512 << 10)
-ROWS = 20_000
+ROWS = 16_384
 INDEX = np.zeros(ROWS, int)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import re
@@ -29,6 +30,10 @@ def symbols_in(expression: object) -> set[str]:
     return set(_SYMBOL.findall(repr(expression)))
 
 
+def _nearest_power(number: Any) -> Any:
+    return 1 << round(math.log2(number)) if isinstance(number, int) and number > 0 else number
+
+
 class Scope:
     """Makes symbols, answers comparisons of them and remembers each answer as a guard."""
 
@@ -42,6 +47,7 @@ class Scope:
         self.checks: dict[str, str] = {}  # the same, for sizes that data decides
         self.results: dict[tuple[str, str, str], Size] = {}  # of arithmetic, which repeats a lot
         self._recipes: dict[str, tuple[Callable[..., Size], tuple[Size, ...]]] = {}
+        self._estimates: dict[str, int] = {}
         self._equal_to: dict[str, Size] = {}
         self._resolved: dict[str, Size] = {}
 
@@ -183,14 +189,22 @@ class Scope:
         return _SYMBOL.sub(lambda match: self.labels.get(match[0], match[0]), source)
 
     def estimate(self, size: Size) -> int:
-        """A likely value of `size`, for choices that affect speed alone."""
+        """A likely value of `size`, for choices that affect speed and rounding alone.
+
+        Symbols count as the nearest power of two, so traces at like sizes give the same program.
+        """
         if isinstance(size, int):
             return size
-        if size.hint is not None:
-            return int(size.hint)
-        guesses = [self.hints[name] for name in self.labels]
-        guesses = [_UNKNOWN_SIZE_GUESS if guess is None else guess for guess in guesses]
-        return int(self.evaluator([size])(guesses)[0])
+        if size.text not in self._estimates:
+            hints = [self.hints[name] for name in self.labels]
+            guesses = [_nearest_power(_UNKNOWN_SIZE_GUESS if n is None else n) for n in hints]
+            value = 0
+            with contextlib.suppress(ZeroDivisionError):
+                (value,) = self.evaluator([size])(guesses, self.hints.get("workers", 1))
+            if size.hint is not None and value * size.hint <= 0:  # rounding upset a difference
+                value = size.hint
+            self._estimates[size.text] = int(value)
+        return self._estimates[size.text]
 
     def evaluator(self, expressions: Iterable[object]) -> Callable[..., Any]:
         """A function from the symbols' values, in order of creation, to a tuple of results."""

@@ -118,8 +118,8 @@ def _cheapest(
     for op in roots:
         edges[source, vertex(op) + 1] = None
 
-    scale = _BUDGET / (sum(cost for cost in edges.values() if cost is not None) or 1)
-    weights = [_NEVER if cost is None else int(cost * scale) + 1 for cost in edges.values()]
+    scale = _BUDGET / (sum(abs(cost) for cost in edges.values() if cost is not None) or 1)
+    weights = [_NEVER if cost is None else int(max(cost, 0) * scale) + 1 for cost in edges.values()]
     size = 2 + 2 * len(needed)
     capacity = csr_array((np.array(weights, np.int32), tuple(zip(*edges))), shape=(size, size))
     spare = capacity - csgraph.maximum_flow(capacity, source, sink).flow
