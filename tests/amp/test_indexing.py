@@ -2,7 +2,7 @@
 
 Inputs have 13 significant bits and products only move elements, so each half type rounds them
 while float32 sums are exact. Results must therefore have NumPy's very bits. A program is linear
-with small integer coefficients, so its gradients are exact too.
+with small integer coefficients, so its gradients are exact too, while they stay below 256.
 """
 
 import numpy as np

@@ -107,6 +107,29 @@ def test_a_loss_on_gradients_agrees_with_pytorchs(run, half):
 
 
 @both_modes
+def test_modules_agree_with_pytorchs_in_float32(run):
+    def model(nn):
+        attention = nn.TransformerEncoderLayer(9, 3, 8, 0.0, "gelu", batch_first=True)
+        return nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Flatten(2), attention)
+
+    torch.manual_seed(0)
+    ours, theirs, x = model(ol.nn), model(torch.nn), torch.randn(3, 2, 5, 5)
+    ours.load_state_dict({k: ol.tensor(v.numpy()) for k, v in theirs.state_dict().items()})
+    theirs(x)[..., 0].sum().backward()
+
+    @run
+    @ol.autocast("cpu", ol.float16)
+    def step(x):
+        y = ours(x)
+        y[..., 0].sum().backward()
+        return ours[0](x).dtype, y.dtype
+
+    assert step(ol.tensor(x.numpy())) == (ol.float16, ol.float32)
+    found, expected = ours[0].weight.grad.numpy(), theirs[0].weight.grad.numpy()
+    assert 1e-5 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < 5e-3
+
+
+@both_modes
 def test_transformations_go_inside_or_outside(run):
     w = ol.tensor([[1 + 2**-9], [3.0]])  # bfloat16 rounds the first to 1
     lowered = ol.autocast("cpu")

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from oarlock.nn import functional as F
 from oarlock.ops.operator import OPERATORS
 from oarlock.ops.precision import POLICY, Precision
+from tests.modes import both_modes
 from tests.numerics import tensors
 from tests.ops.test_generic import RECORDS, samples
 
@@ -100,3 +102,23 @@ def test_a_product_with_a_destination_is_left_alone():
     x = ol.full((1, 1), FINE)
     assert ol.matmul(x, x, out=ol.zeros(1, 1)).item() == FINE**2
     assert x.clone().addmm_(x, x).item() == FINE + FINE**2
+
+
+@both_modes
+def test_half_precision_running_statistics_are_still_updated(run):
+    means, variances = ol.zeros(1, dtype=ol.bfloat16), ol.ones(1, dtype=ol.bfloat16)
+
+    @run
+    @ol.autocast("cpu")
+    def normalized(x):
+        return F.batch_norm(x, means, running_var=variances, training=True, momentum=0.5)
+
+    assert normalized(ol.tensor([[1.0], [5.0]], dtype=ol.bfloat16)).dtype == ol.float32
+    assert (means.item(), variances.item()) == (1.5, 4.5)
+
+
+@ol.autocast("cpu", ol.float16)
+def test_a_finite_attention_mask_stays_finite():
+    zeros, mask = ol.zeros(2, 1), ol.tensor([-1e6, -2e6])
+    mixed = F.scaled_dot_product_attention(zeros, zeros, ol.tensor([[3.0], [5.0]]), mask)
+    assert (mixed.dtype, mixed.tolist()) == (ol.float16, [[3], [3]])

@@ -31,16 +31,19 @@ POLICY = {
     # Products and convolutions.
     **_rows(_LOWER, "", "matmul mm bmm mv addmm addmv baddbmm inner vecdot tensordot einsum"),
     **_rows(_LOWER, "linalg.", "multi_dot"),
-    **_rows(_LOWER, _F, "scaled_dot_product_attention linear bilinear"),
-    **_rows(_LOWER, _F, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"),
+    **_rows(_LOWER, _F, "scaled_dot_product_attention linear bilinear conv1d conv2d conv3d"),
+    **_rows(_LOWER, _F, "conv_transpose1d conv_transpose2d conv_transpose3d"),
     # Softmax and norms.
     **_rows(_FLOAT32, "", "softmax log_softmax logsumexp logcumsumexp norm dist cdist"),
     **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),
-    **_rows(_FLOAT32, _F, "softmin gumbel_softmax layer_norm"),
+    **_rows(_FLOAT32, _F, "normalize cosine_similarity pairwise_distance softmin gumbel_softmax"),
+    **_rows(_FLOAT32, _F, "layer_norm rms_norm group_norm batch_norm instance_norm"),
     # Losses.
     **_rows(_FLOAT32, _F, "nll_loss cross_entropy binary_cross_entropy"),
     **_rows(_FLOAT32, _F, "binary_cross_entropy_with_logits multilabel_soft_margin_loss kl_div"),
-    **_rows(_FLOAT32, _F, "mse_loss"),
+    **_rows(_FLOAT32, _F, "soft_margin_loss hinge_embedding_loss margin_ranking_loss"),
+    **_rows(_FLOAT32, _F, "cosine_embedding_loss triplet_margin_loss mse_loss l1_loss huber_loss"),
+    **_rows(_FLOAT32, _F, "smooth_l1_loss poisson_nll_loss gaussian_nll_loss"),
 }
 
 # An update to a cast of the statistics would be lost, and a large finite mask would overflow.
@@ -78,6 +81,6 @@ def _operands(argument: Any) -> list[Any]:
 def _cast(argument: Any, dtype: DType) -> Any:
     if isinstance(argument, list | tuple) and _operands(argument):
         return [_cast(item, dtype) for item in argument]
-    if isinstance(argument, Tensor | np.ndarray) and argument.dtype in dtypes.FLOATING - {dtype}:
-        return wrap(as_operand(argument, dtype))
+    if isinstance(argument, Tensor | np.ndarray) and argument.dtype in dtypes.FLOATING:
+        return argument if argument.dtype == dtype else wrap(as_operand(argument, dtype))
     return argument
