@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from oarlock.nn import functional
 from oarlock.nn.configured import Configured
 from oarlock.nn.functional.pooling import OutputSize
 from oarlock.ops.manipulation import Sizes
@@ -60,70 +61,70 @@ class _AdaptiveAvgPool(Configured):
 class MaxPool1d(_MaxPool):
     """The largest of each window of [batch, channel, length]."""
 
-    _function = "max_pool1d"
+    _function = functional.max_pool1d
 
 
 class MaxPool2d(_MaxPool):
     """The largest of each window of [batch, channel, height, width]."""
 
-    _function = "max_pool2d"
+    _function = functional.max_pool2d
 
 
 class MaxPool3d(_MaxPool):
     """The largest of each window of [batch, channel, depth, height, width]."""
 
-    _function = "max_pool3d"
+    _function = functional.max_pool3d
 
 
 class AvgPool1d(_AvgPool):
     """The mean of each window of [batch, channel, length]."""
 
-    _function = "avg_pool1d"
+    _function = functional.avg_pool1d
 
 
 class AvgPool2d(_AvgPool):
     """The mean of each window of [batch, channel, height, width]."""
 
-    _function = "avg_pool2d"
+    _function = functional.avg_pool2d
 
 
 class AvgPool3d(_AvgPool):
     """The mean of each window of [batch, channel, depth, height, width]."""
 
-    _function = "avg_pool3d"
+    _function = functional.avg_pool3d
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """Max pooling of [batch, channel, length] to `output_size`."""
 
-    _function = "adaptive_max_pool1d"
+    _function = functional.adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """Max pooling of [batch, channel, height, width] to `output_size`."""
 
-    _function = "adaptive_max_pool2d"
+    _function = functional.adaptive_max_pool2d
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """Max pooling of [batch, channel, depth, height, width] to `output_size`."""
 
-    _function = "adaptive_max_pool3d"
+    _function = functional.adaptive_max_pool3d
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """Average pooling of [batch, channel, length] to `output_size`."""
 
-    _function = "adaptive_avg_pool1d"
+    _function = functional.adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """Average pooling of [batch, channel, height, width] to `output_size`."""
 
-    _function = "adaptive_avg_pool2d"
+    _function = functional.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """Average pooling of [batch, channel, depth, height, width] to `output_size`."""
 
-    _function = "adaptive_avg_pool3d"
+    _function = functional.adaptive_avg_pool3d

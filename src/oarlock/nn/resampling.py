@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from oarlock.nn import functional
 from oarlock.nn.configured import Configured
 from oarlock.ops.manipulation import Sizes
 
@@ -13,7 +14,7 @@ Factors = float | Sequence[float] | None
 class Upsample(Configured):
     """Resizes [batch, channel, *space] as `functional.interpolate` does."""
 
-    _function = "interpolate"
+    _function = functional.interpolate
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class UpsamplingBilinear2d(Upsample):
 class Unfold(Configured):
     """Each window of an image as a column."""
 
-    _function = "unfold"
+    _function = functional.unfold
 
     def __init__(
         self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
@@ -60,7 +61,7 @@ class Unfold(Configured):
 class Fold(Configured):
     """Adds each column to its window of an image."""
 
-    _function = "fold"
+    _function = functional.fold
 
     def __init__(
         self,
