@@ -18,6 +18,7 @@ from oarlock.kernels.regions import Dependencies, Region, schedule
 GRAIN = 24  # rows; a multiple of both a register tile's height and a vector's lanes
 _LONGEST_TILE = 40 * GRAIN
 _BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
+_MINOR_PRODUCT = 64  # one with this many times less work than another has no say in the tile
 
 
 @dataclass
@@ -98,12 +99,19 @@ def _stage(region: Region, machine: Machine) -> Stage:
     return stage
 
 
+def _row_loops(product: Op) -> int:
+    """How many of a product's loops walk the side that is divided into tiles."""
+    return product.name.count(product.name[0])
+
+
 def _tile(region: Region, stage: Stage, machine: Machine) -> int:
     """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
     if len(stage.calls) == 1 and not any(op.private for op in region.ops):
         return 0
     products = [op for op in region.ops if op.kind == "product" and op.name != "bmkn"]
-    steps = min((estimate(op.domain[0]) for op in products), default=0)
+    most = max((estimate(numel(op.domain)) for op in products), default=0)
+    products = [op for op in products if estimate(numel(op.domain)) * _MINOR_PRODUCT >= most]
+    steps = min((estimate(numel(op.domain[: _row_loops(op)])) for op in products), default=0)
     steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
     if any(op.detail == "blas" for op in products):
         return -(-_BLAS_TILE // steps)
@@ -117,6 +125,8 @@ def _tile(region: Region, stage: Stage, machine: Machine) -> int:
     if products:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
         matrices = {op if op.private else op.operands[1].op: op for op in products}.values()
-        size = sum(estimate(numel(op.domain[1:])) * op.dtype.itemsize for op in matrices)
+        size = sum(
+            estimate(numel(op.domain[_row_loops(op) :])) * op.dtype.itemsize for op in matrices
+        )
         rows = max(rows, -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps))
     return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)
