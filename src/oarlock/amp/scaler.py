@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import optree
 
 from oarlock.autograd.grad_mode import no_grad
@@ -20,6 +21,8 @@ from oarlock.ops.creation import full
 from oarlock.ops.devices import check_device
 from oarlock.optim.optimizer import Optimizer
 from oarlock.tensor import Tensor
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Stage(IntEnum):
@@ -207,7 +210,7 @@ class GradScaler:
             raise ValueError(
                 f"GradScaler: growth_interval must be a positive integer, not {new_interval!r}"
             )
-        self._growth_interval = int(new_interval)
+        self._growth_interval: int = int(new_interval)
 
     def state_dict(self) -> dict[str, Any]:
         """The scale, the options and the steps since it last changed, as Python numbers."""
@@ -235,9 +238,6 @@ class GradScaler:
         self._growth_interval = loaded._growth_interval
 
 
-_LARGEST = 2.0**128  # float32 ends below it
-
-
 def _between(name: str, number: Any, low: float, high: float) -> float:
     if not (isinstance(number, Real) and low < float(number) < high):
         raise ValueError(f"GradScaler: {name} must lie between {low} and {high}, not {number!r}")
@@ -251,5 +251,5 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
 def _written_by(optimizer: Optimizer) -> list[Tensor]:
     """The parameters that have gradients, and their state."""
     stepped = [x for x in _parameters(optimizer) if x.grad is not None]
-    state = optree.tree_leaves([optimizer.state[x] for x in stepped])
-    return stepped + [item for item in state if isinstance(item, Tensor)]
+    states: Any = [optimizer.state[x] for x in stepped]
+    return stepped + [item for item in optree.tree_leaves(states) if isinstance(item, Tensor)]
