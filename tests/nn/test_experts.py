@@ -51,7 +51,7 @@ def test_it_equals_what_autograd_derives_at_any_count_of_rows(run, dtype, inplac
 
 @each_dtype
 @pytest.mark.parametrize("dynamic", [None, ROWS], ids=["fixed", "dynamic"])
-@pytest.mark.parametrize("rows", [(512,), (4, 128)], ids=str)
+@pytest.mark.parametrize("rows", [(512,), (4, 128), (3,), (2, 3)], ids=str)
 def test_it_is_one_kernel(dtype, dynamic, rows):
     fused = ol.compile(fused_swiglu_probs_bwd, dynamic=dynamic)
     text = fused.explain(*arguments(rows, 64, dtype))

@@ -1,7 +1,9 @@
 """Makes loop ops from views: picks each one's loop order and how threads will share it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.scope import Scope
-from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
+from oarlock.ir.shapes import Shape, estimate, numel, resolved, same, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
 from oarlock.kernels.machine import Machine
@@ -19,6 +21,7 @@ from oarlock.primitives.scans import COMBINERS, carried
 LONG = 256  # an axis of this length is worth dividing into tiles
 _FULL_VECTOR = 16  # elements
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
+_LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
 _PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
 _LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
 
@@ -26,8 +29,10 @@ _LINE_PADDING = 16  # elements between threads' accumulators, so that they share
 class LoopBuilder:
     """Each method takes views and returns the view of its result. Equal requests share an op."""
 
-    def __init__(self, scope: Scope, machine: Machine) -> None:
+    def __init__(self, scope: Scope, machine: Machine, shapes: Iterable[Shape]) -> None:
+        """`shapes` are those of the program's values."""
         self.machine = machine
+        self._row_counts = {repr(rows) for shape in shapes for rows in _row_counts(shape)}
         self.workers = scope.workers(machine.threads)
         self.line = ""
         self._ops: dict[Any, Op] = {}
@@ -68,6 +73,11 @@ class LoopBuilder:
         if len(shape) < 2 + (kind == "scan"):
             return False
         if target and not (target.runs_on(0, 1) and (private or not same(target.strides[1], 0))):
+            return False
+        # Loops fuse only if all merge or none does, so a matrix needs a reason to.
+        if len(shape) == 2 and not (
+            estimate(shape[1]) >= _LONG_ROW or repr(resolved(numel(shape))) in self._row_counts
+        ):
             return False
         enough = LONG if len(shape) > 2 else self.machine.fewest_rows
         return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in operands)
@@ -255,6 +265,11 @@ class LoopBuilder:
             loops.insert(0, None)
         zeros = self.part(self.literal(0, dtype, shape), self.place(shape))
         return self.join([zeros, self.part(source, target, "add", loops, after=(zeros,))], shape)
+
+
+def _row_counts(shape: Shape) -> Iterator[Size]:
+    """The products of leading axes that leave an axis over."""
+    return map(resolved, accumulate((shape[axis] for axis in unsqueezed_axes(shape)[:-1]), mul))
 
 
 def _or_one(axes: Sequence[int]) -> Sequence[int | None]:

@@ -76,7 +76,7 @@ def lower(
 
 class _Lowering(LoopBuilder):
     def __init__(self, graph: Graph, machine: Machine) -> None:
-        super().__init__(graph.scope, machine)
+        super().__init__(graph.scope, machine, {node.shape for node in graph.nodes()})
         self.lowered = Lowered()
         self.views: dict[Node, View] = {}
         self._checked: dict[tuple[View, Size], View] = {}
