@@ -59,6 +59,20 @@ def test_the_slope_of_relu_uses_its_input_under_vmap(run):
     assert (slope.tolist(), ol.autograd.grad(slope.sum(), x)[0].tolist()) == ([1, 0], [0, 0])
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[(name, ()) for name in ("relu6", "leaky_relu", "hardtanh", "hardshrink", "softshrink")],
+        ("threshold", (0.1, 2.0)),
+    ],
+)
+def test_piecewise_linear_activations_have_a_curvature_of_zero(name, options):
+    x = leaf(ol, 0.75, -1.5)
+    y = getattr(ol.nn.functional, name)(x, *options)
+    (slope,) = ol.autograd.grad(y.sum(), x, create_graph=True)
+    assert ol.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0]
+
+
 @same_as_pytorch
 def test_hooks_get_the_zeros(xp):
     x = leaf(xp, 1.0, 2.0)

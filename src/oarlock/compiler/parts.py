@@ -14,7 +14,7 @@ import numpy as np
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
-from oarlock.autodiff.tape import ZERO, Entry, Symbol, Tracked
+from oarlock.autodiff.tape import Entry, Symbol, Tracked
 from oarlock.ir.dispatch import Level, Value, Wrapped
 from oarlock.ir.graph import Builder
 from oarlock.ir.shapes import Shape
@@ -81,8 +81,8 @@ class Parts:
     def add(self, value: Value, with_data: bool = True) -> Form:
         if value is None or not (with_data or isinstance(value, Wrapped)):
             return None
-        if value is ZERO:
-            return ZERO
+        if isinstance(value, Symbol):
+            return value
         if not isinstance(value, Wrapped):
             self.arrays.append(value)
             return len(self.arrays) - 1
@@ -100,8 +100,8 @@ class Parts:
 
     def add_input(self, form: Form, shape: Shape, actual: Parts, builder: Builder) -> Value:
         """A traced value for the one that was last added to `actual`, at the same positions."""
-        if form is ZERO:
-            return ZERO
+        if isinstance(form, Symbol):
+            return form
         if not isinstance(form, Wrapper):
             self.arrays.append(builder.input(shape, actual.arrays[len(self.arrays)].dtype))
             return self.arrays[-1]

@@ -2,6 +2,7 @@
 
 import math
 
+from oarlock.autodiff.tape import step_of
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
 from oarlock.nn.functional.formulas import applied, floating, per_channel, pointwise
@@ -17,11 +18,11 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _clamped(x: Value, low: float, high: float) -> Value:
-    return ew.select(ew.le(x, low), low, ew.select(ew.le(high, x), high, x))
+    return ew.select(step_of(x, ew.le(x, low)), low, ew.select(ew.le(high, x), high, x))
 
 
 def _leaky(x: Value, slope: Value) -> Value:
-    return ew.select(ew.lt(0, x), x, ew.mul(x, slope))
+    return ew.select(step_of(x, ew.lt(0, x)), x, ew.mul(x, slope))
 
 
 def _exponential(x: Value, alpha: float, rate: float = 1) -> Value:
@@ -59,7 +60,7 @@ def hardtanh(
 @operator("nn.functional.threshold")
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where `input <= threshold`, and `input` elsewhere."""
-    return pointwise(lambda x: ew.select(ew.le(x, threshold), value, x), input, inplace)
+    return pointwise(lambda x: ew.select(step_of(x, ew.le(x, threshold)), value, x), input, inplace)
 
 
 @operator("nn.functional.leaky_relu")
@@ -190,7 +191,7 @@ def softsign(input: Tensor) -> Tensor:
 @operator("nn.functional.hardshrink")
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 within ±`lambd`, and `input` elsewhere."""
-    return floating(lambda x: ew.select(ew.le(ew.abs_(x), lambd), 0, x), input)
+    return floating(lambda x: ew.select(step_of(x, ew.le(ew.abs_(x), lambd)), 0, x), input)
 
 
 @operator("nn.functional.softshrink")
@@ -199,7 +200,9 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise ValueError(f"lambd cannot be negative, and is {lambd}")
     return floating(
-        lambda x: ew.select(ew.le(ew.abs_(x), lambd), 0, ew.sub(x, ew.mul(ew.sign(x), lambd))),
+        lambda x: ew.select(
+            step_of(x, ew.le(ew.abs_(x), lambd)), 0, ew.sub(x, ew.mul(ew.sign(x), lambd))
+        ),
         input,
     )
 
