@@ -7,7 +7,7 @@ import math
 
 
 class Framework:
-    """`xp` is its Array API namespace, and `nn` holds `relu` and `silu`."""
+    """`xp` is its Array API namespace, and `nn` holds `relu`, `sigmoid` and `silu`."""
 
     one_shape = False  # each new shape would be another compile, so batches are padded to one
 

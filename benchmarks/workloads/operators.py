@@ -32,7 +32,7 @@ def rows(rng):
 
 
 def swiglu_backward(fw):
-    return fw.fused_swiglu_probs_bwd
+    return lambda o1, do2_s, probs: fw.fused_swiglu_probs_bwd(o1, do2_s, probs)
 
 
 def expert_rows(rng):

@@ -22,7 +22,7 @@ Run = Callable[[Call, Sequence[Any]], list[Tensor]]
 
 def with_derivatives(name: str, run: Run, rule: Callable[..., Any] | None) -> Run:
     """`run`, differentiated by `rule` and not by what it is made of."""
-    function: Any = type(name, (_Ruled,), {"run": staticmethod(run), "rule": staticmethod(rule)})
+    function: Any = type(name, (_Ruled,), {"run": run, "rule": rule})
 
     def outputs(call: Call, args: Sequence[Any]) -> list[Tensor]:
         # The rule reads the arguments as they were before the call.
@@ -61,7 +61,7 @@ class _Ruled(Function):
     rule: Any
 
     @classmethod
-    def forward(cls, ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(cls, ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
         *args, call = arguments
         with enable_grad():
             outputs = cls.run(call, args)
