@@ -1,5 +1,7 @@
 """Generated functions against NumPy in a wider type, over each function's whole range."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.special
@@ -12,6 +14,7 @@ FUNCTIONS = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh")},
     "sigmoid": lambda x: np.where(x < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))),
     "erf": lambda x: scipy.special.erf(x.astype(float)),
+    "erfc": lambda x: np.vectorize(math.erfc)(x.astype(float)),
 }
 
 
@@ -21,7 +24,7 @@ def arguments(dtype):
     edge = np.log(info.max)
     positive = [
         np.abs(bits[np.isfinite(bits)]),
-        *(rng.uniform(0, high, 20_000) for high in (1, 5, 1.2 * edge, 10_000)),
+        *(rng.uniform(0, high, 20_000) for high in (1, 5, 30, 1.2 * edge, 10_000)),
         np.arange(3000) * np.pi / 2,
         [0, 1, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal],
     ]
@@ -31,7 +34,7 @@ def arguments(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_results_are_within_four_units_in_the_last_place(name, dtype):
+def test_results_are_within_the_documented_units_in_the_last_place(name, dtype):
     x = arguments(dtype)
     (found,) = Program(graph_of(getattr(ol, name), x))([x], [])
     with np.errstate(all="ignore"):
@@ -42,4 +45,4 @@ def test_results_are_within_four_units_in_the_last_place(name, dtype):
     np.testing.assert_array_equal(found[~finite], nearest[~finite])
     assert np.array_equal(np.signbit(found[x == 0]), np.signbit(nearest[x == 0]))
     worst = np.argmax(np.where(finite, error, 0))
-    assert error[worst] <= 4, x[worst]
+    assert error[worst] <= (6 if name == "erfc" else 4), x[worst]

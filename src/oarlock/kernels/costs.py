@@ -11,9 +11,9 @@ _WIDEST_UNIT = 32  # bytes; wider vectors often take two cycles, or slow the clo
 
 _FUNCTIONS = {"div": 7, "sqrt": 10, "index": 8, "random_bits": 100, "pow": 300, "logaddexp": 60}
 _FUNCTIONS |= dict.fromkeys(("exp", "expm1", "sigmoid", "tanh"), 20)
-_FUNCTIONS |= dict.fromkeys(("log", "log1p", "sin", "cos", "erf"), 32)
+_FUNCTIONS |= dict.fromkeys(("log", "log1p", "sin", "cos"), 32) | {"erf": 50, "erfc": 42}
 _FUNCTIONS |= dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "hypot", "sinh", "cosh"), 300)
-_FUNCTIONS |= dict.fromkeys(("asinh", "acosh", "atanh", "erfc", "lgamma", "remainder"), 300)
+_FUNCTIONS |= dict.fromkeys(("asinh", "acosh", "atanh", "lgamma", "remainder"), 300)
 
 
 def half_cycles(function: str) -> int:

@@ -131,13 +131,14 @@ _BOOL: dict[str, Function] = {
 _FROM_LIBRARY = "pow tan sinh cosh asin acos atan asinh acosh atanh atan2 hypot log2 log10"
 _HALF: dict[str, Function] = {
     **_NUMERIC,
-    **{name: partial(_library, name) for name in f"{_FROM_LIBRARY} erfc lgamma".split()},
+    **{name: partial(_library, name) for name in f"{_FROM_LIBRARY} lgamma".split()},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "rint", "copysign")},
     **{
         name: getattr(vector_math, name)
         for name in ("exp", "expm1", "log", "log1p", "logaddexp", "sin", "cos", "tanh", "sigmoid")
     },
     "erf": vector_math.erf,
+    "erfc": vector_math.erfc,
     "div": operator.truediv,
     "eq": _comparison("oeq"),
     "ne": _comparison("une"),
@@ -150,14 +151,14 @@ _HALF: dict[str, Function] = {
     "floor_divide": lambda x, y: _real_divmod(x, y)[0],
     "remainder": lambda x, y: _real_divmod(x, y)[1],
 }
-_SINGLE = _HALF | {"nextafter": partial(_library, "nextafter")}
+_NATIVE = _HALF | {"nextafter": partial(_library, "nextafter")}
 _BY_DTYPE: dict[DType, dict[str, Function]] = {
     dtypes.bool_: _BOOL,
     **dict.fromkeys(dtypes.UNSIGNED, _UNSIGNED),
     **dict.fromkeys(dtypes.SIGNED, _SIGNED),
     **dict.fromkeys(dtypes.HALF, _HALF),
-    dtypes.float32: _SINGLE,
-    dtypes.float64: _SINGLE | {"erf": partial(_library, "erf")},
+    dtypes.float32: _NATIVE,
+    dtypes.float64: _NATIVE,
 }
 
 

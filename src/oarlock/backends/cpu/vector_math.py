@@ -6,6 +6,7 @@ are derived here, by economizing Taylor series. A lane's result never depends on
 
 import math
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ _SERIES: dict[str, tuple[Callable[[int], float], float, float, int, int]] = {
     "log": (lambda n: 2 / (2 * n + 3), 0, 0.02944, 3, 8),
     "sin": (lambda n: -((-1) ** n) / math.factorial(2 * n + 3), 0, 0.62, 3, 7),
     "cos": (lambda n: -((-1) ** n) / math.factorial(2 * n + 2), 0, 0.62, 4, 7),
-    "erf": (lambda n: (-1) ** n / math.factorial(n) / (n + 0.5) / math.sqrt(math.pi), 0, 1, 7, 0),
+    "erf": (lambda n: (-1) ** n / math.factorial(n) / (n + 0.5) / math.sqrt(math.pi), 0, 1, 7, 13),
 }
 
 
@@ -193,17 +194,50 @@ def cos(x: Value) -> Value:
     return _sinusoid(x, "cos")
 
 
+_ERFC_PIVOT = 3  # t = 3 / (3 + x) maps the positive numbers to an interval where erfc is tame
+_ERFC_FITS = {"float": (10.1, 10), "double": (26.5, 23)}  # the largest x, and the terms kept
+
+
 @cache
-def _log_erfc() -> list[float]:
-    """A polynomial in x - 1, for x from 1 to 4."""
-    function = np.vectorize(lambda t: math.log(math.erfc(t + 1)))
-    fitted = Chebyshev.interpolate(function, 8, [0, 3]).convert(kind=Polynomial)
-    return list(map(float, fitted.coef))
+def _scaled_erfc(element: str) -> tuple[float, list[float]]:
+    """A centre c, and exp(x * x) * erfc(x) / t as a polynomial in t - c."""
+    largest, count = _ERFC_FITS[element]
+    low = _ERFC_PIVOT / (_ERFC_PIVOT + largest)
+    centre = float(np.float32((low + 1) / 2))
+
+    def exact(u: float) -> float:
+        x = float(_ERFC_PIVOT / (Decimal(u) + Decimal(centre)) - _ERFC_PIVOT)
+        scale = (Decimal(x) ** 2).exp() * (1 + Decimal(x) / _ERFC_PIVOT)
+        return float(Decimal(math.erfc(x)) * scale)
+
+    def fitted(function: Callable[[float], float]) -> Any:
+        ends = [low - centre, 1 - centre]
+        series = Chebyshev.interpolate(np.vectorize(function), 4 * count, ends).truncate(count)
+        return series.convert(kind=Polynomial)
+
+    # The second fit is of what rounding cost the first.
+    first = fitted(exact)
+    second = fitted(lambda u: exact(u) - first(u))
+    return centre, list(map(float, (first + second).coef))
+
+
+def _erfc_of_size(x: Value) -> Value:
+    size = _clamped(x.intrinsic("fabs"), 0, math.sqrt(-_underflow(_FORMATS[x.element])))
+    centre, coefficients = _scaled_erfc(x.element)
+    t, square = _ERFC_PIVOT / (size + _ERFC_PIVOT), size * size
+    # What rounding took from t and added to the square, each of which the result magnifies.
+    missing = (-t).intrinsic("fma", size, t.intrinsic("fma", -_ERFC_PIVOT, _ERFC_PIVOT))
+    missing, extra = missing * t * (1 / _ERFC_PIVOT), (-size).intrinsic("fma", size, square)
+    factor = t + t.intrinsic("fmuladd", extra, missing)
+    return _horner(t - centre + missing, coefficients) * factor * _exp_of_negative(-square)  # type: ignore[no-any-return]
+
+
+def erfc(x: Value) -> Value:
+    tail = _erfc_of_size(x)
+    return x.compare("oeq", 0).choose(1, x.compare("olt", 0).choose(2 - tail, tail))
 
 
 def erf(x: Value) -> Value:
-    """For float32 alone."""
-    size = _clamped(x.intrinsic("fabs"), 0, 4)
     near = x * _horner(x * x, _coefficients("erf", x.element))
-    far = 1 - _exp_of_negative(_horner(size - 1, _log_erfc()))
-    return size.compare("olt", 1).choose(near, far.intrinsic("copysign", x))
+    far = (1 - _erfc_of_size(x)).intrinsic("copysign", x)
+    return x.intrinsic("fabs").compare("olt", 1).choose(near, far)
