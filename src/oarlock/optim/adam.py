@@ -88,7 +88,7 @@ class Adam(Elementwise):
             # 1 - beta**step, which in float32 would lose half its digits to cancellation.
             correction1, correction2 = (-(step * log).expm1() for log in (log_beta1, log_beta2))
             spread = square.sqrt() / correction2.sqrt() + eps
-            return x - lr / correction1 * (mean / spread)
+            return x - mean / spread * (lr / correction1)
 
         return rule
 

@@ -6,7 +6,7 @@ from typing import Any
 from oarlock.autograd.grad_mode import enable_grad, set_grad_enabled
 from oarlock.ir import dtypes
 from oarlock.ir.symbolic import Symbolic
-from oarlock.ops.conversion import asarray
+from oarlock.ops.conversion import asarray, astype
 from oarlock.ops.creation import zeros
 from oarlock.optim.groups import Group
 from oarlock.optim.optimizer import Optimizer, Options, State
@@ -78,7 +78,7 @@ class Elementwise(Optimizer):
 
         def read(x: Tensor) -> Tensor:
             # A derivative may keep what the rule reads, which the writes below would change.
-            return x.to(dtypes.to_real(dtype), copy=differentiable)
+            return astype(x, dtypes.to_real(dtype), copy=differentiable)
 
         writes = []
         for part in (real, imag) if dtype in dtypes.COMPLEX else (None,):

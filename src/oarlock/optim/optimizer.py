@@ -28,14 +28,20 @@ class Optimizer:
         if not items:
             raise ValueError("the optimizer got an empty list of parameters")
         self.defaults = defaults
-        self.state: dict[Tensor, State] = {}
+        self._state: dict[Tensor, State] = {}
         self._groups: list[Group] = []
         for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
 
     @property
+    def state(self) -> dict[Tensor, State]:
+        """What the optimizer remembers of each parameter."""
+        watch(self._state)
+        return self._state
+
+    @property
     def param_groups(self) -> list[Group]:
-        watch(self.state)
+        """Each group's "params" and options, which may be changed between steps."""
         watch(self._groups)
         return self._groups
 
@@ -82,7 +88,7 @@ class Optimizer:
                 raise ValueError("cannot optimize a computed tensor; detach() it first")
         if len(set(params).difference(self._params())) < len(params):
             raise ValueError("a parameter is given to the optimizer more than once")
-        provide = partial(self._provide, self.state)
+        provide = partial(self._provide, self._state)
         group = Group(self._checked(options | {"params": params}), provide)
         provide(group)
         self._groups.append(group)
@@ -161,11 +167,12 @@ def _overwrite(state: State, new: State) -> None:
     for name in state.keys() - new.keys():
         del state[name]
     for name, value in new.items():
-        pair = state.get(name), value
+        old = state.get(name)
         if (
-            all(isinstance(x, Tensor) for x in pair)
-            and len({(x.shape, x.dtype) for x in pair}) == 1
+            isinstance(old, Tensor)
+            and isinstance(value, Tensor)
+            and (old.shape, old.dtype) == (value.shape, value.dtype)
         ):
-            state[name].copy_(value)
+            old.copy_(value)
         else:
             state[name] = value
