@@ -70,14 +70,16 @@ class _Axis(NamedTuple):
     new: Size
     factor: float | None
     align_corners: bool
+    keeps_equal: bool  # whether an axis whose size stays is left alone, whatever the factor
     dtype: DType
 
     def scale(self) -> Value:
         """The distance between two results, in elements of the input."""
-        if self.factor is not None and not self.align_corners:
-            return number(1 / self.factor, self.dtype)
         old, new = (number(n - self.align_corners, self.dtype) for n in (self.old, self.new))
-        return ew.select(ew.eq(new, 0), 0, ew.div(old, new))
+        if self.factor is None:
+            return ew.select(ew.eq(new, 0), 0, ew.div(old, new))
+        given = number(1 / self.factor, self.dtype)
+        return ew.select(ew.eq(old, new), 1, given) if self.keeps_equal else given
 
     def scaled(self, shift: float) -> Value:
         """A column of each result's position, moved by `shift`, in the input's units."""
@@ -110,7 +112,7 @@ class _Axis(NamedTuple):
         stop = ew.minimum(
             ew.floor(ew.add(ew.add(centre, reach), 0.5)), number(self.old, self.dtype)
         )
-        if self.factor is not None and not self.align_corners:
+        if self.factor is not None:
             most: Size = math.ceil(radius / self.factor)
         else:
             most = radius * self.old // size_max(self.new - self.align_corners, 1) + 1
@@ -178,7 +180,7 @@ def interpolate(
         if len(given) != rank:
             raise ValueError(f"scale_factor is a number or {rank} of them, not {scale_factor}")
         size = [_times(n, float(factor)) for n, factor in zip(space, given)]
-        factors = factors if recompute_scale_factor else given
+        factors = factors if recompute_scale_factor or align_corners else given
     elif recompute_scale_factor:
         raise ValueError("recompute_scale_factor needs a scale_factor")
     sizes = per_axis(size, rank, "the output's size", 1)  # type: ignore[arg-type]
@@ -189,7 +191,7 @@ def interpolate(
     y = channels_last(x if chosen is None else converted(x, wide), rank)
     for axis in reversed(range(1, rank + 1)):
         old, new, factor = space[axis - 1], sizes[axis - 1], factors[axis - 1]
-        along = _Axis(old, new, factor, bool(align_corners), wide)
+        along = _Axis(old, new, factor, bool(align_corners), antialias or "linear" in mode, wide)
         if factor in (None, 1) and same(old, new):
             continue
         if chosen is None:
