@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from oarlock.autograd.function import Function
 from oarlock.autograd.grad_mode import is_grad_enabled
+from oarlock.ir.primitive import Spec
+from oarlock.ops.creation import zeros
 from oarlock.tensor import Tensor
 
 Items = tuple[Any, ...]
@@ -94,16 +96,22 @@ def _forward_with_taps(
     module: Any, before: list[Hook], after: list[Hook], args: Items, run: Callable[[Items], Any]
 ) -> Any:
     arrived: list[Items] = []
-    count, inputs_vary = len(args), bool(_varied(args))
+    inputs_vary = bool(_varied(args))
+    specs = [Spec(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in args]
 
     def at_inputs(gradients: Items) -> Items:
-        # A second derivative can reach the inputs without passing through the outputs.
-        return _edited(after, module, gradients, arrived.pop()) if arrived else gradients
+        if not arrived:  # a second derivative can get here without passing through the outputs
+            return gradients
+        dense = [
+            zeros(spec.shape, dtype=spec.dtype) if g is None and spec is not None else g
+            for g, spec in zip(gradients, specs)
+        ]
+        return _edited(after, module, tuple(dense), arrived.pop())
 
     def at_outputs(gradients: Items) -> Items:
         arrived[:] = [gradients := _edited(before, module, gradients)]
         if not inputs_vary:
-            at_inputs((None,) * count)
+            _edited(after, module, (None,) * len(specs), arrived.pop())
         return gradients
 
     result = run(_tapped(args, at_inputs))
