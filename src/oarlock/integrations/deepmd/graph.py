@@ -1,6 +1,6 @@
 """Edge and angle lists, which are built outside the compiled step."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,7 +37,10 @@ class Neighbourhood:
     edge_limit: int
     angle_cutoff: float
     angle_limit: int
-    interacts: NDArray[np.bool_]  # [types, types]
+    # Pairs of types. In DeePMD-kit both still count towards `edge_limit`, and those that the
+    # descriptor excludes towards `angle_limit` too.
+    model_excludes: Collection[Sequence[int]] = ()
+    descriptor_excludes: Collection[Sequence[int]] = ()
 
     def graph(self, frames: Iterable[Frame]) -> Graph:
         frames = list(frames)
@@ -52,13 +55,12 @@ class Neighbourhood:
             raise ValueError(f"atoms {first} and {second} are at the same place")
 
         order = np.lexsort((lengths, edges[:, 0]))
-        ranks = _ranks(np.bincount(edges[:, 0]))
-        # As in DeePMD-kit, an excluded neighbour still takes up a place within the limits.
-        seen = (ranks < self.edge_limit) & self.interacts[tuple(types[edges[order].T])]
-        order, ranks = order[seen], ranks[seen]
-        edges, vectors = edges[order], vectors[order]
-
-        arms = np.flatnonzero((lengths[order] < self.angle_cutoff) & (ranks < self.angle_limit))
+        order = order[_ranks(np.bincount(edges[:, 0])) < self.edge_limit]
+        order = order[_none_of(self.model_excludes, types[edges[order]])]
+        near = _ranks(np.bincount(edges[order, 0])) < self.angle_limit
+        near &= lengths[order] < self.angle_cutoff
+        seen = _none_of(self.descriptor_excludes, types[edges[order]])
+        edges, vectors, arms = edges[order[seen]], vectors[order[seen]], np.flatnonzero(near[seen])
         angles = _angles(arms, edges[arms, 0])
         return Graph(sizes, np.repeat(np.arange(len(sizes)), sizes), types, edges, vectors, angles)
 
@@ -72,6 +74,14 @@ class Neighbourhood:
         search = vesin.NeighborList(cutoff=self.edge_cutoff, full_list=True, n_threads=1)
         pairs, vectors = search.compute(frame.positions, frame.cell, frame.periodic, "PD")
         return pairs.astype(np.int64), vectors
+
+
+def _none_of(excluded: Collection[Sequence[int]], pairs: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which `pairs` are not among the `excluded`, in either order."""
+    allowed = np.ones(len(pairs), dtype=bool)
+    for pair in excluded:
+        allowed &= (pairs != pair).any(axis=1) & (pairs != pair[::-1]).any(axis=1)
+    return allowed
 
 
 def _starts(counts: NDArray[Any]) -> NDArray[Any]:

@@ -54,12 +54,8 @@ class Layers:
             layer.use_dynamic_sel = layer._use_static_dynamic_sel = True
 
         self.dtype = np.dtype(flows.prec)
-        interacts = np.ones((flows.ntypes, flows.ntypes), dtype=bool)
-        for first, second in (*flows.exclude_types, *atomic.pair_exclude_types):
-            interacts[first, second] = interacts[second, first] = False
-        self.neighbourhood = Neighbourhood(
-            flows.e_rcut, flows.nnei, flows.a_rcut, flows.a_sel, interacts
-        )
+        reach = flows.e_rcut, flows.nnei, flows.a_rcut, flows.a_sel
+        self.neighbourhood = Neighbourhood(*reach, atomic.pair_exclude_types, flows.exclude_types)
 
     def atom_energies(self, weights: Mapping[str, Array], graph: Graph) -> Array:
         """[atoms, 1], without the model's output bias."""
@@ -142,7 +138,7 @@ def _name(dtype: Any) -> str:
 
 def check(model: Any) -> None:
     """Refuse a model whose energy would come out wrong here."""
-    descriptor = getattr(getattr(model, "atomic_model", None), "descriptor", None)
+    descriptor: Any = getattr(getattr(model, "atomic_model", None), "descriptor", None)
     if type(model) is not EnergyModel or type(descriptor) is not DescrptDPA3:
         kind = type(model).__name__ + (f" on {type(descriptor).__name__}" if descriptor else "")
         raise ValueError(f"only energy models on the dpa3 descriptor are supported, not {kind}")

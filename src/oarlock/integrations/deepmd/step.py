@@ -32,7 +32,8 @@ class Step:
         """Update the weights. Returns the errors from before."""
         self._optimizer.param_groups[0]["lr"] = rate
         graph = self._potential.graph(batch.frames)
-        loss, norm, errors = self.program(graph, batch.labels, batch.found, np.array(rate))
+        labels, found = _tensors(batch.labels), _tensors(batch.found)
+        loss, norm, errors = self.program(graph, labels, found, ol.tensor(rate, dtype=ol.float64))
         for name, value in (("loss", loss.item()), ("gradient's norm", norm.item())):
             if not np.isfinite(value):
                 raise FloatingPointError(f"the {name} is {value}")
@@ -40,8 +41,7 @@ class Step:
 
     def errors(self, batch: Batch, rate: float) -> Errors:
         outputs = self._potential.predict(self._potential.graph(batch.frames))
-        labels = {name: ol.asarray(x) for name, x in (batch.labels | batch.found).items()}
-        return _numbers(self._judged(outputs, labels, rate)[1])
+        return _numbers(self._judged(outputs, _tensors(batch.labels | batch.found), rate)[1])
 
     @property
     def optimizer_state(self) -> dict[str, Tensors]:
@@ -67,6 +67,10 @@ class Step:
         # The count of atoms goes unused, because `outputs` gives one for each frame.
         loss, errors = self._loss(rate, 1, outputs, labels)
         return loss, errors
+
+
+def _tensors(arrays: dict[str, Any]) -> Tensors:
+    return {name: ol.asarray(x) for name, x in arrays.items()}
 
 
 def _numbers(errors: Tensors) -> Errors:

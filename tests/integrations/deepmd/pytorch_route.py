@@ -1,0 +1,46 @@
+"""DeePMD-kit's PyTorch models and loss, which share no layer with those that Oarlock runs.
+
+They take seconds to import, so only the tests that use them do it.
+"""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+from deepmd.dpmodel.model.base_model import BaseModel as NumpyModel
+
+from oarlock.integrations.deepmd.internals import weights_of
+
+# Its compiled operators load only into the PyTorch that they were built for. DPA3 needs none.
+sys.modules.setdefault("deepmd.pt.cxx_op", SimpleNamespace(ENABLE_CUSTOMIZED_OP=False))
+
+
+def converted(model):
+    from deepmd.pt.model.model import BaseModel
+
+    return BaseModel.deserialize(model.serialize())
+
+
+def weights(torch_model):
+    """By Oarlock's names."""
+    return weights_of(NumpyModel.deserialize(torch_model.serialize()))
+
+
+def inputs(frames):
+    coord, atype, box = (
+        torch.stack([torch.tensor(getattr(x, name)) for x in frames])
+        for name in ("positions", "types", "cell")
+    )
+    return {"coord": coord, "atype": atype, "box": box.flatten(1) if frames[0].periodic else None}
+
+
+def loss(torch_model, batch, options, rate):
+    """The loss and the learning curve's columns."""
+    from deepmd.pt.loss.ener import EnergyStdLoss
+
+    criterion = EnergyStdLoss(options["learning_rate"]["start_lr"], **options["loss"])
+    labels = {name: torch.tensor(x) for name, x in (batch.labels | batch.found).items()}
+    labels["force"] = labels["force"].reshape(len(batch.frames), -1, 3)
+    atoms = len(batch.frames[0].types)
+    _, value, columns = criterion(inputs(batch.frames), torch_model, labels, atoms, rate)
+    return value, {name: x.item() for name, x in columns.items() if "l2_" not in name}

@@ -1,0 +1,46 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd.internals import weights_of
+from tests.integrations.deepmd import water
+
+
+@pytest.fixture
+def path(tmp_path):
+    progress = files.Progress(7, {"edge_embd.b": {"exp_avg": np.arange(6.0)}})
+    files.ModelFile(water.model(), {}, progress).write(tmp_path / "model.ckpt.dp")
+    return tmp_path / "model.ckpt.dp"
+
+
+def test_version_1_of_the_layout_stays_as_it_is(path):
+    with h5py.File(path) as file:
+        saved = json.loads(file.attrs["json"])["oarlock"]
+        average = file[saved.pop("@variables")["edge_embd.b"]["exp_avg"]][()]
+    assert (saved, average.tolist()) == ({"version": 1, "step": 7}, [0, 1, 2, 3, 4, 5])
+    names = "type_embedding.0.w angle_embd.w layers.2.node_sym_linear.b layers.0.e_residual.1"
+    assert {*names.split(), "fitting.1.idt"} <= weights_of(files.read(path).model).keys()
+
+
+def test_a_later_version_is_refused(path):
+    with h5py.File(path, "r+") as file:
+        file.attrs["json"] = file.attrs["json"].replace('{"version":1,', '{"version":2,')
+    with pytest.raises(ValueError, match=r"version 2.*upgrade Oarlock"):
+        files.read(path)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
+    before = path.read_bytes()
+    with pytest.raises(TypeError):
+        files.ModelFile(water.model(), {"not JSON": object()}).write(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_cut_file_is_named(path):
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(ValueError, match=r"model\.ckpt\.dp is not a readable"):
+        files.read(path.with_suffix(""))

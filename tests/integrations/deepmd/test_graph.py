@@ -1,0 +1,56 @@
+import itertools
+
+import numpy as np
+import pytest
+from ase.neighborlist import primitive_neighbor_list
+
+from oarlock.integrations.deepmd.graph import Frame, Neighbourhood
+from tests.integrations.deepmd import water
+
+ALL = Neighbourhood(4.0, 1000, 3.0, 1000)
+
+
+def listed(edges, vectors):
+    return sorted(np.column_stack([edges, vectors.round(8)]).tolist())
+
+
+@pytest.mark.parametrize(
+    ("periodic", "cell"),
+    [
+        ([True, True, True], water.SKEWED),
+        ([True, False, True], water.SKEWED),
+        ([True, False, True], water.SKEWED * [[1], [0], [1]]),
+        ([False, False, False], np.zeros((3, 3))),
+    ],
+)
+def test_edges_are_those_that_ase_finds(periodic, cell):
+    types, positions, *_ = water.frame(0)
+    positions[::2] += 3 * water.SKEWED[0] * periodic[0]  # outside the cell
+    graph = ALL.graph([Frame(types, positions, cell, np.array(periodic))])
+    *pairs, vectors = primitive_neighbor_list("ijD", periodic, water.SKEWED, positions, 4.0)
+    assert listed(graph.edges, graph.vectors) == listed(np.transpose(pairs), vectors)
+
+
+def test_angles_pair_every_two_short_edges_of_an_atom():
+    graph = ALL.graph([water.frame(0, 2), water.frame(1, 1, periodic=False)])
+    short = np.flatnonzero(np.linalg.norm(graph.vectors, axis=1) < 3.0)
+    centres = graph.edges[:, 0]
+    pairs = itertools.product(short, short)
+    assert graph.angles.tolist() == [
+        [centres[a], a, b] for a, b in pairs if centres[a] == centres[b]
+    ]
+    assert graph.frames.tolist() == [0] * 6 + [1] * 3
+    assert (graph.frames[centres] == graph.frames[graph.edges[:, 1]]).all()
+
+
+@pytest.mark.parametrize(
+    ("positions", "cell", "complaint"),
+    [
+        ([[1, 1, 1], [1, 1, 1]], np.eye(3) * 9, "atoms . and . are at the same place"),
+        ([[0, 0, 0], [1, 1, np.nan]], np.eye(3) * 9, "not finite"),
+        ([[0, 0, 0], [1, 1, 1]], np.diag([9.0, 9, 0]), "flat cell"),
+    ],
+)
+def test_impossible_frames_are_refused(positions, cell, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        ALL.graph([Frame(np.array([0, 1]), np.array(positions, dtype=float), cell, True)])

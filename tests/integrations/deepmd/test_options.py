@@ -1,0 +1,81 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from oarlock.integrations.deepmd import options
+from tests.integrations.deepmd import water
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("model.descriptor.type", "se_e2_a"),
+        ("model.descriptor.add_chg_spin_ebd", True),
+        ("model.descriptor.trainable", False),
+        ("model.fitting_net.type", "dipole"),
+        ("model.fitting_net.numb_fparam", 2),
+        ("model.model_dict", {}),
+        ("model.use_srtab", "table.txt"),
+        ("model.spin", {"use_spin": [True, False]}),
+        ("model.preset_out_bias", {"energy": [1, 2]}),
+        ("loss.start_pref_h", 1),
+        ("optimizer.type", "LKF"),
+        ("training.tensorboard", True),
+        ("training.enable_ema", True),
+        ("training.training_data.batch_size", "mixed:2"),
+        ("training.training_data.min_pair_dist", 0.5),
+        ("validating.validation_freq", 7),
+    ],
+)
+def test_an_unsupported_option_is_refused_by_name(tmp_path, name, value):
+    path = water.write_input(tmp_path, **{name.replace(".", "__"): value})
+    with pytest.raises(ValueError, match=f"not supported: {name}"):
+        options.read(path)
+
+
+def test_an_optimizer_is_checked_in_its_older_spelling(tmp_path):
+    with pytest.raises(ValueError, match=r"not supported: optimizer\.type"):
+        options.read(water.write_input(tmp_path, optimizer={}, training__opt_type="LKF"))
+
+
+def test_an_unsupported_option_may_be_given_its_default(tmp_path):
+    found = options.read(water.write_input(tmp_path, training__tensorboard=False))
+    assert found["training"]["tensorboard"] is False
+
+
+def test_yaml_and_windows_files_read_alike(tmp_path):
+    given = water.options(learning_rate__stop_lr=3e-5)
+    as_typed = yaml.safe_dump(given).replace("3.0e-05", "3e-5")
+    assert "3e-5" in as_typed
+    (tmp_path / "a.yaml").write_text(as_typed)
+    (tmp_path / "b.JSON").write_text(json.dumps(given), encoding="utf-8-sig")
+    first, second = map(options.read, sorted(tmp_path.iterdir()))
+    assert first == second
+    assert first["learning_rate"]["stop_lr"] == 3e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("a.json", "{", "line 1"),
+        ("a.yaml", "a: [", "line 1"),
+        ("a.yaml", "", "needs the sections"),
+        ("a.txt", "{}", "must end in"),
+        ("a.json", json.dumps(water.options(training__numb_stepz=1)), "numb_stepz"),
+        ("a.json", json.dumps(water.options(training__disp_freq="often")), "disp_freq"),
+        ("a.json", json.dumps(water.options(model__type_map=[])), "type_map"),
+    ],
+)
+def test_a_faulty_file_is_named_with_its_fault(tmp_path, name, text, complaint):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=f"(?s){name}.*{complaint}"):
+        options.read(tmp_path / name)
+
+
+def test_the_page_lists_every_supported_option():
+    page = (Path(__file__).parents[3] / "docs/deepmd.md").read_text()
+    names = {name for section in options.SUPPORTED.values() for name in section.split()}
+    assert names - set(re.findall(r"\w+", " ".join(re.findall("`[^`\n]+`", page)))) == set()
