@@ -76,19 +76,19 @@ class Adam(Elementwise):
         log_beta2 = live_number("log(betas[1])", lambda: _log(group.data["betas"][1]))
 
         def rule(x: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
+            state["step"] = step = state["step"] + 1
+            # 1 - beta**step, which in float32 would lose half its digits to cancellation.
+            correction1, correction2 = (-(step * log).expm1() for log in (log_beta1, log_beta2))
+            rate, root = lr / correction1, correction2.sqrt()
             if decoupled:
                 x = x * (1 - lr * decay)
             elif decay:
                 g = g + decay * x
-            state["step"] = step = state["step"] + 1
             state["exp_avg"] = mean = state["exp_avg"] + (1 - beta1) * (g - state["exp_avg"])
             state["exp_avg_sq"] = square = beta2 * state["exp_avg_sq"] + (1 - beta2) * g * g
             if amsgrad:
                 state["max_exp_avg_sq"] = square = state["max_exp_avg_sq"].maximum(square)
-            # 1 - beta**step, which in float32 would lose half its digits to cancellation.
-            correction1, correction2 = (-(step * log).expm1() for log in (log_beta1, log_beta2))
-            spread = square.sqrt() / correction2.sqrt() + eps
-            return x - mean / spread * (lr / correction1)
+            return x - rate * (mean / (square.sqrt() / root + eps))  # type: ignore[no-any-return]
 
         return rule
 

@@ -65,7 +65,7 @@ class Curvature:
         first = weights(_on_host(steps @ vector), False)
         vector = (vector - asarray(first, dtype=vector.dtype) @ changes) * self.scale
         second = weights(self.products.diagonal() * first - _on_host(changes @ vector), True)
-        return vector + asarray(second, dtype=vector.dtype) @ steps
+        return vector + asarray(second, dtype=vector.dtype) @ steps  # type: ignore[no-any-return]
 
 
 def _on_host(x: Tensor) -> Any:

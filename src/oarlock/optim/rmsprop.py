@@ -65,6 +65,6 @@ class RMSprop(Elementwise):
                 new = momentum * old + direction
                 state["momentum_buffer"] = if_nonzero(momentum, new, old)
                 direction = if_nonzero(momentum, new, direction)
-            return x - direction * lr
+            return x - direction * lr  # type: ignore[no-any-return]
 
         return rule

@@ -70,6 +70,6 @@ class SGD(Elementwise):
                 state["step"] = if_nonzero(momentum, step + 1, step)
                 state["momentum_buffer"] = if_nonzero(momentum, new, old)
                 g = if_nonzero(momentum, g + momentum * new if nesterov else new, g)
-            return x - g * lr
+            return x - g * lr  # type: ignore[no-any-return]
 
         return rule
