@@ -53,7 +53,7 @@ class _Tap(Function):
     """The identity, whose gradients pass through a function all together."""
 
     @staticmethod
-    def forward(ctx: Any, edit: Callable[[Items], Items], *tensors: Tensor) -> Items:  # type: ignore[override]
+    def forward(ctx: Any, edit: Callable[[Items], Items], *tensors: Tensor) -> Items:
         ctx.edit = edit
         ctx.set_materialize_grads(False)
         return tensors
