@@ -24,7 +24,7 @@ def _step(name):
 
 
 def _first_calls(name):
-    compilers = ("oarlock", "inductor", "jax")
+    compilers = tuple(fw for fw in WORKLOADS[name].frameworks if fw != "torch")
     return [
         Row(
             f"{name}: first call, empty cache",
@@ -42,7 +42,8 @@ def _first_calls(name):
 
 
 def _memory(name):
-    return Row(f"{name}: peak memory", "B", lambda run, fw: run.restarted(name, fw)["memory"])
+    title, frameworks = f"{name}: peak memory", WORKLOADS[name].frameworks
+    return Row(title, "B", lambda run, fw: run.restarted(name, fw)["memory"], frameworks)
 
 
 def _growth():
@@ -67,6 +68,7 @@ def _threads(name):
 
 BENCHMARKS = {
     **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
+    "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
     "import": [
         Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
     ],

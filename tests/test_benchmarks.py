@@ -6,7 +6,7 @@ import pytest
 from benchmarks.frameworks import Torch
 from benchmarks.report import ratio
 from benchmarks.worker import disagreement, flattened
-from benchmarks.workloads import WORKLOADS, equivariant
+from benchmarks.workloads import WORKLOADS, dpa3, equivariant
 
 EXPECTED = {"x": np.array([1.0, 100.0])}
 
