@@ -144,3 +144,10 @@ def test_mistakes_are_named():
         nn.Sequential(ol.tanh)
     with pytest.raises(NotImplementedError, match="ModuleList defines no forward"):
         nn.ModuleList()(1)
+
+
+@same_as_pytorch
+def test_a_loss_keeps_a_later_weight_as_a_buffer(xp):
+    loss = xp.nn.CrossEntropyLoss()
+    loss.weight = xp.ones(2)
+    return loss.double().state_dict()

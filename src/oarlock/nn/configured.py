@@ -16,7 +16,7 @@ class Configured(Module):
         super().__init__()
         self._options = tuple(options)
         for name, value in options.items():
-            if isinstance(value, Tensor):
+            if name in ("weight", "pos_weight"):
                 self.register_buffer(name, value)
             else:
                 setattr(self, name, value)
