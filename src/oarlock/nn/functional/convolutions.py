@@ -7,7 +7,7 @@ from operator import index as as_int
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import agree, at_least, shapes_agree
+from oarlock.ir.shapes import agree, at_least, replaced, same, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.nn.functional.sliding import (
     Margins,
@@ -26,6 +26,7 @@ from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import moved, permute, reshaped
 from oarlock.primitives.products import contract
+from oarlock.primitives.reductions import reduce
 from oarlock.tensor import Tensor
 
 
@@ -74,9 +75,15 @@ def _grouped(x: Value, w: Value, inner: int) -> Value:
         raise ValueError(f"the weight is for {groups * each} input channels, not {x.shape[-1]}")
     if groups == 1:
         return contract(x, reshaped(w, w.shape[1:]), batch=0, inner=inner)
-    x = moved(reshaped(x, (*x.shape[:-1], groups, each)), len(x.shape) - 1, 0)
-    y = contract(x, w, batch=1, inner=inner)
-    y = moved(y, 0, len(y.shape) - 2)
+    if same(each, 1):  # no matrices are left, and vectors can run across the groups
+        w = moved(reshaped(w, replaced(w.shape, inner)), 0, len(w.shape) - 3)
+        taps = tuple(range(len(x.shape) - inner, len(x.shape) - 1))
+        x = reshaped(x, (*x.shape[:-1], *[1] * (len(w.shape) - inner - 1), groups, 1))
+        y = reduce(ew.mul(x, w), op="add", axes=taps) if taps else ew.mul(x, w)
+    else:
+        x = moved(reshaped(x, (*x.shape[:-1], groups, each)), len(x.shape) - 1, 0)
+        y = contract(x, w, batch=1, inner=inner)
+        y = moved(y, 0, len(y.shape) - 2)
     return reshaped(y, (*y.shape[:-2], groups * y.shape[-1]))
 
 
