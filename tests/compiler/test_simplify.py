@@ -96,6 +96,15 @@ def test_products_with_a_common_factor_merge(function):
     assert len(products(simplified(function, *normal((8, 8), (8, 8), (8, 8))))) == 1
 
 
+def test_a_weights_gradient_is_made_in_the_weights_own_layout():
+    def function(x, y, w):
+        w = w.detach().requires_grad_()
+        return ol.autograd.grad((x @ w.T).sin().sum() + (y @ w.T).cos().sum(), w)
+
+    (gradient,) = simplified(function, *normal((9, 5), (7, 5), (6, 5))).outputs
+    assert [(x.primitive.name, x.shape) for x in gradient.operands] == [("matmul", (6, 5))] * 2
+
+
 def test_a_product_that_is_needed_by_itself_is_not_merged():
     def function(a, b, w):
         first = a @ w

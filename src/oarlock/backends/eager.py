@@ -2,11 +2,13 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from oarlock.backends import numpy
-from oarlock.ir.dispatch import Context, Params
+from oarlock.ir.dispatch import Context, Params, Value, context
 from oarlock.ir.graph import Node, escaped
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.elementwise import Elementwise
@@ -51,6 +53,18 @@ def _generated(primitive: Primitive, operands: Sequence[Any], params: Params) ->
     from oarlock.backends.cpu import single  # late: LLVM is a slow import
 
     return single.run(primitive, operands, params, shape)
+
+
+def fused(function: Callable[..., Value], *operands: Value, **params: Any) -> Value:
+    """An elementwise function made of primitives, in one pass over large arrays of one shape."""
+    are_arrays = context.record is None and all(type(x) is ndarray for x in operands)
+    if are_arrays and (first := operands[0]).size >= LARGE and not interprets():
+        from oarlock.backends.cpu import single  # late: LLVM is a slow import
+
+        flat = [x.reshape(-1) for x in operands]
+        if (result := single.run(function, flat, params, first.shape)) is not None:
+            return result
+    return function(*operands, **params)
 
 
 Context.run = run

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.autodiff.gradients import detached
+from oarlock.backends.eager import fused
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
@@ -76,11 +77,15 @@ def uniform_values(
 def _gaussian(shape: Shape, dtype: DType, generator: Generator | None) -> Value:
     """Box and Muller's standard normal numbers, in double precision, good enough for `dtype`."""
     _check_inexact(dtype)
-    bits = draw_bits(shape, generator)
-    if dtypes.to_real(dtype) == dtypes.float64:
-        u, v = fraction(bits, 53), fraction(draw_bits(shape, generator), 53)
-    else:
+    words = 2 if dtypes.to_real(dtype) == dtypes.float64 else 1
+    return fused(_box_muller, *[draw_bits(shape, generator) for _ in range(words)], dtype=dtype)
+
+
+def _box_muller(bits: Value, more: Value = None, *, dtype: DType) -> Value:
+    if more is None:
         u, v = fraction(bits, 40), fraction(ew.shift_left(bits, 40), 24)
+    else:
+        u, v = fraction(bits, 53), fraction(more, 53)
     energy, turn = ew.neg(ew.log(ew.sub(1, u))), ew.mul(v, 2 * math.pi)
     if dtype not in dtypes.COMPLEX:
         return ew.mul(ew.sqrt(ew.mul(energy, 2)), ew.cos(turn))

@@ -1,17 +1,17 @@
-"""Runs one primitive on large arrays, with generated code.
+"""Runs one primitive, or one function made of primitives, on large arrays, with generated code.
 
 Every size and stride is a symbol, so the machine code depends only on the primitive, the dtypes
 and the pattern of the layout. The schedule also looks at each size's order of magnitude.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oarlock.backends.cpu.executable import Executable, generates
-from oarlock.ir.dispatch import Params
+from oarlock.ir.dispatch import Params, Value, changed
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Builder, Graph
 from oarlock.ir.primitive import Primitive
@@ -28,18 +28,18 @@ class _Pattern(NamedTuple):
     axes: tuple[tuple[int, str], ...]
 
 
-def run(primitive: Primitive, operands: Sequence[Any], params: Params, shape: Any) -> Any:
+def run(function: Callable[..., Value], operands: Sequence[Any], params: Params, shape: Any) -> Any:
     """The result, which has `shape`, or None if only the reference can compute it."""
     arrays = [np.asarray(x) for x in operands]
     if not all(x.size and x.flags.aligned for x in arrays):
         return None
-    if isinstance(primitive, Elementwise) and all(
+    if isinstance(function, Elementwise) and all(
         x.flags.c_contiguous and x.shape in (shape, ()) for x in arrays
     ):
         arrays = [x.reshape(-1) if x.shape else x for x in arrays]
     symbols: list[int] = []
     patterns = tuple(_pattern(x, symbols) for x in arrays)
-    executable = _executable(primitive, tuple(params.items()), patterns)
+    executable = _executable(function, tuple(params.items()), patterns)
     return None if executable is None else executable(arrays, symbols)[0].reshape(shape)
 
 
@@ -61,7 +61,9 @@ def _pattern(x: Any, symbols: list[int]) -> _Pattern:
 
 @lru_cache(1024)
 def _executable(
-    primitive: Primitive, params: tuple[tuple[str, Any], ...], patterns: tuple[_Pattern, ...]
+    function: Callable[..., Value],
+    params: tuple[tuple[str, Any], ...],
+    patterns: tuple[_Pattern, ...],
 ) -> Executable | None:
     builder = Builder()
     builder.line, scope = "", builder.scope
@@ -78,8 +80,9 @@ def _executable(
                 strides[axis], dense = -step if kind == "backward" else step, step * shape[axis]
         inputs.append(builder.input(shape, dtype))
         layouts.append(strides)
-    node = builder.record(primitive, inputs, dict(params))
-    if not generates(node):
+    with changed(record=builder.record):
+        graph = Graph(scope, inputs, [function(*inputs, **dict(params))])
+    if not all(generates(node) for node in graph.nodes() if node.primitive):
         return None
     given: list[Shape] = [tuple(map(resolved, strides)) for strides in layouts]
-    return Executable(Graph(scope, inputs, [node]), strides=given)
+    return Executable(graph, strides=given)

@@ -10,6 +10,8 @@ from oarlock.kernels.kernel import Access, Loop, Write
 _USUAL_EXTENT = 64
 _LANE_BY_LANE = 2  # half cycles to move one lane between a vector and memory
 _ACROSS_LANES = 8
+_LONG_COLUMN = 512
+_MISSES = 4  # how many times dearer it is to walk one
 _ROWS_AT_ONCE = 4  # of a scan; more would evict each other from the cache, at some strides
 
 
@@ -73,6 +75,13 @@ def _keeps_order(variation: Variation, axis: int) -> bool:
     return True
 
 
+def _walks_columns(kernel: Loop, access: Access, axis: int) -> bool:
+    """Whether the innermost loop goes down a column so long that it leaves the cache."""
+    sizes = kernel.extents[axis], access.strides[axis]
+    is_long = all(not isinstance(size, int) or abs(size) >= _LONG_COLUMN for size in sizes)
+    return is_long and axis == len(kernel.extents) - 1 and 1 in access.strides
+
+
 def _cost(variation: Variation, vectors: Vectors) -> float:
     kernel, axis = variation.kernel, vectors.axis
     trips = [float(n if isinstance(n, int) else _USUAL_EXTENT) for n in kernel.extents]
@@ -88,8 +97,10 @@ def _cost(variation: Variation, vectors: Vectors) -> float:
 
     def moving(access: Access) -> float:
         if axis is None or axis not in variation.address(access):
+            return _MISSES if _walks_columns(kernel, access, len(trips) - 1) else 1
+        if variation.is_contiguous(access, axis):
             return 1
-        return 1 if variation.is_contiguous(access, axis) else _LANE_BY_LANE * width
+        return _LANE_BY_LANE * width * (_MISSES if _walks_columns(kernel, access, axis) else 1)
 
     total = sum(runs(level) for level in range(len(trips)))
     for instruction, axes in zip(kernel.body, variation.of):

@@ -21,4 +21,5 @@ def simplify(graph: Graph) -> Graph:
     if matmul in used:
         graph = rewrite(graph, *local, products.RULES)
         graph = rewrite(graph, *local, sums.RULES)
+        graph = rewrite(graph, *local, products.LAST_RULES)
     return graph

@@ -14,6 +14,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
 from oarlock.ir.shapes import estimate, replaced, same, same_shape
 from oarlock.ir.symbolic import Size
+from oarlock.primitives.conversion import convert
 from oarlock.primitives.elementwise import add, ne, select
 from oarlock.primitives.indexing import gather, index_put
 from oarlock.primitives.movement import (
@@ -22,6 +23,7 @@ from oarlock.primitives.movement import (
     concat,
     full,
     narrow,
+    permute,
     slice_,
     swapped,
 )
@@ -158,8 +160,36 @@ def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
     return total if is_blank(base) else add(base, total)
 
 
+def _made_transposed(node: Node, rewriter: Rewriter) -> Value:
+    """A linear layer's weight gradient is the transpose of `x.T @ g`, and so is `g.T @ x`."""
+    (x,) = node.operands
+    if len(x.shape) != 2 or not _is_from_transposed(x, rewriter):
+        return None
+    if x.primitive is matmul:
+        return matmul(*map(swapped, reversed(x.operands)))
+    if x.primitive is convert:
+        return convert(swapped(x.operands[0]), **x.params)
+    if x.primitive is concat:
+        return concat(*map(swapped, x.operands), axis=1 - x.params["axis"])
+    return reduce(add, (swapped(broadcasted(term, x.shape)) for term in terms_of(x, rewriter)))
+
+
+def _is_from_transposed(node: Node, rewriter: Rewriter) -> bool:
+    """Whether `node` is a product with a transposed left factor, or is made of such."""
+    pending = [node]
+    while pending:
+        x = pending.pop()
+        if rewriter.is_read_once(x):
+            if x.primitive is matmul and x.operands[0].primitive is permute:
+                return True
+            if x.primitive in (add, concat, convert) and all(len(y.shape) == 2 for y in x.operands):
+                pending += x.operands
+    return False
+
+
 RULES: Rules = {
     matmul: [_of_repeats, _of_gathered_rows, _over_gathered_rows],
     slice_: [_by_columns],
     index_put: [_scatter_first],
 }
+LAST_RULES: Rules = {permute: [_made_transposed]}  # merging sums would undo these
