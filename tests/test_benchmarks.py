@@ -54,3 +54,9 @@ def test_the_equivariant_potential_is_unchanged_by_rotation():
     )
     assert before.std() > 1e-3
     np.testing.assert_allclose(after, before, atol=1e-7)
+
+
+def test_a_small_dpa3_gives_pytorchs_loss_and_gradients(monkeypatch):
+    smaller = {"nlayers": 1, "n_dim": 32, "e_dim": 32, "e_rcut": 4.0, "e_rcut_smth": 3.5}
+    monkeypatch.setattr(dpa3, "REPFLOW", dpa3.REPFLOW | smaller | {"a_sel": 4})
+    test_a_compiled_model_gives_pytorchs_loss_and_gradients("dpa3")

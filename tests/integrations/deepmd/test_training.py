@@ -93,6 +93,8 @@ def test_limits_and_steps_can_come_from_the_data(folder):
     [
         ({"model__descriptor__repflow__smooth_edge_update": False}, "smooth_edge_update"),
         ({"model__descriptor__precision": "float16"}, "precision"),
+        ({"model__descriptor__repflow__update_style": "Res"}, "unknown update style Res"),
+        ({"model__fitting_net__activation_function": "swish"}, "swish"),
         ({"learning_rate__start_lr": -1}, "start_lr"),
         ({"restart": Path("absent")}, "absent does not exist"),
         ({"restart": CHECKPOINT, "init_model": CHECKPOINT}, "not both"),

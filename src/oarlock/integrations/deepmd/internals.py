@@ -42,7 +42,7 @@ class Layers:
     """A copy of a DPA3 energy model, as a function of weights from any Array API library."""
 
     def __init__(self, model: Any) -> None:
-        check(model)
+        _check(model)
         atomic = copy.deepcopy(model.atomic_model)
         self._descriptor, self._fitting = atomic.descriptor, atomic.fitting_net
         self._places = dict(_weights(atomic))
@@ -136,7 +136,7 @@ def _name(dtype: Any) -> str:
     return str(np.dtype(dtype).name)
 
 
-def check(model: Any) -> None:
+def _check(model: Any) -> None:
     """Refuse a model whose energy would come out wrong here."""
     descriptor: Any = getattr(getattr(model, "atomic_model", None), "descriptor", None)
     if type(model) is not EnergyModel or type(descriptor) is not DescrptDPA3:

@@ -23,7 +23,8 @@ from deepmd.utils.stat_file import StatFileSpec, open_stat_file
 import oarlock as ol
 from oarlock.integrations.deepmd import files
 from oarlock.integrations.deepmd.data import Dataset
-from oarlock.integrations.deepmd.internals import check
+from oarlock.integrations.deepmd.graph import Frame
+from oarlock.integrations.deepmd.internals import Layers, weights_of
 from oarlock.integrations.deepmd.options import Options, differences
 from oarlock.integrations.deepmd.potential import Potential
 from oarlock.integrations.deepmd.step import Errors, Step
@@ -147,7 +148,9 @@ class Trainer:
 
     def _new_model(self) -> Any:
         model = _built("model", get_model, self._definition)
-        check(model)
+        # Some misspelt options, such as an activation's name, show only when the layers run.
+        layers, pair = Layers(model), Frame(np.zeros(2), np.eye(2, 3), np.eye(3), False)
+        _built("model", layers.atom_energies, weights_of(model), layers.neighbourhood.graph([pair]))
         batches = self._definition["data_stat_nbatch"]
         spec = StatFileSpec(self._options.get("stat_file"), self._options["stat_file_mode"])
         with open_stat_file(spec) as cache:
@@ -196,6 +199,6 @@ def _built(what: str, make: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """`make(...)`, whose many ways to refuse a value become one that names the section."""
     try:
         return make(*args, **kwargs)
-    except (AssertionError, RuntimeError, ValueError) as error:
-        cause = str(error) or "its options contradict each other"
+    except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        cause = repr(error) if error.args else "its options contradict each other"
         raise ValueError(f"DeePMD-kit refuses the {what}: {cause}") from error
