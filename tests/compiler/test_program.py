@@ -113,6 +113,33 @@ def test_sums_of_repeated_values_over_short_first_axes(shape):
         np.testing.assert_allclose(result, expected, rtol=1e-11, atol=1e-12, strict=True)
 
 
+UPDATES = [
+    lambda a, b: a,
+    lambda a, b: b * 2,
+    lambda a, b: a * b + 1,
+    lambda a, b: a.T + b,
+    lambda a, b: ol.flip(b, axis=0) - a,
+    lambda a, b: a / (1 + b[:1] ** 2),
+    lambda a, b: a @ b + a,
+    lambda a, b: (a.reshape(-1) + 1).reshape(a.shape) * b,
+    lambda a, b: b[ol.arange(a.shape[0]) // 2] + a,
+]
+
+
+@pytest.mark.parametrize("size", [5, 400])
+@pytest.mark.parametrize("first", range(len(UPDATES)))
+def test_every_new_value_comes_from_the_old_ones(first, size):
+    for second in UPDATES:
+
+        def function(a, b, second=second):
+            return UPDATES[first](a, b), second(a, b)
+
+        arrays = normal((size, size), (size, size))
+        expected = [np.array(x) for x in function(*map(ol.asarray, arrays))]
+        Program(graph_of(function, *arrays), writes=[0, 1])(arrays, [])
+        np.testing.assert_allclose(arrays, expected, rtol=1e-12, atol=1e-12)
+
+
 def test_interpreting_uses_only_references(monkeypatch):
     monkeypatch.setenv("OARLOCK_INTERPRET", "1")
     (x,) = normal(100)

@@ -54,7 +54,9 @@ def test_traces_at_like_sizes_give_the_same_bits(seed):
     for sizes in (1700, 100), (2700, 170):
         step = compiled(program)
         results(step, ol, program.arguments(*sizes, "float32"))
-        found.append([x.tobytes() for x in results(step, ol, program.arguments(9000, 50, "float32"))])
+        found.append(
+            [x.tobytes() for x in results(step, ol, program.arguments(9000, 50, "float32"))]
+        )
     assert found[0] == found[1]
 
 

@@ -89,6 +89,17 @@ def test_cheap_values_are_recomputed_and_dear_ones_stored(inner, is_stored):
     assert any("product" in name for name in titles(second)) != is_stored
 
 
+def test_an_update_is_one_kernel_in_place():
+    def function(weight, average, gradient):
+        average = 0.9 * average + gradient
+        return weight - average / ol.sqrt(1 + gradient**2), average
+
+    graph = graph_of(function, *normal(*[(300, 64)] * 3))
+    plan = make_plan(lower(graph, MACHINE, writes=[0, 1]), MACHINE)
+    (stage,) = plan.stages
+    assert stage.commits and len(stage.calls) == 1 and not arena_bytes(plan)
+
+
 def test_equal_layers_share_their_kernels():
     def distinct(depth):
         def function(x, *weights):

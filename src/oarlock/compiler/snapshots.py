@@ -128,6 +128,7 @@ class Snapshots:
         self._guards = guards
         self._seen: dict[Any, Callable[[], object]] = {}
         self._pending: list[tuple[Callable[[], object], str, str]] = []
+        self._made: list[Callable[[], object]] = []
 
     def _is_new(self, key: Any, owner: object) -> bool:
         if key in self._seen and self._seen[key]() is owner:
@@ -150,11 +151,19 @@ class Snapshots:
     def watch(self, state: Any) -> None:
         """Guard a container's items, or all of an object's attributes."""
         if self._is_new(id(state), state):
-            is_container = isinstance(state, list | dict)
-            contents = self._guards.constant(_Contents(state if is_container else vars(state)))
-            what = "items" if is_container else "attributes"
-            claim = f"the {what} of a {type(state).__name__} are unchanged"
-            self._pending.append((self._seen[id(state)], f"{contents}()", claim))
+            self._snapshot(state)
+
+    def watch_later(self, state: Any) -> None:
+        """`watch` an object that the trace is making, as it is when the trace ends."""
+        if self._is_new(id(state), state):
+            self._made.append(self._seen[id(state)])
+
+    def _snapshot(self, state: Any) -> None:
+        is_container = isinstance(state, list | dict)
+        contents = self._guards.constant(_Contents(state if is_container else vars(state)))
+        what = "items" if is_container else "attributes"
+        claim = f"the {what} of a {type(state).__name__} are unchanged"
+        self._pending.append((self._seen[id(state)], f"{contents}()", claim))
 
     def watch_function(self, callee: Any) -> None:
         """Guard the globals that a function reads, its closure, and what it names of `self`."""
@@ -183,6 +192,9 @@ class Snapshots:
 
     def finish(self) -> None:
         """Write the guards. Objects that lived only during the trace need none."""
+        while self._made:
+            if (state := self._made.pop()()) is not None:
+                self._snapshot(state)
         for owner, condition, claim in self._pending:
             if owner() is not None:
                 self._guards.require(f"{condition} or just_traced", claim)

@@ -15,6 +15,12 @@ def watch(state: object) -> None:
         context.trace.watch(state)
 
 
+def made(state: object) -> None:
+    """In a trace: `state` is being built, so only later calls can change it."""
+    if context.trace is not None:
+        context.trace.snapshots.watch_later(state)
+
+
 def live_number(label: str, read: Callable[[], float]) -> Any:
     """`read()`. In a trace it is a symbolic float, which is read again at every call."""
     return read() if context.trace is None else context.trace.live_number(label, read)

@@ -31,7 +31,7 @@ class Lowered:
     inputs: list[Op] = field(default_factory=list)  # the graph's, and then one for each constant
     constants: list[Any] = field(default_factory=list)
     outputs: list[Op] = field(default_factory=list)
-    commits: list[Op] = field(default_factory=list)  # stores to inputs, run once all checks pass
+    commits: list[Op] = field(default_factory=list)  # copies to inputs, run once all checks pass
     checks: list[IndexCheck] = field(default_factory=list)
 
 
@@ -68,8 +68,7 @@ def lower(
         if i < kept:
             lowered.outputs.append(op)
         else:
-            flat = (numel(op.shape),)
-            lowered.commits.append(lowering.part(whole(op, flat), lowering.place(flat)))
+            lowered.commits.append(lowering.dense(whole(op), fresh=True).op)
             lowered.commits[-1].into = lowered.inputs[writes[i - kept]]
     return lowered
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size
+from oarlock.kernels.commits import commit_groups
 from oarlock.kernels.fusion import fuse
 from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel
 from oarlock.kernels.loops import Op, neutral, per_row, reachable
@@ -34,7 +35,7 @@ class Stage:
 
     phase: int
     rows: Size
-    commits: bool
+    commits: bool = False  # it overwrites inputs, and so runs only if no check has failed
     tile: int = 0  # 0 for a thread's whole share
     setup: list[Call] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -50,13 +51,19 @@ class Plan:
 
 
 def make_plan(lowered: Lowered, machine: Machine) -> Plan:
-    results = [*lowered.outputs, *(commit.operands[0].op for commit in lowered.commits)]
+    groups = commit_groups(lowered.commits, lowered.outputs)
+    late = {op for group in groups for op in group}
+    read = (view.op for group in groups for op in group for view in op.reads())
+    results = [*lowered.outputs, *(op for op in read if op not in late)]
     needs = Dependencies(reachable(results), machine)
     regions = schedule(needs, results)
     fill_regions(regions, needs, machine)
     end = max((region.phase for region in regions), default=0) + 1
-    regions += [Region(end, op.domain[0], [op], ops=[op], commits=True) for op in lowered.commits]
     stages = [_stage(region, machine) for region in regions]
+    for group in groups:
+        rows = group[0].domain[0]
+        call = Call(*make_kernel(group, rows, lambda op: op.into is not None), group)
+        stages.append(Stage(end, rows, commits=True, calls=[call]))
 
     spans: dict[Op, list[int]] = {}
     for stage in stages:
@@ -75,7 +82,7 @@ def make_plan(lowered: Lowered, machine: Machine) -> Plan:
 
 
 def _stage(region: Region, machine: Machine) -> Stage:
-    stage = Stage(region.phase, region.rows, region.commits)
+    stage = Stage(region.phase, region.rows)
     groups = [group for group in fuse(region.ops) if group[0].kind != "join"]
     kept = set(region.stored)
     for group in groups:

@@ -22,8 +22,11 @@ def describe(plan: Plan) -> str:
             tiles = f" in tiles of {stage.tile}" if stage.tile else ""
             lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
             lines += [f"    {title(call)}  {source_lines(call)}".rstrip() for call in stage.calls]
-    if commits := sum(stage.commits for stage in plan.stages):
-        lines.append(f"  overwrite {commits} inputs, if no index was out of range")
+    if commits := [stage.calls[0] for stage in plan.stages if stage.commits]:
+        lines.append(
+            f"  overwrite {len(plan.lowered.commits)} inputs, if no index was out of range"
+        )
+        lines += [f"    {title(call)}  {source_lines(call)}".rstrip() for call in commits]
     return "\n".join(lines)
 
 

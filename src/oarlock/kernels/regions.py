@@ -25,7 +25,6 @@ class Region:
     stored: list[Op]  # results that outlive a tile
     ready: set[Op] = field(default_factory=set)  # what no earlier region of these rows could run
     ops: list[Op] = field(default_factory=list)
-    commits: bool = False
 
 
 class Dependencies:

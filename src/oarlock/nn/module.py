@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.autodiff.gradients import detach, requires_grad_
 from oarlock.autograd.grad_mode import no_grad
-from oarlock.compiler.state import watch
+from oarlock.compiler.state import made, watch
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
 from oarlock.nn.hooks import Hook, Moment, call_with_hooks
@@ -49,6 +49,7 @@ class Module:
     _call_hooks: list[Hook]
 
     def __init__(self) -> None:
+        made(self)
         vars(self).update(training=True, _roles={}, _call_hooks=[])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

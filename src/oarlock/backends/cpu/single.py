@@ -14,7 +14,6 @@ from oarlock.backends.cpu.executable import Executable, generates
 from oarlock.ir.dispatch import Params, Value, changed
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Builder, Graph
-from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import Shape, resolved
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import Elementwise

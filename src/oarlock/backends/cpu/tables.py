@@ -20,7 +20,7 @@ from oarlock.kernels.plan import Call, Plan, Stage
 
 REPORT_BYTES = 64
 _NO_ARRAY, _ARENA, _FIRST_OPERAND = -1, 2, 3  # positions in a job
-_FOLLOWS_BARRIER, _COMMITS = 1, 2
+_FOLLOWS_BARRIER, _CHECKS = 1, 2
 _HEADER = 3  # values that the runtime reads by position
 _STAGGER = 3 * ALIGNMENT  # keeps buffers of equal size out of each other's cache sets
 
@@ -46,7 +46,8 @@ class Table:
         words = [len(plan.stages), max((len(call.arguments) for call in calls), default=1)]
         phase, first_slot = min(s.phase for s in plan.stages), _HEADER + 1 + len(plan.arena.sizes)
         for stage in plan.stages:
-            flags = _FOLLOWS_BARRIER * (stage.phase != phase) + _COMMITS * stage.commits
+            # Other workers' reports of bad indices can be read only behind a barrier.
+            flags = (_FOLLOWS_BARRIER + _CHECKS * stage.commits) * (stage.phase != phase)
             count = len(stage.setup) + len(stage.calls)
             words += [flags, self._place(stage.rows), stage.tile, count]
             for i, call in enumerate((*stage.setup, *stage.calls)):
