@@ -4,9 +4,11 @@ import typer
 
 from oarlock.cli import deepmd
 from oarlock.cli.info import info
+from oarlock.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 app.command()(info)
+app.command()(verify)
 app.add_typer(deepmd.app, name="deepmd")
 
 

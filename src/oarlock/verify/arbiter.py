@@ -1,0 +1,106 @@
+"""Settling a disagreement, by a float64 run of the reference and by finite differences."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify.case import TensorSpec, is_inexact, widened
+from oarlock.verify.comparison import Tolerance, beyond, precision, typical
+from oarlock.verify.evaluation import Call, Outcome, evaluator, sources
+from oarlock.verify.frameworks import Framework
+from oarlock.verify.values import Arrays, seed_of
+
+_NUDGES = 3
+_MARGIN = 8
+_STEP = 1e-6
+
+
+def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None) -> Any:
+    """Each value moved by up to a unit in the last place. Ties stay tied, and integers whole."""
+    if not is_inexact(array.dtype):
+        return array
+    if array.dtype.kind == "c":
+        real, imaginary = (_nudged(part.copy(), salt, None) for part in (array.real, array.imag))
+        return np.where(array.imag == 0, real, real + 1j * imaginary).astype(array.dtype)
+    coarse = array.astype(lowered) if lowered is not None and array.itemsize == 4 else array
+    bits = coarse.view(f"u{coarse.itemsize}")
+    # The sign is left out of the hash, so that a matrix stays symmetric or Hermitian.
+    mixed = np.abs(widened(coarse)).view(np.uint64) * np.uint64(salt | 1)
+    steps = ((mixed >> np.uint64(61)) % np.uint64(3)).astype(bits.dtype)
+    moved = np.asarray(bits + steps - bits.dtype.type(1)).view(coarse.dtype).astype(array.dtype)
+    return np.where(np.isfinite(moved) & (np.rint(array) != array), moved, array)
+
+
+class Arbiter:
+    """Each run that it needs is made on first use."""
+
+    def __init__(
+        self, reference: Framework, call: Call, arrays: Arrays, orders: int, tolerance: Tolerance
+    ) -> None:
+        self.reference, self.call, self.arrays, self.tolerance = reference, call, arrays, tolerance
+        self.evaluate = evaluator(reference, call, orders)
+
+    @cached_property
+    def wide_arrays(self) -> Arrays:
+        return {s: widened(x) if is_inexact(x.dtype) else x for s, x in self.arrays.items()}
+
+    @cached_property
+    def wide(self) -> Outcome:
+        return self.evaluate(self.wide_arrays)
+
+    @cached_property
+    def nudged(self) -> list[Outcome]:
+        lowered = self.tolerance.lowered
+        return [
+            self.evaluate({s: _nudged(x, seed_of(i), lowered) for s, x in self.arrays.items()})
+            for i in range(_NUDGES)
+        ]
+
+    def beyond_rounding(self, order: int, name: str, actual: Any, expected: Any) -> Any:
+        """Where `actual` is further from the float64 result than rounding can explain.
+
+        How far that is shows in the reference's own errors, on these inputs and on nudged ones.
+        """
+
+        def value(outcome: Outcome) -> Any:
+            found = outcome.orders[order].get(name) if order < len(outcome.orders) else None
+            fits = found is not None and np.shape(found) == np.shape(expected)
+            return widened(np.asarray(found if fits else expected))
+
+        exact, dtype = value(self.wide), precision(actual, self.tolerance)
+        runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
+        errors = np.nan_to_num([np.abs(run - exact) for run in runs], nan=0, posinf=0).max(0)
+        allowed = self.tolerance.allowed(exact, dtype) + _MARGIN * (errors + typical(errors))
+        if order:
+            # A derivative may cancel to nothing. Its terms are of the size of the weights, about 1.
+            allowed = allowed + (np.abs(exact) < 1e-12) * self.tolerance.relative(dtype)
+        actual = widened(np.asarray(actual))
+        overflows_alike = np.isinf(actual) & (actual == widened(exact.astype(dtype)))
+        return beyond(actual, exact, allowed) & ~overflows_alike
+
+    def _objective(self, order: int, arrays: Arrays) -> Any:
+        """The terms of the sum whose gradient is of that order, or None if it is not in float64."""
+        outcome = evaluator(self.reference, self.call, order - 1)(arrays)
+        if len(outcome.orders) < order:
+            return None
+        terms = [np.zeros(0)]
+        for name, value in sources(self.call, outcome.orders[-1]).items():
+            if isinstance(value, np.ndarray) and is_inexact(value.dtype):
+                if value.dtype not in (np.float64, np.complex128):
+                    return None
+                weights = self.call.weights(name, value.shape, value.dtype)
+                terms.append(np.ravel(weights.conj() * value).real)
+        return np.concatenate(terms)
+
+    def slopes(self, order: int, spec: TensorSpec, at: int, unit: complex) -> list[float] | None:
+        """The slopes on either side of one input element, in the direction `unit`."""
+        runs = []
+        for step in (-_STEP, 0, _STEP):
+            moved = self.wide_arrays[spec].copy()
+            moved.reshape(-1)[at] += step * unit
+            runs.append(self._objective(order, self.wide_arrays | {spec: moved}))
+        if any(run is None or run.shape != runs[0].shape for run in runs):
+            return None
+        slopes = [float(np.sum(after - before)) / _STEP for before, after in zip(runs, runs[1:])]
+        return slopes if np.all(np.isfinite(slopes)) else None

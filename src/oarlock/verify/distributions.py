@@ -1,0 +1,48 @@
+"""Whether two random operators draw from the same distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify.case import widened
+
+_QUANTILES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
+_STANDARD_ERRORS = 8
+
+
+def repeats(elements: int) -> int:
+    """How many calls to make on each side."""
+    return min(max(4000 // max(elements, 1), 24), 200)
+
+
+def _rows(draws: Sequence[Any]) -> Any:
+    rows = widened(np.array([np.ravel(draw) for draw in draws]))
+    return np.concatenate([rows.real, rows.imag], 1) if rows.dtype.kind == "c" else rows
+
+
+def distribution_difference(actual: Sequence[Any], expected: Sequence[Any], slack: float) -> str:
+    """How the draws differ, or "" if they don't. `slack` is the relative rounding of a value.
+
+    A call gives the share of its elements that lie under each of several levels, plainly and with
+    a fixed sign for each position. Calls are independent even where the elements of one are not,
+    as in dropout of whole channels, so the test is Welch's, over calls.
+    """
+    ours, theirs = _rows(actual), _rows(expected)
+    if not theirs.size:
+        return ""
+    if np.isfinite(theirs).all() and not np.isfinite(ours).all():
+        return "some draws are not finite"
+    signs = np.random.default_rng(0).choice([-1, 1], theirs.shape[1])
+    levels = np.quantile(theirs, _QUANTILES, method="nearest")
+    margins = slack * np.abs(levels) + 1e-30
+    for level in (*(levels + margins), *(levels - margins)):
+        for weights in (1, signs):
+            shares = [((rows <= level) * weights).mean(1) for rows in (ours, theirs)]
+            error = np.sqrt(sum(s.var(ddof=1) / len(s) for s in shares) + 0.01 / theirs.size)
+            if abs(shares[0].mean() - shares[1].mean()) > _STANDARD_ERRORS * error:
+                if weights is signs:
+                    return f"the draws up to {level:.4g} are at other positions"
+                found, wanted = (f"{share.mean():.1%}" for share in shares)
+                return f"{found} of the draws are at most {level:.4g}, expected {wanted}"
+    return ""

@@ -1,0 +1,199 @@
+"""One call on one framework: its results, its inputs afterwards, and its gradients."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify.case import DTYPES, Case, Symbol, TensorSpec, is_inexact, mapped, specs_in
+from oarlock.verify.frameworks import Framework
+from oarlock.verify.registry import Rule, setting
+from oarlock.verify.values import Arrays, named, seed_of
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A case with its rule and one draw of values."""
+
+    case: Case
+    rule: Rule
+    arguments: dict[str, Any]
+    arrays: Arrays
+    edge: str
+    seed: int
+
+    @cached_property
+    def a(self) -> SimpleNamespace:
+        return named(self.arguments, self.arrays)
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorSpec]:
+        """The tensors that are data, by a name such as `x` or `x[1]`."""
+        return {
+            name if isinstance(value, TensorSpec) else f"{name}[{i}]": spec
+            for name, value in self.arguments.items()
+            if name not in self.rule.static
+            for i, spec in enumerate(specs_in(value))
+        }
+
+    @cached_property
+    def variables(self) -> dict[str, TensorSpec]:
+        """The inputs that require grad."""
+        if not setting(self.rule.grad, self.a) or setting(self.rule.compare, self.a) != "values":
+            return {}
+        return {
+            name: spec
+            for name, spec in self.inputs.items()
+            if is_inexact(DTYPES[spec.dtype])
+            and DTYPES[spec.dtype].itemsize > 1
+            and name.partition("[")[0] not in self.rule.constant
+        }
+
+    def weights(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """The gradient that flows into the value `name`. It is exact in every dtype."""
+        rng = np.random.default_rng(seed_of(self.seed, name))
+        parts = [
+            rng.integers(4, 33, shape) / 16 * (rng.integers(0, 2, shape) * 2 - 1)
+            for _ in range(1 + (dtype.kind == "c"))
+        ]
+        return np.array(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0], dtype)
+
+
+@dataclass
+class Outcome:
+    orders: list[Values] = field(default_factory=list)
+    """The values of the forward pass, then of each order of gradients that was reached."""
+    error: Exception | None = None
+    """What stopped the next order."""
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, list | tuple):
+        yield name, value
+    elif not value:
+        yield name, "an empty sequence"
+    else:
+        for i, item in enumerate(value):
+            yield from _flattened(f"{name}[{i}]", item)
+
+
+def _laid_out(framework: Framework, tensor: Any, spec: TensorSpec, edge: str) -> Any:
+    """`tensor` with its axes in the order of the strides, and with gaps if they have any."""
+    axes, strides = list(range(len(spec.shape))), spec.strides
+    if not axes or not spec.size or (strides is None and edge != "transposed"):
+        return tensor
+    order = axes[::-1] if strides is None else sorted(axes, key=lambda axis: -strides[axis])
+    stored = framework.permuted(tensor, order).contiguous()
+    if order == axes or (strides is not None and min(strides) > 1):
+        stored = framework.xp.stack([stored, stored], -1)[..., 0]
+    return framework.permuted(stored, [order.index(axis) for axis in axes])
+
+
+def _forward(framework: Framework, call: Call, tensors: Arrays, amp: bool) -> Values:
+    rule, operands = call.rule, {}
+    writes = rule.writes or rule.is_in_place
+    for spec in call.inputs.values():
+        tensor = tensors[spec].clone() if writes and not rule.no_grad else tensors[spec]
+        operands[spec] = _laid_out(framework, tensor, spec, call.edge)
+
+    def real(leaf: Any) -> Any:
+        if not isinstance(leaf, TensorSpec):
+            return framework.symbol(leaf) if isinstance(leaf, Symbol) else leaf
+        if leaf in operands:
+            return operands[leaf]
+        array = call.arrays[leaf]
+        return array.tolist() if framework.runs_rules else framework.tensor(array)
+
+    with ExitStack() as modes:
+        if rule.no_grad:
+            modes.enter_context(framework.xp.no_grad())
+        if amp:
+            modes.enter_context(framework.autocast())
+        bound = inspect.BoundArguments(rule.signature, mapped(real, call.arguments))
+        result = framework.call(rule, call.case.map(real), bound)
+    if rule.canonical:
+        result = rule.canonical(framework.xp, result, call.a)
+    values = dict(_flattened("result", result))
+    return values | {f"input {name}": operands[spec] for name, spec in call.inputs.items()}
+
+
+def sources(call: Call, values: Values) -> Values:
+    """The values that the next order of gradients flows from."""
+    return {
+        name: value
+        for name, value in values.items()
+        if call.rule.writes or not name.startswith("input ")
+    }
+
+
+def gradient_name(order: int, variable: str) -> str:
+    return f"{'second ' * (order - 1)}gradient of {variable}"
+
+
+def _gradients(
+    framework: Framework, call: Call, values: Values, tensors: Arrays, order: int, graph: bool
+) -> Values:
+    outputs = {
+        name: value
+        for name, value in sources(call, values).items()
+        if isinstance(value, framework.xp.Tensor)
+        and framework.requires_grad(value)
+        and is_inexact(framework.dtype(value))
+    }
+    weights = [
+        framework.tensor(call.weights(name, tuple(value.shape), framework.dtype(value)))
+        for name, value in outputs.items()
+    ]
+    inputs = [tensors[spec] for spec in call.variables.values()]
+    found: Any = [None] * len(inputs)
+    if outputs:
+        found = framework.gradients(list(outputs.values()), inputs, weights, graph)
+    return {gradient_name(order, name): value for name, value in zip(call.variables, found)}
+
+
+def evaluator(
+    framework: Framework, call: Call, orders: int, amp: bool = False
+) -> Callable[[Arrays], Outcome]:
+    """A function that runs `call` on given values, with gradients up to `orders`."""
+    specs, variables = list(call.inputs.values()), set(call.variables.values())
+    errors: list[Exception] = []
+
+    def program(*given: Any) -> list[Values]:
+        tensors = dict(zip(specs, given))
+        found = [_forward(framework, call, tensors, amp)]
+        try:
+            if orders > 0:
+                found.append(_gradients(framework, call, found[0], tensors, 1, False))
+            if orders > 1:
+                first = _gradients(framework, call, found[0], tensors, 1, True)
+                found.append(_gradients(framework, call, first, tensors, 2, False))
+        except Exception as error:
+            errors.append(error)
+        return found
+
+    staged = framework.staged(program)
+
+    def plain(value: Any) -> Any:
+        return framework.array(value) if isinstance(value, framework.xp.Tensor) else value
+
+    def evaluate(arrays: Arrays) -> Outcome:
+        errors.clear()
+        try:
+            given = [framework.tensor(arrays[spec], spec in variables) for spec in specs]
+            found = mapped(plain, staged(*given))
+        except Exception as error:
+            return Outcome([], error)
+        for order, gradients in enumerate(found[1:], 1):
+            for variable, spec in call.variables.items():
+                if gradients[name := gradient_name(order, variable)] is None:
+                    gradients[name] = np.zeros_like(arrays[spec])
+        return Outcome(found, errors[0] if errors else None)
+
+    return evaluate

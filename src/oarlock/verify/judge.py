@@ -1,0 +1,304 @@
+"""The verdict on one line."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from oarlock.verify import comparison
+from oarlock.verify.arbiter import Arbiter
+from oarlock.verify.case import DTYPES, Case, TensorSpec, is_inexact, leaves, widened
+from oarlock.verify.comparison import Tolerance, is_numeric
+from oarlock.verify.distributions import distribution_difference, repeats
+from oarlock.verify.evaluation import Call, Outcome, Values, evaluator, gradient_name, sources
+from oarlock.verify.frameworks import framework
+from oarlock.verify.parser import ParseError, parse
+from oarlock.verify.registry import RULES, Unsupported, load, setting
+from oarlock.verify.results import FAULTS, Finding
+from oarlock.verify.settings import Settings
+from oarlock.verify.values import EDGES, drawn, seed_of
+
+# Both sides' inputs, results and two orders of gradients, and the float64 copies that are compared.
+_BYTES_PER_ELEMENT = 256
+_PROBES = 4
+_NO_MEMORY = re.compile(r"can.?t allocate|bad_alloc|out of memory|ResourceExhausted", re.IGNORECASE)
+_NO_HALF = re.compile(r"Half|BFloat16|float16|low precision", re.IGNORECASE)
+
+
+def judge(
+    line: str,
+    settings: Settings,
+    memory: float = math.inf,
+    announce: Callable[[str], None] = lambda stage: None,
+) -> Finding:
+    """Run `line` in this process. `announce` is told what is about to run, in case it crashes."""
+    try:
+        case = parse(line)
+    except ParseError as error:
+        return Finding("parse_error", str(error), column=error.column)
+    if case.api not in RULES:
+        return Finding("no_rule", f"{case.api} has no rule")
+    rule = RULES[case.api]
+    try:
+        arguments = dict(rule.bind(case).arguments)
+        needed = _elements(case, arguments) * _BYTES_PER_ELEMENT
+        if needed > memory:
+            wanted, free = (f"{min(size, 1 << 100) / 2**30:.3g} GiB" for size in (needed, memory))
+            return Finding("too_large", f"it needs about {wanted}, and a worker has {free}")
+        findings = []
+        for edge in ("normal", *(EDGES if settings.values == "edge" and case.tensors else ())):
+            call = Call(case, rule, arguments, {}, edge, seed_of(str(case), settings.seed, edge))
+            with np.errstate(all="ignore"):
+                findings.append(replace(_Trial(call, settings, announce).finding(), draw=edge))
+            if findings[-1].verdict in FAULTS or findings[0].verdict == "both_reject":
+                return findings[-1]
+    except Unsupported as error:
+        return Finding("no_rule", str(error))
+    except MemoryError as error:
+        return Finding("out_of_memory", _said(error))
+    except Exception as error:
+        return Finding("reference_error", f"in the rule's options or the checks: {_said(error)}")
+    return next((f for f in findings if f.verdict == "known_difference"), findings[0])
+
+
+def reproduce(line: str, **options: Any) -> int:
+    """Judge one line in this process and print the verdict. Gives 1 for a fault, or else 0.
+
+    The options are those in a run's settings.json.
+    """
+    settings = Settings(**options | {"rules": tuple(options.get("rules", ()))})
+    load(map(Path, settings.rules))
+    finding = judge(line, settings)
+    print(f"{line}\n{finding.verdict}: {finding.detail}")
+    return int(finding.verdict in FAULTS)
+
+
+def _elements(case: Case, arguments: dict[str, Any]) -> int:
+    asked = [size for size in leaves(arguments.get("shape")) if type(size) is int]
+    return sum(spec.size for spec in case.tensors) + abs(math.prod(asked))
+
+
+def _said(error: BaseException | None) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:600]
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    """`outcome`, unless its error is no rejection of the call."""
+    if isinstance(outcome.error, Unsupported | MemoryError):
+        raise outcome.error
+    if outcome.error and _NO_MEMORY.search(str(outcome.error)):
+        raise MemoryError(str(outcome.error))
+    return outcome
+
+
+class _Trial:
+    """One draw of values, on the target and on the reference."""
+
+    def __init__(self, call: Call, settings: Settings, announce: Callable[[str], None]) -> None:
+        self.settings, self.announce = settings, announce
+        self.target = framework(settings.target, settings)
+        self.invalid: Exception | None = None
+        announce(f"drawing {call.edge} values")
+        try:
+            arrays = drawn(call.rule, call.arguments, call.seed, call.edge)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # No values are valid if the shapes are not, and then both sides should reject any.
+            self.invalid = error
+            arrays = drawn(replace(call.rule, inputs={}), call.arguments, call.seed, call.edge)
+        self.call = call = replace(call, arrays=arrays)
+        # A function has no derivative at an infinity or a NaN.
+        has_gradients = call.edge not in ("infinities", "nan") and not call.rule.no_grad
+        self.orders = self.target.orders if has_gradients and call.variables else 0
+        dtypes = [x.dtype for x in arrays.values() if is_inexact(x.dtype)] or [DTYPES["float32"]]
+        self.tolerance = Tolerance(
+            terms=max((x.size for x in arrays.values()), default=1),
+            scalars=max(dtypes, key=lambda dtype: float(ml_dtypes.finfo(dtype).eps)),
+            lowered=DTYPES["float16"] if settings.amp else None,
+            atol=settings.atol,
+            rtol=settings.rtol,
+        )
+        self.compared: list[str] = []
+        self.excuse = ""
+
+    def finding(self) -> Finding:
+        finding = self._unexcused()
+        known, is_disagreement = self.call.rule.known, finding.verdict.endswith(("match", "error"))
+        if is_disagreement and known and (reason := known(self.call.a)):
+            return Finding("known_difference", f"{reason} ({finding.detail})")
+        return finding
+
+    def _unexcused(self) -> Finding:
+        call = self.call
+        self.announce(f"the target, on {call.edge} values")
+        self.target.seed(call.seed >> 33)
+        self.run_target = evaluator(self.target, call, self.orders, self.settings.amp)
+        actual = _checked(self.run_target(call.arrays))
+        if self.settings.target_only:
+            if actual.error:
+                return Finding("target_error", _said(actual.error))
+            return Finding("pass", "it ran, and no comparison was asked for")
+        self.announce(f"the reference, on {call.edge} values")
+        expected = self._expected(accepted=bool(actual.orders))
+        if not expected.orders:
+            is_slip = isinstance(expected.error, AttributeError | NameError | ImportError)
+            if actual.orders or (is_slip and self.target.runs_rules):
+                return Finding("reference_error", _said(expected.error))
+            return Finding("both_reject", _said(actual.error))
+        if self.invalid:
+            return Finding("reference_error", f"in a constraint: {_said(self.invalid)}")
+        if not actual.orders:
+            return Finding("target_error", _said(actual.error))
+        fault = self._forward(actual.orders[0], expected.orders[0])
+        for order in range(1, self.orders + 1):
+            if not fault and not self.excuse:
+                fault = self._backward(order, actual, expected)
+        verdict = "known_difference" if self.excuse else "pass"
+        return fault or Finding(verdict, self.excuse, compared=tuple(self.compared))
+
+    def _expected(self, accepted: bool) -> Outcome:
+        reference, self.arrays = framework("torch", self.settings), self.call.arrays
+        reference.seed(self.call.seed >> 34)
+        self.run_reference = evaluator(reference, self.call, self.orders)
+        expected = _checked(self.run_reference(self.arrays))
+        halves = {s: x for s, x in self.arrays.items() if is_inexact(x.dtype) and x.itemsize == 2}
+        if accepted and halves and expected.error and _NO_HALF.search(str(expected.error)):
+            self.arrays = self.arrays | {spec: x.astype(np.float32) for spec, x in halves.items()}
+            self.tolerance = replace(self.tolerance, lowered=next(iter(halves.values())).dtype)
+            expected = _checked(self.run_reference(self.arrays))
+        self.arbiter = Arbiter(reference, self.call, self.arrays, self.orders, self.tolerance)
+        return expected
+
+    def _wrong(self, order: int, name: str, actual: Any, expected: Any) -> Any:
+        wrong = comparison.wrong_elements(actual, expected, self.tolerance)
+        is_chosen = self.settings.atol is not None or self.settings.rtol is not None
+        if wrong.any() and is_inexact(np.asarray(actual).dtype) and not is_chosen:
+            return wrong & self.arbiter.beyond_rounding(order, name, actual, expected)
+        return wrong
+
+    def _forward(self, actual: Values, expected: Values) -> Finding | None:
+        call = self.call
+        if call.rule.is_in_place and not self.target.runs_rules and call.inputs:
+            # Paddle's `reshape_` and `equal_` change the shape or dtype of the tensor itself.
+            first = f"input {next(iter(call.inputs))}"
+            if comparison.form_difference({"": actual[first]}, {"": expected[first]}, None):
+                expected = expected | {first: expected.get("result")}
+        if detail := comparison.form_difference(actual, expected, self.tolerance.lowered):
+            return Finding("mismatch", detail)
+        results = {name: x for name, x in sources(call, expected).items() if x is not None}
+        if not results:
+            return Finding("reference_error", "nothing to compare: no result and no write")
+        self.compared.append(mode := setting(call.rule.compare, call.a))
+        if mode == "distribution":
+            return self._distributions([name for name, x in expected.items() if is_numeric(x)])
+        if mode == "shape":
+            return None
+        for name, value in expected.items():
+            if is_numeric(value) and (wrong := self._wrong(0, name, actual[name], value)).any():
+                detail = comparison.value_difference(name, actual[name], value, wrong)
+                return Finding("mismatch", detail)
+        if self._is_outside_domain(results):
+            return Finding("reference_error", "nothing to compare: every result is NaN")
+        return None
+
+    def _is_outside_domain(self, results: Values) -> bool:
+        given = [x for x in leaves(vars(self.call.a)) if is_numeric(x)]
+        found = [np.asarray(x) for x in results.values() if is_numeric(x) and np.size(x)]
+        return (
+            bool(found)
+            and all(is_inexact(x.dtype) and np.isnan(x).all() for x in found)
+            and all(np.size(x) and np.isfinite(widened(np.asarray(x))).all() for x in given)
+        )
+
+    def _distributions(self, names: list[str]) -> Finding | None:
+        first = self.run_reference(self.arrays).orders[0]
+        count = repeats(sum(np.size(x) for x in sources(self.call, first).values()))
+        self.announce(f"repeated draws, on {self.call.edge} values")
+        ours = [_checked(self.run_target(self.call.arrays)) for _ in range(count)]
+        if error := next((outcome.error for outcome in ours if outcome.error), None):
+            return Finding("target_error", _said(error))
+        theirs = [self.run_reference(self.arrays) for _ in range(count)]
+        for name in names:
+            actual, expected = ([o.orders[0][name] for o in side] for side in (ours, theirs))
+            dtype = np.asarray(actual[0]).dtype
+            slack = self.tolerance.relative(dtype) if is_inexact(dtype) else 0
+            if detail := distribution_difference(actual, expected, slack):
+                return Finding("mismatch", f"{name}: {detail}")
+        return None
+
+    def _backward(self, order: int, actual: Outcome, expected: Outcome) -> Finding | None:
+        label = ("gradients", "second gradients")[order - 1]
+        has_reference = order < len(expected.orders)
+        if order >= len(actual.orders):
+            if has_reference:
+                return Finding("target_error", f"in the {label}: {_said(actual.error)}")
+            neither = f"neither side has {label}: {_said(expected.error)}"
+            return Finding("reference_error", neither) if order == 1 else None
+        ours = actual.orders[order]
+        specs = {gradient_name(order, name): spec for name, spec in self.call.variables.items()}
+        theirs = {name: self.arrays[spec] for name, spec in specs.items()}
+        theirs = expected.orders[order] if has_reference else theirs
+        if detail := comparison.form_difference(ours, theirs, self.tolerance.lowered):
+            return Finding("grad_mismatch", detail)
+        if not has_reference:
+            return self._by_differences(order, label, ours, specs, expected.error)
+        for name, spec in specs.items():
+            wrong = self._wrong(order, name, ours[name], theirs[name])
+            if not wrong.any():
+                continue
+            detail = comparison.value_difference(name, ours[name], theirs[name], wrong)
+            positions = comparison.worst_first(ours[name], theirs[name], wrong)
+            for at in positions[:: -(-len(positions) // _PROBES)]:
+                if not (reason := self._excused(order, spec, at, ours[name], theirs[name])):
+                    return Finding("grad_mismatch", detail)
+                self.excuse = f"{reason} ({detail})"
+        self.compared.append(label)
+        return None
+
+    def _probe(self, order: int, spec: TensorSpec, at: int, gradient: Any) -> str:
+        """What finite differences say of an element: "right", "kink", "wrong" or "unknown"."""
+        value, scale = complex(np.ravel(gradient)[at]), comparison.typical(abs(widened(gradient)))
+        relative = max(1e-4, 4 * self.tolerance.relative(gradient.dtype))
+        answer = "right"
+        for unit, part in [(1, value.real), (1j, value.imag)][: 1 + (gradient.dtype.kind == "c")]:
+            if (slopes := self.arbiter.slopes(order, spec, at, unit)) is None:
+                return "unknown"
+            low, high = sorted(slopes)
+            allowed = relative * (min(abs(low), abs(high)) + scale + 0.1)
+            if not low - allowed <= part <= high + allowed:
+                return "wrong"
+            answer = "kink" if high - low > 4 * allowed else answer
+        return answer
+
+    def _excused(self, order: int, spec: TensorSpec, at: int, ours: Any, theirs: Any) -> str:
+        match self._probe(order, spec, at, ours):
+            case "kink":
+                return "the function has a kink, and the target's slope is within its two sides'"
+            case "right" if self._probe(order, spec, at, theirs) == "wrong":
+                return "finite differences agree with the target, and not with PyTorch"
+            case "unknown" | "wrong" if not any(
+                np.isfinite(np.ravel(g)[at]) for g in (ours, theirs)
+            ):
+                return "neither side has a finite derivative"
+        return ""
+
+    def _by_differences(
+        self, order: int, label: str, ours: Values, specs: dict[str, TensorSpec], error: Any
+    ) -> Finding | None:
+        """Check gradients that PyTorch does not have."""
+        rng = np.random.default_rng(self.call.seed)
+        for name, spec in specs.items():
+            for at in rng.choice(spec.size, min(spec.size, _PROBES), replace=False):
+                answer = self._probe(order, spec, at, ours[name])
+                if answer == "wrong":
+                    found = f"{name}: element {at} is {np.ravel(ours[name])[at]!s}"
+                    return Finding("grad_mismatch", f"{found}, against finite differences")
+                if answer == "unknown":
+                    detail = f"nothing to compare the {label} with: {_said(error)}"
+                    return Finding("reference_error", detail) if order == 1 else None
+        self.compared.append(f"{label} by finite differences")
+        return None

@@ -1,0 +1,162 @@
+"""Rules: what a Paddle API means, as portable code over a namespace `xp`."""
+
+import importlib
+import inspect
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from oarlock.verify.case import Case
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_Parameter = inspect.Parameter
+
+# Paddle takes PyTorch's keywords for its own in many APIs.
+_ALIASES = {
+    "input": "x",
+    "tensor": "x",
+    "tensors": "x",
+    "other": "y",
+    "dim": "axis",
+    "dims": "axis",
+    "size": "shape",
+}
+
+
+class Unsupported(Exception):
+    """Raised by a rule for a form of the call that it does not cover. The verdict is `no_rule`."""
+
+
+def require(condition: object, message: str) -> None:
+    """Reject a call that Paddle rejects, on the target and on the reference alike."""
+    if not condition:
+        raise ValueError(message)
+
+
+def dtype_of(xp: Any, dtype: Any, default: Any = "float32") -> Any:
+    """The dtype of `xp` for a case's dtype argument, or for `default` if that is None."""
+    dtype = default if dtype is None else dtype
+    if not isinstance(dtype, str):
+        return dtype
+    name = {"float": "float32", "double": "float64", "int": "int32"}.get(dtype, dtype)
+    if not hasattr(xp, name):
+        raise Unsupported(f"{xp.__name__} has no dtype {name}")
+    return getattr(xp, name)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One API's meaning. The fields after `signature` are the options of `rule`."""
+
+    api: str
+    family: str
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    inputs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    static: Sequence[str] = ()
+    constant: Sequence[str] = ()
+    grad: bool | Callable[[Any], bool] = True
+    no_grad: bool = False
+    writes: bool = False
+    compare: str | Callable[[Any], str] = "values"
+    canonical: Callable[[Any, Any, Any], Any] | None = None
+    reference: Callable[..., Any] | None = None
+    known: Callable[[Any], str | None] | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the result is to be stored in the first argument on the rule's behalf."""
+        return self.api.endswith("_") and not self.api.endswith("__") and not self.writes
+
+    def bind(self, case: Case) -> inspect.BoundArguments:
+        """The arguments of `case` under the rule's names, with the defaults filled in."""
+        parameters, aliases = self.signature.parameters, {**_ALIASES, **self.aliases}
+        kwargs = {}
+        for key, value in case.kwargs.items():
+            if key not in parameters and (key == "name" or (key == "out" and value is None)):
+                continue
+            is_alias = key not in parameters and aliases.get(key) in parameters
+            kwargs[aliases[key] if is_alias else key] = value
+        args = case.args
+        kinds = [parameter.kind for parameter in parameters.values()]
+        places = sum(kind <= _Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        has_spare = _Parameter.VAR_POSITIONAL not in kinds and len(args) == places + 1
+        if has_spare and isinstance(args[-1], str | None):  # the `name` that ends most signatures
+            args = args[:-1]
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Unsupported(f"the rule takes {self.signature}: {error}") from None
+        bound.apply_defaults()
+        return bound
+
+
+RULES: dict[str, Rule] = {}
+
+
+def _register(names: str, function: Any, signature: inspect.Signature, options: Any) -> None:
+    family = Path(sys._getframe(2).f_code.co_filename).stem
+    for name in names.split():
+        api = name if name.startswith("paddle.") else f"paddle.{name}"
+        made = Rule(api, family, function, signature, **options)
+        if unknown := {*made.inputs, *made.static, *made.constant} - signature.parameters.keys():
+            raise TypeError(f"the rule for {api} has no parameter {min(unknown)!r}")
+        RULES[api] = made
+
+
+def rule(names: str, **options: Any) -> Callable[[Function], Function]:
+    """Make `function(xp, <Paddle's parameters>)` the rule for each API in `names`.
+
+    The names are separated by spaces, and may omit `paddle.`. docs/verify.md lists the options.
+    """
+
+    def register(function: Function) -> Function:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        plain = [parameter.replace(annotation=_Parameter.empty) for parameter in parameters]
+        _register(names, function, inspect.Signature(plain), options)
+        return function
+
+    return register
+
+
+def renames(parameters: str, table: Mapping[str, str], **options: Any) -> None:
+    """Rules for APIs that are a function of `xp` under another name.
+
+    `parameters` are Paddle's names, in the order in which that function takes them.
+    """
+    signature = inspect.Signature(
+        [_Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD) for name in parameters.split()]
+    )
+    for names, path in table.items():
+        _register(names, _renamed(path), signature, options)
+
+
+def _renamed(path: str) -> Callable[..., Any]:
+    return lambda xp, *args: attrgetter(path)(xp)(*args)
+
+
+def setting(option: Any, arguments: SimpleNamespace) -> Any:
+    """The value of an option that may be a function of the call's arguments."""
+    return option(arguments) if callable(option) else option
+
+
+def load(files: Iterable[Path] = ()) -> dict[str, str]:
+    """Register every family, then the user's files. Gives the error of each family that failed."""
+    from oarlock.verify import rules
+
+    broken = {}
+    for module in pkgutil.iter_modules(rules.__path__):
+        try:
+            importlib.import_module(f"{rules.__name__}.{module.name}")
+        except Exception as error:
+            broken[module.name] = f"{type(error).__name__}: {error}"
+    for file in files:
+        runpy.run_path(str(file))
+    return broken

@@ -1,0 +1,111 @@
+"""Verdicts, and the folder that keeps them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from oarlock.verify.settings import Refusal, Settings
+
+FORMAT = 1
+FAULTS = ("mismatch", "grad_mismatch", "target_error", "crash", "timeout", "out_of_memory")
+AGREEMENTS = ("pass", "both_reject")
+VERDICTS = (
+    *AGREEMENTS,
+    *FAULTS,
+    "reference_error",
+    "known_difference",
+    "too_large",
+    "no_rule",
+    "parse_error",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    detail: str = ""
+    draw: str | None = None
+    compared: tuple[str, ...] = ()
+    column: int | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of results.jsonl. A field that is added later needs a default, for the older files."""
+
+    case: str
+    verdict: str
+    api: str = ""
+    detail: str = ""
+    draw: str | None = None
+    compared: tuple[str, ...] = ()
+    column: int | None = None
+    file: str | None = None
+    line: int | None = None
+    seconds: float = 0.0
+    shrunk: str | None = None
+    script: str | None = None
+
+
+def _row(text: bytes, place: str) -> Row:
+    try:
+        stored: dict[str, Any] = json.loads(text)
+        if stored["format"] > FORMAT:
+            raise ValueError(f"its format, {stored['format']}, needs a later Oarlock")
+        stored["compared"] = tuple(stored.get("compared", ()))
+        return Row(**{f.name: stored[f.name] for f in fields(Row) if f.name in stored})
+    except (ValueError, TypeError, KeyError) as error:
+        raise Refusal(f"{place} cannot be read as a result: {error}") from None
+
+
+def read(folder: Path) -> list[Row]:
+    """The rows in `folder`. A last line without its newline was cut short, and is left out."""
+    path = folder / "results.jsonl"
+    *lines, _ = path.read_bytes().split(b"\n")
+    return [_row(text, f"{path}:{n}") for n, text in enumerate(lines, 1) if text.strip()]
+
+
+class Journal:
+    """Appends each row as soon as it is known, after those of an earlier, like run."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.path, record = folder / "results.jsonl", folder / "settings.json"
+        wanted = json.loads(json.dumps(asdict(settings)))
+        self.path.touch()
+        self.rows = read(folder)
+        if self.rows and record.exists():
+            earlier = json.loads(record.read_text())
+            for key, value in wanted.items():
+                if earlier.get(key, value) != value:
+                    raise Refusal(
+                        f"{folder} holds a run with {key}={earlier[key]!r}, not {value!r}: "
+                        "choose another folder"
+                    )
+        else:
+            record.write_text(json.dumps(wanted, indent=2) + "\n")
+        with self.path.open("r+b") as file:
+            file.truncate(file.read().rfind(b"\n") + 1)
+
+    def append(self, row: Row) -> None:
+        stored = {key: value for key, value in asdict(row).items() if value not in (None, ())}
+        with self.path.open("a", encoding="ascii") as file:
+            file.write(json.dumps(stored | {"format": FORMAT}) + "\n")
+        self.rows.append(row)
+
+
+def by_api(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.api].append(row)
+    return dict(sorted(groups.items()))
+
+
+def changes(before: Iterable[Row], after: Iterable[Row]) -> list[tuple[str, Row]]:
+    """The rows whose case had another verdict before, each with that verdict."""
+    earlier = {row.case.strip(): row.verdict for row in before}
+    pairs = ((earlier.get(row.case.strip(), row.verdict), row) for row in after)
+    return [(verdict, row) for verdict, row in pairs if verdict != row.verdict]
