@@ -40,7 +40,8 @@ def loss(torch_model, batch, options, rate):
 
     criterion = EnergyStdLoss(options["learning_rate"]["start_lr"], **options["loss"])
     labels = {name: torch.tensor(x) for name, x in (batch.labels | batch.found).items()}
-    labels["force"] = labels["force"].reshape(len(batch.frames), -1, 3)
+    for name in batch.labels.keys() - {"energy", "virial"}:
+        labels[name] = labels[name].unflatten(0, (len(batch.frames), -1))
     atoms = len(batch.frames[0].types)
     _, value, columns = criterion(inputs(batch.frames), torch_model, labels, atoms, rate)
-    return value, {name: x.item() for name, x in columns.items() if "l2_" not in name}
+    return value, {name: float(x) for name, x in columns.items() if "l2_" not in name}
