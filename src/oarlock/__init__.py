@@ -25,6 +25,7 @@ from oarlock.ops.creation import *
 from oarlock.ops.datatypes import *
 from oarlock.ops.devices import *
 from oarlock.ops.diagonals import *
+from oarlock.ops.elimination import *
 from oarlock.ops.generator import *
 from oarlock.ops.grids import *
 from oarlock.ops.indexing import *
@@ -39,6 +40,7 @@ from oarlock.ops.printing import *
 from oarlock.ops.products import *
 from oarlock.ops.random import *
 from oarlock.ops.reductions import *
+from oarlock.ops.rejection import *
 from oarlock.ops.repeating import *
 from oarlock.ops.rounding import *
 from oarlock.ops.sampling import *
@@ -46,11 +48,14 @@ from oarlock.ops.scans import *
 from oarlock.ops.scatter import *
 from oarlock.ops.searching import *
 from oarlock.ops.sets import *
+from oarlock.ops.sketching import *
 from oarlock.ops.slicing import *
 from oarlock.ops.softmax import *
 from oarlock.ops.solving import *
 from oarlock.ops.sorting import *
+from oarlock.ops.special import *
 from oarlock.ops.transcendental import *
+from oarlock.spectrograms import *
 from oarlock.tensor import Tensor as Tensor
 from oarlock.version import __version__ as __version__
 

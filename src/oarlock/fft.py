@@ -33,11 +33,15 @@ __all__ = [
     "fftn",
     "fftshift",
     "hfft",
+    "hfft2",
+    "hfftn",
     "ifft",
     "ifft2",
     "ifftn",
     "ifftshift",
     "ihfft",
+    "ihfft2",
+    "ihfftn",
     "irfft",
     "irfft2",
     "irfftn",
@@ -258,6 +262,38 @@ def irfft2(
 ) -> Tensor:
     """`irfftn`, by default along the last two axes."""
     return irfftn(x, s, dim, norm)
+
+
+@operator("fft.hfftn")
+def hfftn(
+    x: Tensor, /, s: _Lengths = None, dim: Axes | None = None, norm: _Norm = "backward"
+) -> Tensor:
+    """`hfft` along the last of several axes, and `fft` along the others."""
+    return _transform(x, s, dim, norm, inverse=False, real="output")
+
+
+@operator("fft.hfft2")
+def hfft2(
+    x: Tensor, /, s: _Lengths = None, dim: Axes = (-2, -1), norm: _Norm = "backward"
+) -> Tensor:
+    """`hfftn`, by default along the last two axes."""
+    return hfftn(x, s, dim, norm)
+
+
+@operator("fft.ihfftn")
+def ihfftn(
+    x: Tensor, /, s: _Lengths = None, dim: Axes | None = None, norm: _Norm = "backward"
+) -> Tensor:
+    """`ihfft` along the last of several axes, and `ifft` along the others."""
+    return _transform(x, s, dim, norm, inverse=True, real="input")
+
+
+@operator("fft.ihfft2")
+def ihfft2(
+    x: Tensor, /, s: _Lengths = None, dim: Axes = (-2, -1), norm: _Norm = "backward"
+) -> Tensor:
+    """`ihfftn`, by default along the last two axes."""
+    return ihfftn(x, s, dim, norm)
 
 
 def _frequencies(cycles: Value, n: Size, d: float, dtype: DType | None) -> Value:

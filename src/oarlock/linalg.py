@@ -3,6 +3,7 @@
 Half types are computed in float32, and integers become float32 where a result is not whole.
 """
 
+from oarlock.ops.elimination import householder_product, lu_factor
 from oarlock.ops.factorizations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from oarlock.ops.manipulation import matrix_transpose
 from oarlock.ops.matrices import det, diagonal, matrix_exp, matrix_power, slogdet, trace
@@ -24,8 +25,10 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "householder_product",
     "inv",
     "lstsq",
+    "lu_factor",
     "matmul",
     "matrix_exp",
     "matrix_norm",

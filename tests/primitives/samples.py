@@ -57,6 +57,15 @@ ELEMENTWISE = {
     **each("shift_left shift_right", binary((-99, 99), (0, 8))),
     "acosh": unary(1.1, 4),
     "polygamma": unary(*POSITIVE, each=[{"n": 0}, {"n": 2}]),
+    "bessel": unary(each=[{"n": n, "scaled": scaled} for n in (0, 3) for scaled in (False, True)]),
+    "incomplete_gamma": Samples(
+        lambda n: [
+            Call(Array((n,), 1, 4), Array((n,), *POSITIVE), upper=upper) for upper in (False, True)
+        ],
+        domain=ol.floor,
+    ),
+    "exponent": unary(-99, 99),
+    "gcd": binary((-99, 99), (-99, 99)),
     "convert": unary(0, 100, each=[{"dtype": dtype} for dtype in sorted(dtypes.ALL, key=str)]),
     "pow": binary(POSITIVE, (-2, 4)),
     "random_bits": binary((0, 2**63), (0, 2**63)),

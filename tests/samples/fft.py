@@ -1,6 +1,7 @@
 """Sample calls of the Fourier transforms."""
 
 import numpy as np
+import scipy.fft
 import torch
 
 from tests.samples.record import Array, Call, Record
@@ -42,7 +43,9 @@ def transform(name):
         elif "s" in options:
             options["axes"] = (-2, -1)
         real_output = name.startswith(("irfft", "hfft"))
-        result = np.asarray(getattr(np.fft, name)(x.numpy(), **options))
+        result = np.asarray(
+            getattr(np.fft if hasattr(np.fft, name) else scipy.fft, name)(x.numpy(), **options)
+        )
         if x.dtype in (torch.float64, torch.complex128):
             return result
         return result.astype(np.float32 if real_output else np.complex64)
@@ -55,14 +58,13 @@ def transform(name):
     return Record(f"fft.{name}", calls, reference, REAL if real_input else ANY, errors)
 
 
+WAYS = ("", "i", "r", "ir", "h", "ih")
 SHIFTS = [Call(Array((3, 4))), Call(Array((5, 2)), axes=0), Call(Array((0, 3)), axes=(1,))]
 FREQUENCIES = [Call(5), Call(4, d=0.5, dtype=np.dtype("float64"))]
 NO_FREQUENCIES = [(Call(-1), ValueError), (Call(3, dtype=np.dtype("int32")), TypeError)]
 
 RECORDS = [
-    *(transform(f"{way}fft{axes}") for way in ("", "i", "r", "ir") for axes in ("", "2", "n")),
-    transform("hfft"),
-    transform("ihfft"),
+    *(transform(f"{way}fft{axes}") for way in WAYS for axes in ("", "2", "n")),
     Record("fft.fftshift", SHIFTS, dtypes=ANY, errors=[(Call(Array((3,)), axes=1), IndexError)]),
     Record("fft.ifftshift", SHIFTS, dtypes=ANY, errors=[(Call(Array((3,)), axes=1), IndexError)]),
     Record("fft.fftfreq", [*FREQUENCIES, Call(0)], errors=NO_FREQUENCIES),

@@ -1,4 +1,4 @@
-"""Elementwise special functions, whose references come from SciPy."""
+"""Elementwise special functions, whose references come from SciPy and NumPy."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,19 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.primitives.elementwise import Elementwise, exp, mul, neg
+from oarlock.primitives.elementwise import (
+    Elementwise,
+    add,
+    and_,
+    eq,
+    exp,
+    log,
+    mul,
+    neg,
+    select,
+    sign,
+    sub,
+)
 
 
 def _special(name: str, partial: Callable[..., Value]) -> Elementwise:
@@ -34,3 +46,53 @@ erfc = _special("erfc", lambda g, x: mul(g, neg(_bell(x))))
 erfinv = _special("erfinv", lambda g, out: mul(g, mul(exp(mul(out, out)), math.sqrt(math.pi) / 2)))
 lgamma = _special("lgamma", lambda g, x: mul(g, polygamma(x, n=0)))
 polygamma: Elementwise = _special("polygamma", lambda g, x, *, n: mul(g, polygamma(x, n=n + 1)))
+
+
+def _bessel(x: Any, *, n: int, scaled: bool) -> Any:
+    import scipy.special
+
+    wide = x.astype(np.float64)
+    if not scaled:
+        result = np.where(np.isinf(wide), np.sign(wide) ** n * np.inf, scipy.special.iv(n, wide))
+    elif n < 2:
+        result = (scipy.special.i0e, scipy.special.i1e)[n](wide)
+    else:  # SciPy's `ive` gives up where the first terms of the asymptotic series are exact
+        far = np.sign(wide) ** n * scipy.special.i0e(wide) * (1 - n * n / 2 / np.abs(wide))
+        result = np.where(np.abs(wide) > 1e9, far, scipy.special.ive(n, wide))
+    return np.asarray(result).astype(x.dtype)
+
+
+def _bessel_slope(g: Value, x: Value, out: Value, *, n: int, scaled: bool) -> Value:
+    below, above = (bessel(x, n=abs(order), scaled=scaled) for order in (n - 1, n + 1))
+    slope = mul(add(below, above), 0.5)
+    return mul(g, sub(slope, mul(sign(x), out)) if scaled else slope)
+
+
+def _incomplete_gamma(a: Any, x: Any, *, upper: bool) -> Any:
+    import scipy.special
+
+    function = scipy.special.gammaincc if upper else scipy.special.gammainc
+    return np.asarray(function(a.astype(np.float64), x.astype(np.float64))).astype(x.dtype)
+
+
+def _by_order(g: Value, *, upper: bool) -> Value:
+    raise NotImplementedError(
+        "the incomplete gamma function has no derivative in its first operand"
+    )
+
+
+def _by_limit(g: Value, x: Value, y: Value, *, upper: bool) -> Value:
+    power = mul(sub(x, 1), log(select(and_(eq(x, 1), eq(y, 0)), 1, y)))
+    density = exp(sub(sub(power, y), lgamma(x)))
+    return mul(g, neg(density) if upper else density)
+
+
+# The modified function of the first kind and order n, times exp(-|x|) if `scaled`.
+bessel: Elementwise = Elementwise("bessel", _bessel, _bessel_slope, accepts=dtypes.FLOATING)
+incomplete_gamma = Elementwise(
+    "incomplete_gamma", _incomplete_gamma, _by_order, _by_limit, accepts=dtypes.FLOATING
+)
+exponent = Elementwise(
+    "exponent", lambda x: np.frexp(x)[1], None, accepts=dtypes.FLOATING, returns=dtypes.int32
+)
+gcd = Elementwise("gcd", np.gcd, None, None, accepts=dtypes.INTEGER)

@@ -1,0 +1,189 @@
+"""Functions of two tensors, element by element: arithmetic, comparisons, logic and bits."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify import renames, require, rule
+from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
+from oarlock.verify.rules.elementwise import namesakes, spellings
+from oarlock.verify.rules.promotion import as_tensors, inexact, kind, promoted
+
+
+def _operator(names: str, apply: Callable[[Any, Any], Any], **options: Any) -> None:
+    @rule(names, **options)
+    def function(xp: Any, x: Any, y: Any) -> Any:
+        return apply(*promoted(xp, x, y))
+
+
+def _functions(table: dict[str, str], **options: Any) -> None:
+    def calling(name: str) -> Callable[..., Any]:
+        return lambda xp, x, y: getattr(xp, name)(*as_tensors(xp, x, y))
+
+    for names, name in table.items():
+        rule(names, **options)(calling(name))
+
+
+def _reflected(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, y: apply(y, x)
+
+
+def _base(exponent: str) -> Callable[[Draw], Any]:
+    def constraint(draw: Draw) -> Any:
+        power = getattr(draw.a, exponent)
+        if draw.values.dtype.kind in "biu" and np.asarray(power).dtype.kind in "biu":
+            return draw.values
+        if isinstance(power, int | float) and power % 1 == 0:
+            return draw.values if power >= 0 else nonzero(draw)
+        return positive(draw)
+
+    return constraint
+
+
+def _exponent(draw: Draw) -> Any:
+    return between(0, 4)(draw) if draw.values.dtype.kind in "iu" else draw.values
+
+
+def _shift(draw: Draw) -> Any:
+    return between(0, 8 * draw.values.itemsize - 1)(draw)
+
+
+_operator("Tensor.__add__ Tensor.__radd__", operator.add)
+_operator("Tensor.__sub__", operator.sub)
+_operator("Tensor.__rsub__", _reflected(operator.sub))
+_operator(spellings("multiply") + " mul Tensor.mul Tensor.__mul__ Tensor.__rmul__", operator.mul)
+for _names, _mirror, _apply in [
+    ("Tensor.__truediv__ Tensor.__div__ true_divide", "__rtruediv__", operator.truediv),
+    (spellings("floor_divide") + " Tensor.__floordiv__", "__rfloordiv__", operator.floordiv),
+    (spellings("remainder mod floor_mod") + " Tensor.__mod__", "__rmod__", operator.mod),
+]:
+    _steps = {"grad": _apply is not operator.floordiv}
+    _operator(_names, _apply, inputs={"y": nonzero}, **_steps)
+    _operator(f"Tensor.{_mirror}", _reflected(_apply), inputs={"x": nonzero}, **_steps)
+_operator(
+    spellings("pow") + " Tensor.__pow__", operator.pow, inputs={"y": _exponent, "x": _base("y")}
+)
+_operator("Tensor.__rpow__", _reflected(operator.pow), inputs={"x": _exponent, "y": _base("x")})
+
+for _names, _method in {
+    "equal": "eq",
+    "not_equal": "ne",
+    "less_than less": "lt",
+    "less_equal": "le",
+    "greater_than": "gt",
+    "greater_equal": "ge",
+}.items():
+    _operator(f"{spellings(_names)} Tensor.__{_method}__", getattr(operator, _method))
+for _name in ("and", "or", "xor"):
+    _methods = f" Tensor.__{_name}__ Tensor.__r{_name}__"
+    _operator(spellings(f"bitwise_{_name}") + _methods, getattr(operator, f"__{_name}__"))
+
+_functions(namesakes("logical_and logical_or logical_xor gcd lcm hypot"))
+_functions(namesakes("maximum minimum fmax fmin logaddexp", in_place=False))
+_functions(namesakes("nextafter", in_place=False), grad=False)
+renames(
+    "x y",
+    {spellings("gammainc"): "igamma", spellings("gammaincc"): "igammac"},
+    inputs={"x": positive, "y": positive},
+    constant=("x",),
+)
+
+
+@rule(spellings("add"))
+def add(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
+    return xp.add(*promoted(xp, x, y), alpha=alpha)
+
+
+@rule(spellings("subtract") + " sub Tensor.sub")
+def subtract(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
+    return xp.sub(*promoted(xp, x, y), alpha=alpha)
+
+
+@rule(spellings("divide") + " div Tensor.div", inputs={"y": nonzero})
+def divide(xp: Any, x: Any, y: Any, *, rounding_mode: str | None = None) -> Any:
+    return xp.div(*promoted(xp, x, y), rounding_mode=rounding_mode)
+
+
+@rule("add_n")
+def add_n(xp: Any, inputs: Any) -> Any:
+    terms = [inputs] if xp.is_tensor(inputs) else inputs
+    require(all(term.shape == terms[0].shape for term in terms), "the shapes must be equal")
+    return reduce(operator.add, terms[1:], terms[0].clone())
+
+
+@rule("atan2 Tensor.atan2")
+def atan2(xp: Any, x: Any, y: Any) -> Any:
+    x, y = promoted(xp, x, y)
+    return xp.atan2(x, y) if kind(x) > 1 else xp.atan2(x.double(), y.double())
+
+
+@rule(spellings("copysign"))
+def copysign(xp: Any, x: Any, y: Any) -> Any:
+    y = y if xp.is_tensor(y) else xp.tensor(float(y))
+    if kind(x) == 2:
+        return xp.copysign(x, y.to(x.dtype))
+    return x.clone() if kind(x) == 0 else xp.where(y < 0, -xp.abs(x), xp.abs(x))
+
+
+@rule("heaviside Tensor.heaviside", inputs={"x": finite})
+def heaviside(xp: Any, x: Any, y: Any) -> Any:
+    x, y = promoted(xp, x, y)
+    return xp.where(x == 0, y, xp.clamp(xp.sign(x), 0))
+
+
+@rule(spellings("ldexp"))
+def ldexp(xp: Any, x: Any, y: Any) -> Any:
+    dtype = xp.float64 if xp.float64 in (x.dtype, y.dtype) else xp.float32
+    return x.to(dtype) * 2 ** y.to(dtype)
+
+
+@rule("lerp Tensor.lerp Tensor.lerp_")
+def lerp(xp: Any, x: Any, y: Any, weight: Any) -> Any:
+    return xp.lerp(x, y, weight.to(x.dtype) if xp.is_tensor(weight) else weight)
+
+
+@rule(spellings("bitwise_left_shift") + " Tensor.__lshift__", inputs={"y": _shift})
+def left_shift(xp: Any, x: Any, y: Any, is_arithmetic: bool = True) -> Any:
+    return x << y
+
+
+@rule(spellings("bitwise_right_shift") + " Tensor.__rshift__", inputs={"y": _shift})
+def right_shift(xp: Any, x: Any, y: Any, is_arithmetic: bool = True) -> Any:
+    if is_arithmetic or x.dtype == xp.uint8:
+        return x >> y
+    # The copies of the sign bit that an arithmetic shift brings in are cleared.
+    signs = (xp.full_like(x, xp.iinfo(x.dtype).min) >> y) << 1
+    return (x >> y) & ~signs
+
+
+_operator("Tensor.__rlshift__", _reflected(operator.lshift), inputs={"x": _shift})
+_operator("Tensor.__rrshift__", _reflected(operator.rshift), inputs={"x": _shift})
+
+
+def _often_equal(draw: Draw) -> Any:
+    """Independent values are never close, so half of the draws start from `x` instead."""
+    if np.shape(draw.a.x) != draw.shape or draw.rng.random() < 0.5:
+        return draw.values
+    return np.where(draw.rng.random(draw.shape) * draw.values.size < 0.5, draw.values, draw.a.x)
+
+
+@rule("isclose Tensor.isclose", inputs={"y": _often_equal})
+def isclose(
+    xp: Any, x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    return xp.isclose(inexact(x), inexact(y), rtol=rtol, atol=atol, equal_nan=equal_nan)
+
+
+@rule("allclose Tensor.allclose", inputs={"y": _often_equal})
+def allclose(
+    xp: Any, x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    return xp.all(isclose(xp, x, y, rtol, atol, equal_nan))
+
+
+@rule("equal_all Tensor.equal_all", inputs={"y": _often_equal})
+def equal_all(xp: Any, x: Any, y: Any) -> Any:
+    return xp.all(x == y) if x.shape == y.shape else xp.tensor(False)

@@ -1,0 +1,265 @@
+"""Factorizations and linear systems.
+
+Where a factorization is free in its signs, phases or order, what is compared is free of them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify import renames, require, rule
+from oarlock.verify.constraints import (
+    Draw,
+    between,
+    finite,
+    invertible,
+    positive_definite,
+    symmetric,
+)
+
+_REGULAR = {"x": invertible}
+_FINITE = {"x": finite}
+
+renames("x", {"linalg.inv inverse Tensor.inverse": "linalg.inv"}, inputs=_REGULAR)
+renames("x", {"linalg.det": "linalg.det"}, inputs=_FINITE)
+renames("x", {"linalg.svdvals": "linalg.svdvals"}, inputs=_FINITE)
+renames("x", {"linalg.matrix_exp": "linalg.matrix_exp"}, inputs=_FINITE)
+renames("x tau", {"linalg.householder_product": "linalg.householder_product"})
+
+
+def _adjoint(x: Any) -> Any:
+    return x.mT.conj()
+
+
+def _hermitian_part(x: Any) -> Any:
+    return (x + _adjoint(x)) / 2
+
+
+@rule("linalg.matrix_transpose matrix_transpose Tensor.matrix_transpose")
+def matrix_transpose(xp: Any, x: Any) -> Any:
+    return x.transpose(-2, -1) if x.ndim > 1 else require(False, "x must be a matrix")
+
+
+@rule("linalg.slogdet", inputs=_REGULAR)
+def slogdet(xp: Any, x: Any) -> Any:
+    sign, logarithm = xp.linalg.slogdet(x)
+    return xp.stack([sign, logarithm.to(sign.dtype)])
+
+
+@rule("linalg.matrix_power Tensor.matrix_power", inputs={"x": lambda d: invertible(d) / 2})
+def matrix_power(xp: Any, x: Any, n: int) -> Any:
+    return xp.linalg.matrix_power(x, n)
+
+
+@rule("linalg.cond Tensor.cond", inputs=_REGULAR)
+def cond(xp: Any, x: Any, p: Any = None) -> Any:
+    return xp.linalg.cond(x, p)
+
+
+@rule("linalg.cholesky cholesky Tensor.cholesky", inputs={"x": positive_definite})
+def cholesky(xp: Any, x: Any, upper: bool = False) -> Any:
+    return xp.linalg.cholesky(_hermitian_part(x), upper=upper)
+
+
+def _triangle(x: Any, upper: bool) -> Any:
+    return x.triu() if upper else x.tril()
+
+
+@rule("linalg.cholesky_solve Tensor.cholesky_solve", inputs={"y": invertible})
+def cholesky_solve(xp: Any, x: Any, y: Any, upper: bool = False) -> Any:
+    return xp.cholesky_solve(x, _triangle(y, upper), upper)
+
+
+@rule("linalg.cholesky_inverse Tensor.cholesky_inverse", inputs=_REGULAR)
+def cholesky_inverse(xp: Any, x: Any, upper: bool = False) -> Any:
+    return cholesky_solve(xp, xp.eye(x.shape[-1], dtype=x.dtype), x, upper)
+
+
+@rule("linalg.solve Tensor.solve", inputs=_REGULAR)
+def solve(xp: Any, x: Any, y: Any, left: bool = True) -> Any:
+    if y.ndim > 1:  # PyTorch would take some matrices as stacks of vectors
+        y = y.expand(*xp.broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:])
+    return xp.linalg.solve(x, y, left=left)
+
+
+@rule("linalg.triangular_solve Tensor.triangular_solve", inputs=_REGULAR)
+def triangular_solve(
+    xp: Any,
+    x: Any,
+    y: Any,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> Any:
+    require(y.ndim > 1, "y must be a matrix")
+    x, upper = (x.mT, not upper) if transpose else (x, upper)
+    return xp.linalg.solve_triangular(x, y, upper=upper, unitriangular=unitriangular)
+
+
+def _hermitian_if_promised(draw: Draw) -> Any:
+    values = invertible(draw)
+    return (values + values.mT.conj()) / 2 if draw.a.hermitian else values
+
+
+@rule("linalg.pinv Tensor.pinv", inputs={"x": _hermitian_if_promised}, static=("rcond",))
+def pinv(xp: Any, x: Any, rcond: float = 1e-15, hermitian: bool = False) -> Any:
+    return xp.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
+
+
+@rule(
+    "linalg.matrix_rank",
+    inputs={"x": lambda d: symmetric(d) if d.a.hermitian else finite(d)}
+    | dict.fromkeys(("tol", "atol", "rtol"), between(0.1, 0.9)),
+    grad=False,
+)
+def matrix_rank(
+    xp: Any, x: Any, tol: Any = None, hermitian: bool = False, atol: Any = None, rtol: Any = None
+) -> Any:
+    require(tol is None or (atol is None and rtol is None), "give tol, or atol and rtol")
+    given = {"atol": atol if tol is None else tol, "rtol": rtol}
+    limits = {k: xp.as_tensor(v, dtype=x.real.dtype) for k, v in given.items() if v is not None}
+    return xp.linalg.matrix_rank(x, hermitian=hermitian, **limits)
+
+
+@rule("linalg.lstsq Tensor.lstsq", inputs=_REGULAR, grad=False)
+def lstsq(xp: Any, x: Any, y: Any, rcond: float | None = None, driver: str | None = None) -> Any:
+    require(driver in (None, "gels", "gelsy", "gelsd", "gelss"), f"unknown driver {driver}")
+    require(y.ndim > 1 and x.shape[-2] == y.shape[-2], "x and y must have as many rows")
+    solution = xp.linalg.pinv(x, rtol=rcond) @ y
+    nothing, by_svd = xp.zeros(0, dtype=x.dtype), driver in ("gelsd", "gelss")
+    has_residuals = x.shape[-2] > x.shape[-1] and (by_svd or driver == "gels")
+    return (
+        solution,
+        xp.square(x @ solution - y).sum(-2) if has_residuals else nothing,
+        nothing.long() if driver == "gels" else xp.linalg.matrix_rank(x, rtol=rcond).int(),
+        xp.linalg.svdvals(x) if by_svd else nothing,
+    )
+
+
+@rule(
+    "linalg.qr Tensor.qr",
+    inputs=_REGULAR,
+    grad=lambda a: a.mode == "reduced" or (a.mode == "complete" and a.x.shape[-2] <= a.x.shape[-1]),
+)
+def qr(xp: Any, x: Any, mode: str = "reduced") -> Any:
+    q, r = xp.linalg.qr(x, mode="reduced" if mode == "r" else mode)
+    return r if mode == "r" else (q, r)
+
+
+def _moduli(vectors: Any) -> Any:
+    return (vectors * vectors.conj()).abs()
+
+
+def _of_svd(xp: Any, result: Any, a: Any) -> Any:
+    u, s, vh = result
+    left, right = u[..., : s.shape[-1]], vh[..., : s.shape[-1], :]
+    product = (left * s.unsqueeze(-2)) @ right
+    return s, product, _moduli(left), _moduli(right), _adjoint(u) @ u, vh @ _adjoint(vh)
+
+
+def _of_rank(draw: Draw, rank: int) -> Any:
+    """A matrix whose singular values are well apart, and `rank` of them not zero."""
+    u, s, vh = np.linalg.svd(finite(draw), full_matrices=False)
+    spectrum = np.linspace(3, 1, min(rank, s.shape[-1]))
+    return u[..., : len(spectrum)] * spectrum @ vh[..., : len(spectrum), :]
+
+
+@rule("linalg.svd", inputs={"x": lambda d: _of_rank(d, d.shape[-1])}, canonical=_of_svd)
+def svd(xp: Any, x: Any, full_matrices: bool = False) -> Any:
+    return tuple(xp.linalg.svd(x, full_matrices=full_matrices))
+
+
+def _sketched_rank(x: Any, q: int | None) -> int:
+    q = min(6, *x.shape[-2:]) if q is None else q
+    require(0 <= q <= min(x.shape[-2:]), "q must not exceed the shorter side")
+    return q
+
+
+def _low_rank(draw: Draw) -> Any:
+    """Only of a matrix whose rank is at most `q` is the result not random."""
+    offset = getattr(draw.a, "M", None)
+    return _of_rank(draw, _sketched_rank(draw, draw.a.q)) + (0 if offset is None else offset)
+
+
+def _of_sketch(xp: Any, result: Any, a: Any) -> Any:
+    u, s, v = result
+    return s, (u * s.unsqueeze(-2)) @ _adjoint(v), _adjoint(u) @ u, _adjoint(v) @ v
+
+
+@rule("linalg.svd_lowrank", inputs={"x": _low_rank}, canonical=_of_sketch)
+def svd_lowrank(xp: Any, x: Any, q: int | None = None, niter: int = 2, M: Any = None) -> Any:
+    return xp.svd_lowrank(x, _sketched_rank(x, q), niter, M)
+
+
+@rule(
+    "linalg.pca_lowrank",
+    inputs={"x": _low_rank},
+    canonical=_of_sketch,
+    # Centring leaves a singular value of 0 among these, where there is no derivative.
+    grad=lambda a: not a.center or _sketched_rank(a.x, a.q) < a.x.shape[-2],
+)
+def pca_lowrank(xp: Any, x: Any, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
+    return xp.pca_lowrank(x, _sketched_rank(x, q), center, niter)
+
+
+def _of_eigh(xp: Any, result: Any, a: Any) -> Any:
+    values, vectors = result
+    return values, (vectors * values.unsqueeze(-2)) @ _adjoint(vectors), _moduli(vectors)
+
+
+@rule("linalg.eigh", inputs={"x": symmetric}, canonical=_of_eigh)
+def eigh(xp: Any, x: Any, UPLO: str = "L") -> Any:
+    return tuple(xp.linalg.eigh(_hermitian_part(x), UPLO=UPLO))
+
+
+@rule("linalg.eigvalsh Tensor.eigvalsh", inputs={"x": symmetric})
+def eigvalsh(xp: Any, x: Any, UPLO: str = "L") -> Any:
+    return xp.linalg.eigvalsh(_hermitian_part(x), UPLO=UPLO)
+
+
+def _of_eigvals(xp: Any, values: Any, a: Any) -> Any:
+    """Sorted along a direction that separates conjugates."""
+    key = xp.real(values) + 0.37 * xp.imag(values)
+    ranks = (key.unsqueeze(-1) > key.unsqueeze(-2)).sum(-1)
+    chosen = ranks.unsqueeze(-2) == xp.arange(values.shape[-1]).unsqueeze(-1)
+    return (chosen.to(values.dtype) * values.unsqueeze(-2)).sum(-1)
+
+
+def _of_eig(xp: Any, result: Any, a: Any) -> Any:
+    values, vectors = result
+    product = (vectors * values.unsqueeze(-2)) @ xp.linalg.inv(vectors)
+    return _of_eigvals(xp, values, a), product, _moduli(vectors).sum(-1)
+
+
+renames("x", {"linalg.eig Tensor.eig": "linalg.eig"}, inputs=_FINITE, canonical=_of_eig)
+renames(
+    "x",
+    {"linalg.eigvals Tensor.eigvals": "linalg.eigvals"},
+    inputs=_FINITE,
+    canonical=_of_eigvals,
+    grad=False,
+)
+
+
+def _shuffled_rows(draw: Draw) -> Any:
+    return draw.rng.permutation(invertible(draw), axis=-2)
+
+
+@rule("linalg.lu Tensor.lu", inputs={"x": _shuffled_rows})
+def lu(xp: Any, x: Any, pivot: bool = True, get_infos: bool = False) -> Any:
+    require(pivot, "there is no factorization without pivots on a CPU")
+    factors, pivots = xp.linalg.lu_factor(x)
+    infos = xp.zeros(x.shape[:-2], dtype=xp.int32)
+    return (factors, pivots, infos) if get_infos else (factors, pivots)
+
+
+@rule("linalg.lu_unpack Tensor.lu_unpack", inputs={"y": between(1, lambda a: a.x.shape[-2])})
+def lu_unpack(
+    xp: Any, x: Any, y: Any, unpack_ludata: bool = True, unpack_pivots: bool = True
+) -> Any:
+    return tuple(xp.lu_unpack(x, y, unpack_ludata, unpack_pivots))
+
+
+@rule("linalg.ormqr Tensor.ormqr", inputs={"x": between(-1, 1), "tau": between(0, 1)})
+def ormqr(xp: Any, x: Any, tau: Any, y: Any, left: bool = True, transpose: bool = False) -> Any:
+    return xp.ormqr(x, tau, y, left, transpose)
