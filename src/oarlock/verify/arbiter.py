@@ -1,6 +1,7 @@
 """Settling a disagreement, by a float64 run of the reference and by finite differences."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
 
 _NUDGES = 3
-_MARGIN = 8
+_MARGIN = 4
 _STEP = 1e-6
 
 
@@ -71,7 +72,9 @@ class Arbiter:
         exact, dtype = value(self.wide), precision(actual, self.tolerance)
         runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
         errors = np.nan_to_num([np.abs(run - exact) for run in runs], nan=0, posinf=0).max(0)
-        allowed = self.tolerance.allowed(exact, dtype) + _MARGIN * (errors + typical(errors))
+        allowed = np.maximum(
+            self.tolerance.allowed(exact, dtype), _MARGIN * (errors + typical(errors))
+        )
         if order:
             # A derivative may cancel to nothing. Its terms are of the size of the weights, about 1.
             allowed = allowed + (np.abs(exact) < 1e-12) * self.tolerance.relative(dtype)
@@ -102,5 +105,5 @@ class Arbiter:
             runs.append(self._objective(order, self.wide_arrays | {spec: moved}))
         if any(run is None or run.shape != runs[0].shape for run in runs):
             return None
-        slopes = [float(np.sum(after - before)) / _STEP for before, after in zip(runs, runs[1:])]
+        slopes = [float(np.sum(after - before)) / _STEP for before, after in pairwise(runs)]
         return slopes if np.all(np.isfinite(slopes)) else None

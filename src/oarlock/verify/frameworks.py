@@ -139,7 +139,7 @@ class Paddle(Framework):
         return tensor
 
     def array(self, tensor: Any) -> Any:
-        if not tensor._is_dense_tensor_hold_allocation() and 0 not in tensor.shape:
+        if not tensor._is_dense_tensor_hold_allocation():
             return Uninitialized()
         if 0 in tensor.shape:
             return np.empty(tensor.shape, self.dtype(tensor))

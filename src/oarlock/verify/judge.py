@@ -18,7 +18,7 @@ from oarlock.verify.distributions import distribution_difference, repeats
 from oarlock.verify.evaluation import Call, Outcome, Values, evaluator, gradient_name, sources
 from oarlock.verify.frameworks import framework
 from oarlock.verify.parser import ParseError, parse
-from oarlock.verify.registry import RULES, Unsupported, load, setting
+from oarlock.verify.registry import RULES, Invalid, Unsupported, load, setting
 from oarlock.verify.results import FAULTS, Finding
 from oarlock.verify.settings import Settings
 from oarlock.verify.values import EDGES, drawn, seed_of
@@ -145,10 +145,7 @@ class _Trial:
         self.announce(f"the reference, on {call.edge} values")
         expected = self._expected(accepted=bool(actual.orders))
         if not expected.orders:
-            is_slip = isinstance(expected.error, AttributeError | NameError | ImportError)
-            if actual.orders or (is_slip and self.target.runs_rules):
-                return Finding("reference_error", _said(expected.error))
-            return Finding("both_reject", _said(actual.error))
+            return self._rejected(actual, expected.error)
         if self.invalid:
             return Finding("reference_error", f"in a constraint: {_said(self.invalid)}")
         if not actual.orders:
@@ -159,6 +156,23 @@ class _Trial:
                 fault = self._backward(order, actual, expected)
         verdict = "known_difference" if self.excuse else "pass"
         return fault or Finding(verdict, self.excuse, compared=tuple(self.compared))
+
+    def _rejected(self, actual: Outcome, error: Exception | None) -> Finding:
+        """The verdict on a call that the reference rejects."""
+        if not actual.orders:
+            if (
+                isinstance(error, AttributeError | NameError | ImportError)
+                and self.target.runs_rules
+            ):
+                return Finding("reference_error", _said(error))
+            return Finding("both_reject", _said(actual.error))
+        results = sources(self.call, actual.orders[0]).values()
+        has_values = any(is_numeric(x) and np.size(x) for x in results)
+        # With no elements to read, a kernel that skips a check returns whatever was in memory.
+        is_invalid = isinstance(error, Invalid) or any(not s.size for s in self.call.arrays)
+        if is_invalid and has_values and not self.target.runs_rules:
+            return Finding("mismatch", f"it returns values for an invalid call: {_said(error)}")
+        return Finding("reference_error", f"only the reference rejects it: {_said(error)}")
 
     def _expected(self, accepted: bool) -> Outcome:
         reference, self.arrays = framework("torch", self.settings), self.call.arrays

@@ -139,7 +139,7 @@ class _Parser:
                 return complex(real, imaginary)
             case "paddle.Size", [list() as sizes]:
                 return sizes
-        self.fail(f"wrong arguments for {name}", start)
+        raise ParseError(f"wrong arguments for {name}", start + 1)
 
     def symbol(self, kind: str) -> Symbol:
         self.expect("(")

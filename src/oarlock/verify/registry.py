@@ -33,10 +33,14 @@ class Unsupported(Exception):
     """Raised by a rule for a form of the call that it does not cover. The verdict is `no_rule`."""
 
 
+class Invalid(ValueError):
+    """A rule's own statement that a call has no meaning."""
+
+
 def require(condition: object, message: str) -> None:
     """Reject a call that Paddle rejects, on the target and on the reference alike."""
     if not condition:
-        raise ValueError(message)
+        raise Invalid(message)
 
 
 def dtype_of(xp: Any, dtype: Any, default: Any = "float32") -> Any:

@@ -12,7 +12,7 @@ from oarlock.verify.settings import Settings
 
 _ATTEMPTS = 60
 
-_SCRIPT = '''"""Reproduces a fault that `oarlock verify` found. It runs in one process, for a debugger."""
+_SCRIPT = '''"""Reproduces a fault of `oarlock verify` in one process, as a debugger needs."""
 
 from oarlock.verify import reproduce
 

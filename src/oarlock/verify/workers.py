@@ -158,6 +158,7 @@ def completed(
     # Workers are forked from a process that has done the slow imports, so a crash costs little.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OARLOCK_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::UserWarning")
     lazily_imported = "torch.fx.experimental.symbolic_shapes"
     reference = [] if settings.target_only else ["torch", lazily_imported]
     _context.set_forkserver_preload([__name__, "oarlock.cli", *reference, settings.target])

@@ -1,0 +1,106 @@
+"""A user's file of rules, in which the target is wrong in one way each."""
+
+import ctypes
+import os
+import time
+
+import numpy as np
+
+from oarlock.verify import Unsupported, rule
+from oarlock.verify.constraints import between
+
+
+def plant(name, target, reference=lambda xp, x: xp.sin(x), **options):
+    rule(f"planted.{name}", reference=reference, **options)(target)
+
+
+def total(xp, x):
+    return x.sum()
+
+
+def reject(xp, x):
+    raise ValueError("no such call")
+
+
+def unsupported(xp, x):
+    raise Unsupported("not this form")
+
+
+def flat_curvature(xp, x):
+    at = x.detach()
+    return xp.sin(at) + xp.cos(at) * (x - at)
+
+
+def dropped(xp, x):
+    return xp.sin(x.detach())
+
+
+def write(xp, x):
+    x[0] = 1
+
+
+def sine_without_derivative(torch, x):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.sin()
+
+    return Sine.apply(x)
+
+
+def one_wrong_element(xp, x):
+    scale = xp.ones_like(x)
+    scale[3] = 1.001
+    return xp.exp(x) * scale
+
+
+def draw(xp, x):
+    return xp.randn_like(x)
+
+
+def channel_dropout(xp, x):
+    return x * (xp.rand(x.shape[0], 1) < 0.5)
+
+
+plant("right", lambda xp, x: xp.sin(x))
+plant("scaled", lambda xp, x: xp.sin(x) * 1.001)
+plant("scaled_sum", lambda xp, x: x.sum() * 1.001, total)
+plant("coarse", lambda xp, x: xp.sin(x) * 1.05)
+plant("one_element", one_wrong_element, lambda xp, x: xp.exp(x))
+plant("reordered_sum", lambda xp, x: x.flip(0).cumsum(0)[-1], total)
+plant("dtype", lambda xp, x: xp.sin(x).double())
+plant("shape", lambda xp, x: xp.sin(x)[None])
+plant("structure", lambda xp, x: [xp.sin(x)])
+plant("none", lambda xp, x: None)
+plant("dropped_gradient", dropped)
+plant("scaled_gradient", lambda xp, x: xp.sin(x + 0.001 * (x - x.detach())))
+plant("second_gradient", flat_curvature)
+plant("stray_write", lambda xp, x: x.sin_(), grad=False)
+plant("lost_write", lambda xp, x: None, write, writes=True)
+plant("right_write", write, write, writes=True)
+plant("nothing", lambda xp, x: None, lambda xp, x: None)
+plant("outside", lambda xp, x: x.log(), lambda xp, x: x.log(), inputs={"x": between(-2, -1)})
+plant("torch_wrong", lambda xp, x: xp.sin(x), dropped)
+plant("torch_underived", lambda xp, x: xp.sin(x), sine_without_derivative)
+plant("both_underived", dropped, sine_without_derivative)
+plant("listed", lambda xp, x: xp.cos(x), known=lambda a: "PyTorch has it wrong")
+plant("raises", reject)
+plant("lenient", lambda xp, x: x, reject)
+plant("invalid", reject, reject)
+plant("misspelt", lambda xp, x: xp.sine(x), lambda xp, x: xp.sine(x))
+plant("unsupported", unsupported)
+plant("normal", draw, draw, compare="distribution")
+plant("wide_normal", lambda xp, x: draw(xp, x) * 1.3, draw, compare="distribution")
+plant("constant", lambda xp, x: x * 0, draw, compare="distribution")
+plant("channels", channel_dropout, channel_dropout, compare="distribution")
+plant("at_zero", lambda xp, x: xp.sin(x) * x / x)
+plant("at_nan", lambda xp, x: xp.where(xp.isnan(x), 0, xp.sin(x)))
+plant("at_infinity", lambda xp, x: xp.sin(xp.where(xp.isinf(x), 0, x)))
+plant("at_ties", lambda xp, x: (x == x.amax()).sum(), lambda xp, x: xp.tensor(1))
+plant("at_extremes", lambda xp, x: x.float().long(), lambda xp, x: x.clone())
+plant("at_strides", lambda xp, x: xp.sin(x) * float(x.is_contiguous()))
+plant("segfault", lambda xp, x: ctypes.string_at(0) if x.shape[0] > 2 else xp.sin(x))
+plant("exit", lambda xp, x: os._exit(0))
+plant("hang", lambda xp, x: time.sleep(600))
+plant("blow_up", lambda xp, x: np.empty(1 << 32))
+plant("torch_segfault", lambda xp, x: x, lambda xp, x: ctypes.string_at(0))

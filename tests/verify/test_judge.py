@@ -1,0 +1,130 @@
+from pathlib import Path
+
+import pytest
+
+from oarlock.verify import lines
+from oarlock.verify.judge import judge
+from oarlock.verify.settings import Settings
+
+pytestmark = pytest.mark.usefixtures("planted")
+CUSTOM = [line.text for line in lines.read(Path(__file__).with_name("custom_cases.txt"))]
+
+
+def judged(name, shape=(5, 4), dtype="float32", **settings):
+    return judge(f'paddle.planted.{name}(Tensor({list(shape)},"{dtype}"), )', Settings(**settings))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("right", "pass", ""),
+        ("right_write", "pass", ""),
+        ("scaled", "mismatch", "20 of 20 elements differ"),
+        ("one_element", "mismatch", "4 of 20 elements differ; at [3, "),
+        ("shape", "mismatch", "[1, 5, 4], expected"),
+        ("structure", "mismatch", "structure"),
+        ("none", "mismatch", "None, expected"),
+        ("stray_write", "mismatch", "input x"),
+        ("lost_write", "mismatch", "input x"),
+        ("dropped_gradient", "grad_mismatch", "gradient of x"),
+        ("scaled_gradient", "grad_mismatch", "gradient of x"),
+        ("second_gradient", "grad_mismatch", "second gradient of x"),
+        ("both_underived", "grad_mismatch", "finite differences"),
+        ("torch_underived", "pass", ""),
+        ("torch_wrong", "known_difference", "finite differences agree with the target"),
+        ("listed", "known_difference", "PyTorch has it wrong"),
+        ("nothing", "reference_error", "nothing to compare"),
+        ("outside", "reference_error", "every result is NaN"),
+        ("raises", "target_error", "no such call"),
+        ("lenient", "reference_error", "no such call"),
+        ("invalid", "both_reject", "no such call"),
+        ("misspelt", "reference_error", "sine"),
+        ("unsupported", "no_rule", "not this form"),
+        ("absent", "no_rule", "has no rule"),
+    ],
+)
+def test_each_planted_fault_gets_its_verdict(name, verdict, words, dtype):
+    finding = judged(name, dtype=dtype)
+    assert finding.verdict == verdict and words in finding.detail, finding
+
+
+def test_a_pass_says_what_was_compared():
+    assert judged("right").compared == ("values", "gradients", "second gradients")
+    assert "gradients by finite differences" in judged("torch_underived").compared
+
+
+@pytest.mark.parametrize("shape", [(3,), (0, 3)])
+def test_dtype_and_shape_count_even_without_elements(shape):
+    assert "float64" in judged("dtype", shape).detail
+    assert judged("shape", shape).verdict == "mismatch"
+    assert judged("right", shape).verdict == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_types_have_tolerances_of_their_own(dtype):
+    assert judged("right", dtype=dtype).verdict == "pass"
+    assert judged("coarse", dtype=dtype).verdict == "mismatch"
+    assert judged("dropped_gradient", dtype=dtype).verdict == "grad_mismatch"
+
+
+def test_a_long_sum_may_be_reordered_but_not_wrong():
+    assert judged("reordered_sum", (100_000,)).verdict == "pass"
+    assert judged("scaled_sum", (100_000,)).verdict == "mismatch"
+
+
+def test_a_chosen_tolerance_replaces_the_usual_one():
+    assert judged("scaled", rtol=0.01).verdict == "pass"
+    assert judged("scaled", rtol=0.0001).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("normal", "pass"),
+        ("channels", "pass"),
+        ("wide_normal", "mismatch"),
+        ("constant", "mismatch"),
+    ],
+)
+def test_random_operators_are_compared_by_distribution(name, verdict):
+    assert judged(name, (4, 200)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "draw"),
+    [
+        ("at_zero", "float32", "one_zero"),
+        ("at_ties", "float32", "ties"),
+        ("at_infinity", "float32", "infinities"),
+        ("at_nan", "float32", "nan"),
+        ("at_extremes", "int64", "extremes"),
+        ("at_strides", "float32", "transposed"),
+    ],
+)
+def test_edge_values_find_what_normal_ones_miss(name, dtype, draw):
+    assert judged(name, dtype=dtype).verdict == "pass"
+    finding = judged(name, dtype=dtype, values="edge")
+    assert (finding.verdict, finding.draw) == ("mismatch", draw)
+
+
+def test_values_depend_on_the_line_and_the_seed_alone():
+    assert judged("scaled").detail == judged("scaled").detail != judged("scaled", seed=1).detail
+
+
+def test_a_case_is_too_large_by_its_shapes():
+    line = 'paddle.planted.right(Tensor([4294967295, 4294967295],"float32"), )'
+    assert judge(line, Settings(), memory=1 << 30).verdict == "too_large"
+
+
+def test_faults_are_found_compiled_and_under_autocast():
+    assert judged("dropped_gradient", compile=True).verdict == "grad_mismatch"
+    assert judged("coarse", amp=True).verdict == "mismatch"
+    assert judge(CUSTOM[0], Settings(amp=True)).verdict == "pass"
+
+
+@pytest.mark.parametrize("options", [{"values": "edge"}, {"compile": True}], ids=str)
+@pytest.mark.parametrize("line", CUSTOM, ids=range(len(CUSTOM)))
+def test_matmul_and_the_swiglu_backward_pass(line, options):
+    finding = judge(line, Settings(**options))
+    assert finding.verdict == "pass", finding

@@ -1,0 +1,64 @@
+"""Real Paddle 3.3.1 as the target."""
+
+import json
+
+import pytest
+
+from oarlock.verify.frameworks import Uninitialized, framework
+from oarlock.verify.judge import judge
+from oarlock.verify.settings import Settings
+
+pytestmark = [pytest.mark.usefixtures("planted"), pytest.mark.filterwarnings("ignore:No ccache")]
+PADDLE = Settings(target="paddle")
+SINE = 'paddle.sin(Tensor([2, 3],"float32"), )'
+EXPANDED = 'paddle.expand_as(Tensor([0],"{0}"), Tensor([3],"{0}"), )'
+
+
+def test_the_gradient_of_prod_is_nan_at_a_zero():
+    line = 'paddle.prod(Tensor([5],"float32"), )'
+    assert judge(line, PADDLE).verdict == "pass"
+    finding = judge(line, Settings(target="paddle", values="edge"))
+    assert (finding.verdict, finding.draw) == ("grad_mismatch", "one_zero")
+    assert "it is nan" in finding.detail
+
+
+def test_indexing_a_transposed_tensor_is_wrong():
+    line = (
+        'paddle.Tensor.__getitem__(Tensor([4, 5],"float32"), '
+        'tuple(slice(None,None,None),Tensor([3],"int64"),), )'
+    )
+    assert judge(line, PADDLE).verdict == "pass"
+    finding = judge(line, Settings(target="paddle", values="edge"))
+    assert (finding.verdict, finding.draw) == ("mismatch", "transposed")
+
+
+def test_expanding_nothing_gives_garbage_and_its_backward_pass_crashes(verify, tmp_path):
+    lines = [EXPANDED.format("int64"), EXPANDED.format("float32"), SINE]
+    (tmp_path / "a.cases").write_text("\n".join(lines))
+    pattern, out = f"--api_config_file_pattern={tmp_path}/*.cases", f"--log_dir={tmp_path}"
+    assert verify(pattern, out, "--accuracy=True", "--test_cpu=True", "--no-shrink").exit_code == 1
+    for name, line in zip(["accuracy_error", "crash", "pass"], lines):
+        assert (tmp_path / f"api_config_{name}.txt").read_text() == f"{line}\n"
+    assert json.loads((tmp_path / "settings.json").read_text())["target"] == "paddle"
+
+
+def test_paddle_only_compares_nothing_and_says_so():
+    finding = judge(SINE, Settings(target="paddle", target_only=True))
+    assert (finding.verdict, finding.compared) == ("pass", ())
+    assert "no comparison" in finding.detail
+
+
+def test_an_empty_tensor_is_a_value_and_an_uninitialized_one_is_not():
+    paddle = framework("paddle", PADDLE)
+    tensor = paddle.xp.zeros([0, 3])
+    assert paddle.array(tensor).shape == (0, 3)
+    tensor._clear_dataptr()
+    assert isinstance(paddle.array(tensor), Uninitialized)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"amp": True}, "ignores auto_cast"), ({"device": "cuda"}, "no device")]
+)
+def test_what_the_cpu_build_lacks_is_refused(options, words):
+    with pytest.raises(ValueError, match=words):
+        framework("paddle", Settings(target="paddle", **options))
