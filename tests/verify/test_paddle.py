@@ -24,7 +24,7 @@ def test_the_gradient_of_prod_is_nan_at_a_zero():
 
 def test_indexing_a_transposed_tensor_is_wrong():
     line = (
-        'paddle.Tensor.__getitem__(Tensor([4, 5],"float32"), '
+        'paddle.Tensor.__getitem__(Tensor([4, 4],"float32"), '
         'tuple(slice(None,None,None),Tensor([3],"int64"),), )'
     )
     assert judge(line, PADDLE).verdict == "pass"

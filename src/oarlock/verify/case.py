@@ -23,6 +23,14 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biu"
 
 
+def limits(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def coarsest(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    return max(dtypes, key=lambda dtype: float(limits(dtype).eps))
+
+
 def widened(array: Any) -> Any:
     """`array` as float64, or as complex128 if it is complex."""
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)

@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from oarlock.verify.case import is_inexact, widened
+from oarlock.verify.case import coarsest, is_inexact, limits, widened
 from oarlock.verify.frameworks import Uninitialized
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
@@ -29,8 +28,8 @@ class Tolerance:
 
     def relative(self, dtype: np.dtype[Any]) -> float:
         if self.lowered is not None and dtype.name not in ("float64", "complex128"):
-            dtype = min(dtype, self.lowered, key=lambda d: -float(ml_dtypes.finfo(d).eps))
-        eps = float(ml_dtypes.finfo(dtype).eps)
+            dtype = coarsest(dtype, self.lowered)
+        eps = float(limits(dtype).eps)
         # Half types are summed in float32, and the errors of a sum add up like a random walk.
         return _RELATIVE.get(dtype.name, 2 * eps) + min(eps, _FLOAT32_EPS) * math.sqrt(self.terms)
 
@@ -39,7 +38,7 @@ class Tolerance:
         if self.atol is not None or self.rtol is not None:
             rtol = self.relative(dtype) if self.rtol is None else self.rtol
             return (self.atol or 0) + rtol * size
-        tiniest = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+        tiniest = float(limits(dtype).smallest_subnormal)
         return self.relative(dtype) * (size + typical(size)) + tiniest
 
 

@@ -106,7 +106,7 @@ class Oarlock(Framework):
             raise Refusal(f"Oarlock has no device {settings.device!r}")
 
     def staged(self, program: Callable[..., Any]) -> Callable[..., Any]:
-        return self.xp.compile(program) if self.settings.compile else program  # type: ignore[no-any-return]
+        return self.xp.compile(program) if self.settings.compile else program
 
 
 class Paddle(Framework):
@@ -171,9 +171,7 @@ class Paddle(Framework):
 
     def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
         api = attrgetter(rule.api.removeprefix("paddle."))(self.xp)
-        if inspect.isdatadescriptor(api):
-            return api.__get__(*case.args)
-        return api(*case.args, **case.kwargs)
+        return api(*case.args, **case.kwargs) if callable(api) else api.__get__(*case.args)
 
 
 @cache

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from oarlock.verify import comparison
 from oarlock.verify.arbiter import Arbiter
-from oarlock.verify.case import DTYPES, Case, TensorSpec, is_inexact, leaves, widened
+from oarlock.verify.case import DTYPES, Case, TensorSpec, coarsest, is_inexact, leaves, widened
 from oarlock.verify.comparison import Tolerance, is_numeric
 from oarlock.verify.distributions import distribution_difference, repeats
 from oarlock.verify.evaluation import Call, Outcome, Values, evaluator, gradient_name, sources
@@ -71,7 +70,7 @@ def reproduce(line: str, **options: Any) -> int:
 
     The options are those in a run's settings.json.
     """
-    settings = Settings(**options | {"rules": tuple(options.get("rules", ()))})
+    settings = replace(Settings(**options), rules=tuple(options.get("rules", ())))
     load(map(Path, settings.rules))
     finding = judge(line, settings)
     print(f"{line}\n{finding.verdict}: {finding.detail}")
@@ -117,7 +116,7 @@ class _Trial:
         dtypes = [x.dtype for x in arrays.values() if is_inexact(x.dtype)] or [DTYPES["float32"]]
         self.tolerance = Tolerance(
             terms=max((x.size for x in arrays.values()), default=1),
-            scalars=max(dtypes, key=lambda dtype: float(ml_dtypes.finfo(dtype).eps)),
+            scalars=coarsest(*dtypes),
             lowered=DTYPES["float16"] if settings.amp else None,
             atol=settings.atol,
             rtol=settings.rtol,
