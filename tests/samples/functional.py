@@ -64,7 +64,7 @@ ACTIVATIONS = [
     record("glu", [Call(CUBE), Call(Array((2, 0)), 0)], [(Call(VECTOR), ValueError)]),
     record(
         "gumbel_softmax",
-        [drawn(MATRIX, 2.0), drawn(NOTHING)],
+        [drawn(MATRIX, 2.0), Call(NUMBER), drawn(NOTHING)],
         [(Call(VECTOR, dim=1), IndexError)],
         exempt={"vmap": "it is random"},
     ),

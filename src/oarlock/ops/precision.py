@@ -38,12 +38,14 @@ POLICY = {
     **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),
     **_rows(_FLOAT32, _F, "normalize cosine_similarity pairwise_distance softmin gumbel_softmax"),
     **_rows(_FLOAT32, _F, "layer_norm rms_norm group_norm batch_norm instance_norm"),
+    **_rows(_FLOAT32, _F, "local_response_norm grid_sample affine_grid"),
     # Losses.
     **_rows(_FLOAT32, _F, "nll_loss cross_entropy binary_cross_entropy"),
     **_rows(_FLOAT32, _F, "binary_cross_entropy_with_logits multilabel_soft_margin_loss kl_div"),
     **_rows(_FLOAT32, _F, "soft_margin_loss hinge_embedding_loss margin_ranking_loss"),
+    **_rows(_FLOAT32, _F, "multi_margin_loss"),
     **_rows(_FLOAT32, _F, "cosine_embedding_loss triplet_margin_loss mse_loss l1_loss huber_loss"),
-    **_rows(_FLOAT32, _F, "smooth_l1_loss poisson_nll_loss gaussian_nll_loss"),
+    **_rows(_FLOAT32, _F, "smooth_l1_loss poisson_nll_loss gaussian_nll_loss ctc_loss"),
 }
 
 # An update to a cast of the statistics would be lost, and a large finite mask would overflow.

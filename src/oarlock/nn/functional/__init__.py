@@ -23,12 +23,14 @@ from oarlock.nn.functional.activations import (
     tanhshrink,
     threshold,
 )
+from oarlock.nn.functional.alignment import ctc_loss
 from oarlock.nn.functional.attention import scaled_dot_product_attention
 from oarlock.nn.functional.classification import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
     kl_div,
+    multi_margin_loss,
     multilabel_soft_margin_loss,
     nll_loss,
 )
@@ -41,7 +43,14 @@ from oarlock.nn.functional.convolutions import (
     conv_transpose3d,
 )
 from oarlock.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
-from oarlock.nn.functional.dropouts import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
+from oarlock.nn.functional.dropouts import (
+    alpha_dropout,
+    dropout,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+    feature_alpha_dropout,
+)
 from oarlock.nn.functional.experts import fused_swiglu_probs_bwd, swiglu
 from oarlock.nn.functional.gates import glu, gumbel_softmax, softmin
 from oarlock.nn.functional.margins import (
@@ -56,6 +65,7 @@ from oarlock.nn.functional.normalization import (
     group_norm,
     instance_norm,
     layer_norm,
+    local_response_norm,
     rms_norm,
 )
 from oarlock.nn.functional.pooling import (
@@ -82,7 +92,10 @@ from oarlock.nn.functional.regression import (
     smooth_l1_loss,
 )
 from oarlock.nn.functional.resampling import interpolate
+from oarlock.nn.functional.shuffles import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from oarlock.nn.functional.sliding import fold, unfold
+from oarlock.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
+from oarlock.nn.functional.warping import affine_grid, grid_sample
 from oarlock.ops.joining import pad
 from oarlock.ops.scatter import one_hot
 from oarlock.ops.softmax import log_softmax, softmax
@@ -95,6 +108,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
@@ -104,6 +118,7 @@ __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -113,17 +128,20 @@ __all__ = [
     "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout1d",
     "dropout2d",
     "dropout3d",
     "elu",
     "embedding",
+    "feature_alpha_dropout",
     "fold",
     "fused_swiglu_probs_bwd",
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -139,20 +157,27 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "mish",
     "mse_loss",
+    "multi_margin_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
     "normalize",
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson_nll_loss",
     "prelu",
     "relu",

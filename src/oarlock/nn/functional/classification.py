@@ -22,7 +22,7 @@ from oarlock.ops.subscripts import index_of
 from oarlock.ops.transcendental import xlogy
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.creation import number
+from oarlock.primitives.creation import number, positions
 from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import reshaped
 from oarlock.tensor import Tensor, wrap
@@ -186,3 +186,32 @@ def kl_div(
         return total_loss(losses, reduction)
 
     return floating(formula, input, target)
+
+
+@operator("nn.functional.multi_margin_loss")
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """The sum of `max(margin - input[target] + input[i], 0) ** p / C` over the other classes."""
+
+    def formula(x: Value, w: Value) -> Value:
+        if p not in (1, 2) or len(x.shape) not in (1, 2):
+            raise ValueError("p is 1 or 2, and the input is [N, C] or [C]")
+        axis, labels = _class_axis(x), index_of(target)
+        if not shapes_agree(labels.shape, x.shape[:-1]):
+            raise ValueError(f"the labels must have shape {x.shape[:-1]}")
+        column = reshaped(unwrapped(labels, x.shape[axis]), (*labels.shape, 1))
+        gaps = ew.add(ew.sub(margin, taken_along(x, column, axis)), x)
+        gaps = ew.select(ew.eq(column, positions(x.shape[axis], axis, axis + 1)), 0, gaps)
+        gaps = ew.select(ew.le(gaps, 0), 0, gaps if p == 1 else ew.mul(gaps, gaps))
+        w = per_channel(w, x, "the weight", axis)
+        shares = None if w is None else gather(w, labels, axis=0)
+        return total_loss(weighted(average(gaps, axis), shares), reduction)
+
+    return floating(formula, input, weight)

@@ -89,3 +89,13 @@ def alpha_dropout(
 ) -> Tensor:
     """The dropout for `selu`, which keeps a mean of 0 and a variance of 1."""
     return _dropout(input, p, training, inplace, alpha=True)
+
+
+@operator("nn.functional.feature_alpha_dropout")
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of an input [N, C, ...]."""
+    if (rank := len(value_of(input).shape)) < 2:
+        raise ValueError("the input must have axes of examples and of channels")
+    return _dropout(input, p, training, inplace, rank - 2, alpha=True)

@@ -5,6 +5,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree, normalize_axis
 from oarlock.nn.functional.formulas import floating
+from oarlock.ops.manipulation import reshape
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.random import uniform_values
@@ -39,7 +40,9 @@ def softmin(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 @operator("nn.functional.gumbel_softmax")
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
     """A smooth draw from `softmax(logits)`. If `hard`, it is one-hot but keeps that slope."""
-    axis = normalize_axis(dim, len(value_of(logits).shape))
+    if not value_of(logits).shape:
+        return reshape(gumbel_softmax(reshape(logits, (1,)), tau, hard, dim=dim), ())
+    axis = normalize_axis(dim, logits.ndim)
 
     def formula(x: Value) -> Value:
         waits = ew.neg(ew.log(uniform_values(x.shape, x.dtype, None, (1e-30, 1))))

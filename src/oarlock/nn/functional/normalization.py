@@ -9,12 +9,13 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree, at_least, numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.nn.functional.formulas import average, floating, per_channel
+from oarlock.nn.functional.sliding import padded
 from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
-from oarlock.primitives.movement import reshaped
+from oarlock.primitives.movement import narrow, reshaped
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign
 
@@ -187,3 +188,19 @@ def instance_norm(
     """`batch_norm` of each example alone. The running statistics follow the examples' mean."""
     running = running_mean, running_var
     return _channel_norm(input, running, (weight, bias), use_input_stats, momentum, eps, ())
+
+
+@operator("nn.functional.local_response_norm")
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` near channels."""
+
+    def formula(x: Value) -> Value:
+        if len(x.shape) < 3 or size < 1:
+            raise ValueError("the input needs at least 3 axes, and size must be positive")
+        squares = padded(ew.mul(x, x), [(size // 2, (size - 1) // 2)])
+        total = ew.add_all(*(narrow(squares, 1, i, x.shape[1]) for i in range(size)))
+        return ew.mul(x, ew.pow_(ew.add(ew.mul(total, alpha / size), k), -beta))
+
+    return floating(formula, input)

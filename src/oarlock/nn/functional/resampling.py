@@ -29,7 +29,7 @@ def _triangle(distance: Value) -> Value:
     return ew.maximum(ew.sub(1, distance), 0)
 
 
-def _cubic(a: float) -> Callable[[Value], Value]:
+def cubic(a: float) -> Callable[[Value], Value]:
     """Keys' kernel, whose slope at 1 is `a`."""
 
     def weight(x: Value) -> Value:
@@ -57,7 +57,7 @@ _FILTERS = {
     "linear": _Filter(1, 1, _triangle, None),
     "bilinear": _Filter(2, 1, _triangle, _triangle),
     "trilinear": _Filter(3, 1, _triangle, None),
-    "bicubic": _Filter(2, 2, _cubic(-0.75), _cubic(-0.5)),
+    "bicubic": _Filter(2, 2, cubic(-0.75), cubic(-0.5)),
     "lanczos": _Filter(2, 3, None, _lanczos),
 }
 _UNFILTERED = "nearest", "nearest-exact", "area"
