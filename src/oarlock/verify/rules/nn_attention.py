@@ -1,0 +1,143 @@
+"""Attention, and rotary embeddings of positions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oarlock.verify import require, rule
+from oarlock.verify.constraints import Draw, between, indices
+from oarlock.verify.rules.nn_arguments import in_incubate, in_nn
+from oarlock.verify.rules.nn_dropouts import comparison
+
+
+def _attended(
+    xp: Any, q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any
+) -> Any:
+    """Attention over [batch, head, position, feature], in which heads may share keys."""
+    require(q.ndim == k.ndim == v.ndim == 4 and k.shape[1] == v.shape[1], "the heads differ")
+    if k.shape[1] not in (0, q.shape[1]):
+        require(q.shape[1] % k.shape[1] == 0, "each key head serves equally many query heads")
+        k, v = (t.repeat_interleave(q.shape[1] // k.shape[1], 1) for t in (k, v))
+    if mask is not None and causal:
+        later = xp.arange(k.shape[2]) > xp.arange(q.shape[2])[:, None]
+        mask, causal = (
+            xp.where(later, -math.inf if mask.is_floating_point() else False, mask),
+            False,
+        )
+    attention = xp.nn.functional.scaled_dot_product_attention
+    return attention(q, k, v, mask, p, causal, scale=scale)
+
+
+def _mask(draw: Draw) -> Any:
+    """Every query attends to something."""
+    if draw.values.dtype.kind != "b":
+        return draw.values
+    return draw.values | (np.arange(draw.shape[-1]) == 0)
+
+
+@rule(
+    in_nn("scaled_dot_product_attention"),
+    inputs={"attn_mask": _mask},
+    constant=("attn_mask",),
+    compare=lambda a: comparison(a.training, a.dropout_p),
+)
+def scaled_dot_product_attention(
+    xp: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: str | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+) -> Any:
+    require(enable_gqa or query.shape[-2] == key.shape[-2], "the heads differ")
+    q, k, v = ((t if t.ndim == 4 else t[None]).transpose(1, 2) for t in (query, key, value))
+    y = _attended(xp, q, k, v, attn_mask, dropout_p * training, is_causal, scale).transpose(1, 2)
+    return y if query.ndim == 4 else y[0]
+
+
+@rule(
+    in_incubate("variable_length_memory_efficient_attention"),
+    inputs={
+        "seq_lens": between(1, lambda a: a.query.shape[2]),
+        "kv_seq_lens": between(1, lambda a: a.key.shape[2]),
+    },
+    grad=False,
+)
+def variable_length_attention(
+    xp: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    seq_lens: Any,
+    kv_seq_lens: Any,
+    mask: Any = None,
+    scale: float | None = None,
+    causal: bool = False,
+    pre_cache_length: int = 0,
+) -> Any:
+    rows, columns = xp.arange(query.shape[2])[:, None], xp.arange(key.shape[2])
+    hidden = columns >= kv_seq_lens.reshape(query.shape[0], 1, 1, 1)
+    hidden = hidden | (columns > rows + pre_cache_length) if causal else hidden
+    bias = query.new_zeros(()) if mask is None else mask[..., : query.shape[2], : key.shape[2]]
+    y = _attended(xp, query, key, value, xp.where(hidden, -math.inf, bias), 0.0, False, scale)
+    return xp.where(rows < seq_lens.reshape(query.shape[0], 1, 1, 1), y, 0)
+
+
+@rule(
+    in_incubate("blha_get_max_len"),
+    grad=False,
+    inputs=dict.fromkeys(("seq_lens_encoder", "seq_lens_decoder"), between(0, 99)),
+)
+def blha_get_max_len(xp: Any, seq_lens_encoder: Any, seq_lens_decoder: Any, batch_size: Any) -> Any:
+    lengths = (t.flatten()[: batch_size.shape[0]] for t in (seq_lens_encoder, seq_lens_decoder))
+    return [xp.nn.functional.pad(t, (0, 1)).max().reshape(1) for t in lengths]
+
+
+@rule(
+    in_incubate("fused_rotary_position_embedding"),
+    inputs={
+        "sin": between(-1, 1),
+        "cos": between(-1, 1),
+        "position_ids": indices(lambda a: a.sin.size // a.sin.shape[-1]),
+    },
+    constant=("sin", "cos"),
+    canonical=lambda xp, out, a: [y for y, x in zip(out, (a.q, a.k, a.v)) if x is not None],
+)
+def fused_rotary_position_embedding(
+    xp: Any,
+    q: Any,
+    k: Any = None,
+    v: Any = None,
+    sin: Any = None,
+    cos: Any = None,
+    position_ids: Any = None,
+    use_neox_rotary_style: bool = True,
+    time_major: bool = False,
+    rotary_emb_base: float = 10000.0,
+) -> Any:
+    """What Paddle calls the NeoX style pairs neighbouring features; the other pairs the halves."""
+    require(q.ndim == 4 and q.shape[3] % 2 == 0, "q is [batch, position, head, pairs of features]")
+    length, width = q.shape[0 if time_major else 1], q.shape[3]
+    wide = xp.promote_types(q.dtype, xp.float32)
+    if sin is None or cos is None:
+        require(position_ids is None and use_neox_rotary_style, "this form needs sin and cos")
+        rates = rotary_emb_base ** (-(xp.arange(width) // 2 * 2).to(wide) / width)
+        angles = xp.arange(length)[:, None] * rates
+        sin, cos = angles.sin(), angles.cos()
+    require(sin.shape == cos.shape and sin.shape[-1] == width, "sin and cos are like a head")
+    tables = [t.flatten(0, -2).to(wide) for t in (sin, cos)]
+    sin, cos = (t[None, :length] if position_ids is None else t[position_ids] for t in tables)
+    sin, cos = ((t.transpose(0, 1) if time_major else t).unsqueeze(2) for t in (sin, cos))
+    pairs, axis = ((width // 2, 2), -1) if use_neox_rotary_style else ((2, width // 2), -2)
+
+    def rotated(x: Any) -> Any:
+        first, second = x.unflatten(-1, pairs).unbind(axis)
+        return (x * cos + xp.stack([-second, first], axis).flatten(-2) * sin).to(x.dtype)
+
+    return [None if x is None else rotated(x) for x in (q, k, v)]
