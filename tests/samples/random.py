@@ -11,6 +11,7 @@ SHAPES = ((3, 5), (), (2, 0))
 RANDOM = {"values": "they are random", "vmap": "it needs `randomness`, which has its own tests"}
 SIZES = [Call((3, 5)), Call(2, 3, dtype=FLOAT64), Call(()), Call(2, 0)]
 INTEGERS = [(Call(Array((3,), dtype="int64")), TypeError)]
+NO_DERIVATIVE = "none flows to the parameter"
 WEIGHTS = {"low": 0.1, "high": 0.9}
 
 
@@ -59,6 +60,15 @@ RECORDS = [
             Call(Array((0, 3), **WEIGHTS), 1),
         ],
         errors=[*refused(4), (Call(Array((3,), -2, -1), 1), ValueError)],
+    ),
+    record("poisson", on_each_shape(low=0, high=20), errors=INTEGERS, derivatives=NO_DERIVATIVE),
+    Record(
+        "standard_gamma",
+        on_each_shape(low=0.1, high=5),
+        torch._standard_gamma,
+        ("floating",),
+        INTEGERS,
+        RANDOM | {"derivatives": NO_DERIVATIVE},
     ),
     record("uniform_", on_each_shape(-1, 3), INEXACT, [*refused(1, 0), *INTEGERS]),
     record("normal_", on_each_shape(1, 2), INEXACT, [*refused(0, -1), *INTEGERS]),
