@@ -134,9 +134,7 @@ def _from_data(xp: Any, data: Any) -> Any:
         return data.clone()
     if isinstance(data, list | tuple) and any(map(xp.is_tensor, entries(data))):
         return xp.stack([_from_data(xp, part) for part in data])
-    kind = np.asarray(data).dtype.name
-    narrowed = {"float64": "float32", "complex128": "complex64"}.get(kind, kind)
-    return xp.tensor(data, dtype=dtype_of(xp, narrowed))
+    return xp.tensor(np.asarray(data))
 
 
 @rule("assign", writes=True, constant=("output",))
@@ -154,10 +152,10 @@ def assign(xp: Any, x: Any, output: Any = None) -> Any:
 def to_tensor(
     xp: Any, data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True
 ) -> Any:
-    if dtype is None or any(map(xp.is_tensor, entries(data))):
-        value = _from_data(xp, data)
-        return value.to(dtype_of(xp, dtype, value.dtype))
-    return xp.tensor(data, dtype=dtype_of(xp, dtype))
+    value = _from_data(xp, data)
+    has_dtype = any(map(xp.is_tensor, entries(data)))
+    narrowed = {} if has_dtype else {xp.float64: xp.float32, xp.complex128: xp.complex64}
+    return value.to(dtype_of(xp, dtype, narrowed.get(value.dtype, value.dtype)))
 
 
 @rule("clone Tensor.clone")

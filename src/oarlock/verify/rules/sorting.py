@@ -32,7 +32,13 @@ def _apart(draw: Draw) -> Any:
         return draw.values
     axis = -1 if draw.a.axis is None else single(draw.a.axis)
     ranks = draw.rng.random(draw.shape).argsort(axis)
-    return ranks if draw.values.dtype.kind in "biu" else (ranks + 0.25) * 4 / draw.shape[axis] - 2
+    if draw.values.dtype.kind in "biu":
+        return ranks
+    if draw.a.x.itemsize > 2 or draw.shape[axis] <= 64:
+        return (ranks + 0.25) * 4 / draw.shape[axis] - 2
+    # Even steps would round together in a half type, so take its consecutive values up to 2.
+    bits = np.minimum(max(0x4000 - draw.shape[axis] // 2, 0x80) + ranks // 2, 0x7BFF)
+    return (bits + ranks % 2 * 0x8000).astype(np.uint16).view(draw.a.x.dtype)
 
 
 def _unless_stable(draw: Draw) -> Any:

@@ -101,6 +101,8 @@ def getitem(xp: Any, x: Any, item: Any) -> Any:
 def _stored(xp: Any, x: Any, value: Any) -> Any:
     if not xp.is_tensor(value):
         value = xp.tensor(np.asarray(value))
+    if value.is_complex() and not x.is_complex():
+        value = xp.real(value)
     return value.to(x.dtype)
 
 
