@@ -13,7 +13,7 @@ from oarlock.ops.comparison import where
 from oarlock.ops.creation import arange
 from oarlock.ops.generator import Generator
 from oarlock.ops.indexing import gather
-from oarlock.ops.operands import tensor_of
+from oarlock.ops.manipulation import tensor_of
 from oarlock.ops.operator import operator
 from oarlock.ops.parts import abs
 from oarlock.ops.random import rand, randn
