@@ -149,7 +149,12 @@ class Paddle(Framework):
         return not tensor.stop_gradient
 
     def gradients(self, outputs: Any, inputs: Any, weights: Any, graph: bool) -> Sequence[Any]:
-        self.xp.autograd.backward(outputs, weights)
+        # Paddle refuses a tensor that is named twice, as the result of a write in place is.
+        merged: dict[int, tuple[Any, Any]] = {}
+        for output, weight in zip(outputs, weights):
+            earlier = merged.get(id(output))
+            merged[id(output)] = output, weight if earlier is None else earlier[1] + weight
+        self.xp.autograd.backward(*map(list, zip(*merged.values())))
         return [tensor.grad for tensor in inputs]
 
     def permuted(self, tensor: Any, axes: list[int]) -> Any:
