@@ -79,8 +79,8 @@ def read(path: Path) -> Options:
 
 
 def differences(ours: Options, theirs: Options, section: str) -> Iterator[str]:
-    """The options that both have with unequal values, seeds aside."""
-    for key in ours.keys() & theirs.keys() - {"seed"}:
+    """The options that both have with unequal values, but for those that only a new model uses."""
+    for key in (ours.keys() & theirs.keys()) - {"seed", "data_stat_nbatch", "info"}:
         if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
             yield from differences(ours[key], theirs[key], f"{section}.{key}")
         elif ours[key] != theirs[key]:

@@ -95,7 +95,9 @@ class Trainer:
         )
         self.checkpoint = restart
 
-    def run(self, last: int, interrupted: Callable[[], bool] = bool) -> Iterator[Row | None]:
+    def run(
+        self, last: int, interrupted: Callable[[], bool] = lambda: False
+    ) -> Iterator[Row | None]:
         """Train until step `last` is done. Yields after each step, with its row if it has one."""
         options = self._options
         self._store.prepare()
