@@ -1,8 +1,11 @@
 import json
 import runpy
+import signal
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
 from oarlock.verify import results
@@ -102,6 +105,13 @@ def test_a_run_that_cannot_be_done_says_why(verify, arguments, words):
     assert result.exit_code == 2 and words in result.output
 
 
+def test_an_error_in_a_file_of_rules_has_its_line(verify, tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text('from oarlock.verify import renames\nrenames("x", {"f": "sin"}, static=["y"])')
+    output = verify("--case", line("right"), "--rules", path).output
+    assert "mine.py:2" in output and "no parameter 'y'" in output
+
+
 def test_without_the_extra_only_verify_fails():
     program = (
         "import sys; sys.modules.update(torch=None, paddle=None, psutil=None)\n"
@@ -110,3 +120,24 @@ def test_without_the_extra_only_verify_fails():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "kernel cache" in done.stdout and "pip install 'oarlock[verify]'" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_process_and_retries_its_case(
+    verify, planted, tmp_path, number
+):
+    lines = [line("right"), line("hang"), line("right", [2])]
+    arguments = cases(tmp_path, *lines), "--out", tmp_path, "--no-shrink"
+    program = [sys.executable, "-c", "from oarlock.cli import app; app()", "verify"]
+    journal = tmp_path / "results.jsonl"
+    with psutil.Popen([*program, *arguments, "--rules", planted, "--jobs", "1"]) as process:
+        while process.poll() is None and not (journal.exists() and journal.stat().st_size):
+            time.sleep(0.05)
+        children = process.children(recursive=True)
+        process.send_signal(number)
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    _, left = psutil.wait_procs(children, timeout=10)
+    assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+    assert [row["case"] for row in rows(tmp_path)] == lines[:1]
+    verify(*arguments, "--timeout", 1)
+    assert [row["case"] for row in rows(tmp_path)] == lines

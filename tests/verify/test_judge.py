@@ -73,6 +73,12 @@ def test_a_long_sum_may_be_reordered_but_not_wrong():
     assert judged("scaled_sum", (100_000,)).verdict == "mismatch"
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_derivative_may_cancel_to_rounding_errors(seed):
+    line = 'paddle.nn.functional.normalize(Tensor([1],"float32"), axis=0, )'
+    assert judge(line, Settings(seed=seed)).verdict == "pass"
+
+
 def test_a_chosen_tolerance_replaces_the_usual_one():
     assert judged("scaled", rtol=0.01).verdict == "pass"
     assert judged("scaled", rtol=0.0001).verdict == "mismatch"

@@ -76,8 +76,12 @@ class Arbiter:
             self.tolerance.allowed(exact, dtype), _MARGIN * (errors + typical(errors))
         )
         if order:
-            # A derivative may cancel to nothing. Its terms are of the size of the weights, about 1.
-            allowed = allowed + (np.abs(exact) < 1e-12) * self.tolerance.relative(dtype)
+            # A derivative may cancel to nothing. Its terms are then the size of the weights, about
+            # 1, divided by an input for each order.
+            sizes = (typical(np.abs(self.wide_arrays[s])) for s in self.call.variables.values())
+            terms = min([1, *filter(None, sizes)]) ** -order
+            rounding = min(self.tolerance.relative(dtype) * terms, 0.1)
+            allowed = allowed + (np.abs(exact) < 1e-12 * terms) * rounding
         actual = widened(np.asarray(actual))
         overflows_alike = np.isinf(actual) & (actual == widened(exact.astype(dtype)))
         return beyond(actual, exact, allowed) & ~overflows_alike

@@ -11,9 +11,9 @@ _QUANTILES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
 _STANDARD_ERRORS = 8
 
 
-def repeats(elements: int) -> int:
-    """How many calls to make on each side."""
-    return min(max(4000 // max(elements, 1), 24), 200)
+def repeats(outputs: int, inputs: int) -> int:
+    """How many calls to make on each side, given the elements that one gives and takes."""
+    return max(min(4000 // max(outputs, 1), 1_000_000 // max(inputs, 1), 200), 24)
 
 
 def _rows(draws: Sequence[Any]) -> Any:

@@ -25,6 +25,7 @@ from oarlock.verify.values import EDGES, drawn, seed_of
 # Both sides' inputs, results and two orders of gradients, and the float64 copies that are compared.
 _BYTES_PER_ELEMENT = 256
 _PROBES = 4
+_JUMP = 1e4  # a steeper slope over one step is taken for a discontinuity
 _NO_MEMORY = re.compile(r"can.?t allocate|bad_alloc|out of memory|ResourceExhausted", re.IGNORECASE)
 _NO_HALF = re.compile(r"Half|BFloat16|float16|low precision", re.IGNORECASE)
 
@@ -229,7 +230,7 @@ class _Trial:
 
     def _distributions(self, names: list[str]) -> Finding | None:
         first = self.run_reference(self.arrays).orders[0]
-        count = repeats(sum(np.size(x) for x in sources(self.call, first).values()))
+        count = repeats(sum(map(np.size, sources(self.call, first).values())), self.tolerance.terms)
         self.announce(f"repeated draws, on {self.call.edge} values")
         ours = [_checked(self.run_target(self.call.arrays)) for _ in range(count)]
         if error := next((outcome.error for outcome in ours if outcome.error), None):
@@ -273,7 +274,7 @@ class _Trial:
         return None
 
     def _probe(self, order: int, spec: TensorSpec, at: int, gradient: Any) -> str:
-        """What finite differences say of an element: "right", "kink", "wrong" or "unknown"."""
+        """What finite differences say of an element: right, kink, wrong, jump or unknown."""
         value, scale = complex(np.ravel(gradient)[at]), comparison.typical(abs(widened(gradient)))
         relative = max(1e-4, 4 * self.tolerance.relative(gradient.dtype))
         answer = "right"
@@ -283,7 +284,7 @@ class _Trial:
             low, high = sorted(slopes)
             allowed = relative * (min(abs(low), abs(high)) + scale + 0.1)
             if not low - allowed <= part <= high + allowed:
-                return "wrong"
+                return "jump" if max(-low, high) > _JUMP else "wrong"
             answer = "kink" if high - low > 4 * allowed else answer
         return answer
 
@@ -293,10 +294,8 @@ class _Trial:
                 return "the function has a kink, and the target's slope is within its two sides'"
             case "right" if self._probe(order, spec, at, theirs) == "wrong":
                 return "finite differences agree with the target, and not with PyTorch"
-            case "unknown" | "wrong" if not any(
-                np.isfinite(np.ravel(g)[at]) for g in (ours, theirs)
-            ):
-                return "neither side has a finite derivative"
+            case "jump" | "unknown" if not np.isfinite(np.ravel(theirs)[at]):
+                return "neither PyTorch nor finite differences find a derivative there"
         return ""
 
     def _by_differences(
@@ -307,7 +306,7 @@ class _Trial:
         for name, spec in specs.items():
             for at in rng.choice(spec.size, min(spec.size, _PROBES), replace=False):
                 answer = self._probe(order, spec, at, ours[name])
-                if answer == "wrong":
+                if answer == "wrong" or (answer == "jump" and order == 1):
                     found = f"{name}: element {at} is {np.ravel(ours[name])[at]!s}"
                     return Finding("grad_mismatch", f"{found}, against finite differences")
                 if answer == "unknown":

@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import runpy
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from oarlock.verify.case import Case
+from oarlock.verify.settings import Refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
@@ -162,5 +164,10 @@ def load(files: Iterable[Path] = ()) -> dict[str, str]:
         except Exception as error:
             broken[module.name] = f"{type(error).__name__}: {error}"
     for file in files:
-        runpy.run_path(str(file))
+        try:
+            runpy.run_path(str(file))
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            numbers = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
+            raise Refusal(f"{file}{''.join(numbers[-1:])}: {error!r}") from error
     return broken

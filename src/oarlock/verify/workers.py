@@ -10,7 +10,8 @@ import time
 import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from multiprocessing import connection
+from dataclasses import replace
+from multiprocessing import connection, forkserver
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,12 @@ Job = Generator[str, Finding, Result]
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _MOST_MEMORY = 4 << 30
+_ENVIRONMENT = {
+    "OARLOCK_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONWARNINGS": "ignore::UserWarning",
+}
 _context = multiprocessing.get_context("forkserver")
 
 
@@ -114,10 +121,10 @@ class _Worker:
             self.pipe.close()
             self.process = None
 
-    def send(self, line: str) -> None:
+    def send(self, line: str, note: str = "") -> None:
         if self.process is None:
             self._start()
-        self.line, self.deadline = line, time.monotonic() + self.timeout
+        self.line, self.note, self.deadline = line, note, time.monotonic() + self.timeout
         with suppress(OSError):  # it has died, which `finding` will see
             self.pipe.send(line)
 
@@ -135,7 +142,7 @@ class _Worker:
         self.served += 1
         if finding.verdict == "out_of_memory":
             self.stop()
-        return finding
+        return replace(finding, detail=f"{finding.detail}{self.note}".strip())
 
     def _death(self) -> Finding | None:
         self.process.join(1)
@@ -144,24 +151,32 @@ class _Worker:
         detail = f"{cause}, in {stage}. {self._last_words()}".strip()
         self.stop()
         if self.served:  # an earlier case may have damaged the heap, so this one gets a new process
-            self.send(self.line)
+            self.send(self.line, f" (a process that had run other cases died here: {detail})")
             return None
         if code == -signal.SIGKILL or "bad_alloc" in detail:
             return Finding("out_of_memory", detail)
         return Finding("reference_error" if stage.startswith("the reference") else "crash", detail)
 
 
+def _start_server(settings: Settings) -> None:
+    """Start the process that workers are forked from. It does the slow imports once for all."""
+    lazily_imported = "torch.fx.experimental.symbolic_shapes"
+    reference = [] if settings.target_only else ["torch", lazily_imported]
+    _context.set_forkserver_preload([__name__, "oarlock.cli", *reference, settings.target])
+    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        forkserver.ensure_running()
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
 def completed(
     jobs: Iterable[Job[Result]], settings: Settings, count: int, memory: int, timeout: float
 ) -> Iterator[Result]:
     """Run `jobs` on `count` workers, and give each one's result when it ends."""
-    # Workers are forked from a process that has done the slow imports, so a crash costs little.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OARLOCK_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
-    os.environ.setdefault("PYTHONWARNINGS", "ignore::UserWarning")
-    lazily_imported = "torch.fx.experimental.symbolic_shapes"
-    reference = [] if settings.target_only else ["torch", lazily_imported]
-    _context.set_forkserver_preload([__name__, "oarlock.cli", *reference, settings.target])
+    _start_server(settings)
     workers = [_Worker(settings, memory, timeout) for _ in range(count)]
     waiting = iter(jobs)
     busy: dict[_Worker, Job[Result]] = {}
