@@ -38,7 +38,9 @@ POLICY = {
     **_rows(_FLOAT32, "linalg.", "norm vector_norm matrix_norm"),
     **_rows(_FLOAT32, _F, "normalize cosine_similarity pairwise_distance softmin gumbel_softmax"),
     **_rows(_FLOAT32, _F, "layer_norm rms_norm group_norm batch_norm instance_norm"),
-    **_rows(_FLOAT32, _F, "local_response_norm grid_sample affine_grid"),
+    **_rows(_FLOAT32, _F, "local_response_norm"),
+    # Coordinates.
+    **_rows(_FLOAT32, _F, "grid_sample affine_grid"),
     # Losses.
     **_rows(_FLOAT32, _F, "nll_loss cross_entropy binary_cross_entropy"),
     **_rows(_FLOAT32, _F, "binary_cross_entropy_with_logits multilabel_soft_margin_loss kl_div"),

@@ -95,7 +95,7 @@ def hardtanh(xp: Any, x: Any, min: float = -1.0, max: float = 1.0) -> Any:
 
 @rule(in_nn("hardsigmoid"))
 def hardsigmoid(xp: Any, x: Any, slope: float = 0.1666667, offset: float = 0.5) -> Any:
-    if (slope, offset) == (0.1666667, 0.5):
+    if (slope, offset) == (0.1666667, 0.5) and x.dtype != xp.float64:
         return xp.nn.functional.hardsigmoid(x)
     wide = x.to(xp.promote_types(x.dtype, xp.float32))
     return xp.nn.functional.hardtanh(wide * slope + offset, 0.0, 1.0).to(x.dtype)

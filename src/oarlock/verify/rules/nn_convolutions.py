@@ -4,10 +4,12 @@ from functools import partial
 from typing import Any
 
 from oarlock.verify import require, rule
+from oarlock.verify.constraints import Draw
 from oarlock.verify.rules.nn_arguments import (
     Margins,
     by_channel,
     in_nn,
+    is_channels_last,
     is_same,
     margins_of,
     padded,
@@ -50,6 +52,11 @@ for _rank in (1, 2, 3):
     rule(in_nn(f"conv{_rank}d"))(partial(_convolution, _rank))
 
 
+def _spread(space: Any, kernel: Any, steps: Any, gaps: Any, margins: Margins) -> list[int]:
+    axes = zip(space, kernel, steps, gaps, margins)
+    return [(n - 1) * s + d * (k - 1) + 1 - sum(pair) for n, k, s, d, pair in axes]
+
+
 def _transposed(
     rank: int,
     xp: Any,
@@ -72,8 +79,8 @@ def _transposed(
         margins = margins_of(padding, space_of(x, rank), kernel, steps, data_format)
         extra = per_axis(output_padding, rank)
         if output_size is not None:
-            axes = zip(per_axis(output_size, rank), x.shape[2:], steps, gaps, kernel, margins)
-            extra = [m - (n - 1) * s - d * (k - 1) - 1 + sum(p) for m, n, s, d, k, p in axes]
+            least = _spread(x.shape[2:], kernel, steps, gaps, margins)
+            extra = [m - n for m, n in zip(per_axis(output_size, rank), least)]
         require(all(0 <= e < max(s, d) for e, s, d in zip(extra, steps, gaps)), "bad output size")
         both = [min(pair) for pair in margins]
         y = conv(x, weight, None, steps, both, extra, groups, gaps)
@@ -82,11 +89,22 @@ def _transposed(
     return by_channel(convolved, x, data_format)
 
 
-rule(in_nn("conv1d_transpose"), static=("output_size",))(partial(_transposed, 1))
-rule(in_nn("conv3d_transpose"), static=("output_size",))(partial(_transposed, 3))
+def _least_size(draw: Draw) -> Any:
+    a, rank = draw.a, draw.a.x.ndim - 2
+    space = a.x.shape[1:-1] if is_channels_last(a.data_format) else a.x.shape[2:]
+    kernel, steps, gaps = a.weight.shape[2:], per_axis(a.stride, rank), per_axis(a.dilation, rank)
+    sizes = _spread(
+        space, kernel, steps, gaps, margins_of(a.padding, space, kernel, steps, a.data_format)
+    )
+    return sizes[draw.position : draw.position + draw.values.size]
 
 
-@rule(in_nn("conv2d_transpose"), static=("output_size",))
+_SIZED: dict[str, Any] = {"static": ("output_size",), "inputs": {"output_size": _least_size}}
+rule(in_nn("conv1d_transpose"), **_SIZED)(partial(_transposed, 1))
+rule(in_nn("conv3d_transpose"), **_SIZED)(partial(_transposed, 3))
+
+
+@rule(in_nn("conv2d_transpose"), **_SIZED)
 def conv2d_transpose(
     xp: Any,
     x: Any,

@@ -79,7 +79,8 @@ def fused_bias_act(
 
 def _defined(xp: Any, out: Any, a: Any) -> Any:
     """The result, and the sum with the residual if there is one. The rest are workspaces."""
-    return list(out[: 1 if a.residual is None else 2])
+    only_adds = a.norm_weight is None and a.norm_bias is None
+    return list(out[: 1 if a.residual is None or only_adds else 2])
 
 
 def _summed(xp: Any, x: Any, bias: Any, residual: Any, alpha: float) -> Any:

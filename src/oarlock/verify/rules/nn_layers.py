@@ -37,9 +37,14 @@ def embedding(
     scale_grad_by_freq: bool = False,
 ) -> Any:
     require(weight.ndim == 2, "the weight is a matrix")
-    rows = xp.nn.functional.embedding(
-        x.long(), weight, padding_idx, max_norm or None, norm_type, scale_grad_by_freq
-    )
+    options = padding_idx, max_norm or None, norm_type, scale_grad_by_freq
+    if weight.is_complex():  # PyTorch's has no complex derivative
+        parts = (
+            xp.nn.functional.embedding(x.long(), t, *options) for t in (weight.real, weight.imag)
+        )
+        rows = xp.complex(*parts)
+    else:
+        rows = xp.nn.functional.embedding(x.long(), weight, *options)
     if padding_idx is None:
         return rows
     return rows.masked_fill((x == padding_idx % weight.shape[0]).unsqueeze(-1), 0)
@@ -83,7 +88,16 @@ def pad(
     require(x.ndim in (3, 4, 5) and len(margins) >= x.ndim - 2, "each axis of space has a pair")
     require(data_format is None or len(data_format) == x.ndim, "the format is of another rank")
     space = margins[: x.ndim - 2][::-1]
-    return by_channel(lambda x: padded(xp, x, space, value, mode), x, data_format)
+
+    def extended(x: Any) -> Any:
+        if mode != "circular" or all(max(pair) <= n for pair, n in zip(space, x.shape[2:])):
+            return padded(xp, x, space, value, mode)
+        for axis, (before, after) in enumerate(space, 2):  # PyTorch's wraps round only once
+            require(x.shape[axis] > 0, "an empty axis cannot be repeated")
+            x = x.index_select(axis, xp.arange(-before, x.shape[axis] + after) % x.shape[axis])
+        return x
+
+    return by_channel(extended, x, data_format)
 
 
 @rule(in_nn("zeropad2d"), static=("padding",))

@@ -77,7 +77,7 @@ def instance_norm(
     require(2 <= x.ndim <= 5, "x has from 2 to 5 axes")
     wide, weight, bias = widened(xp, x, weight, bias)
     if math.prod(x.shape[2:]) == 1:  # PyTorch refuses one value; a pair has the same statistics
-        pairs = wide.reshape(*x.shape[:2], 1).repeat(1, 1, 2)
+        pairs = wide.reshape(*x.shape[:2], 1).tile((1, 1, 2))
         y = xp.nn.functional.instance_norm(pairs, weight=weight, bias=bias, eps=eps)
         return y[..., 0].reshape(x.shape).to(x.dtype)
     return xp.nn.functional.instance_norm(wide, weight=weight, bias=bias, eps=eps).to(x.dtype)
