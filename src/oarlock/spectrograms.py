@@ -6,6 +6,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree
 from oarlock.ops.creation import arange, ones, zeros
 from oarlock.ops.joining import pad
+from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.tensor import Tensor
 
@@ -21,7 +22,7 @@ def _framing(
         raise ValueError(f"frames of {n_fft} cannot have a hop of {hop} and a window of {length}")
     if window is None:
         window = ones(length, dtype=dtypes.to_real(dtypes.to_inexact(dtype)))
-    if window.ndim != 1 or not agree(window.shape[0], length):
+    if len(value_of(window).shape) != 1 or not agree(window.shape[0], length):
         raise ValueError(f"the window must be a vector of length {length}")
     before = (n_fft - length) // 2
     return hop, pad(window, (before, n_fft - length - before))
@@ -46,7 +47,7 @@ def stft(
     """
     if not return_complex:
         raise ValueError("the result is always complex; take its view_as_real")
-    hop, window = _framing(n_fft, hop_length, win_length, window, input.dtype)
+    hop, window = _framing(n_fft, hop_length, win_length, window, value_of(input).dtype)
     signal = pad(input[None], (n_fft // 2, n_fft // 2), pad_mode)[0] if center else input
     frames = signal.unfold(-1, n_fft, hop) * window
     is_half = not frames.is_complex() if onesided is None else onesided
@@ -76,7 +77,7 @@ def istft(
     return_complex: bool = False,
 ) -> Tensor:
     """The signal whose `stft` is nearest to `input`. A point that no window covers is NaN."""
-    if input.ndim < 2 or not input.is_complex():
+    if len(value_of(input).shape) < 2 or not input.is_complex():
         raise TypeError("expected complex spectra, with shape [..., frequencies, frames]")
     hop, window = _framing(n_fft, hop_length, win_length, window, input.dtype)
     is_half = not agree(input.shape[-2], n_fft) if onesided is None else onesided

@@ -44,6 +44,11 @@ def test_small_single_precision_determinants_survive_cancellation(run, n):
     np.testing.assert_allclose(gradient, cofactors, rtol=1e-6)
 
 
+def test_the_tolerances_of_a_rank_broadcast_with_the_batch():
+    a = ol.diag(ol.tensor([1.0, 2.0, 3.0]))
+    assert ol.linalg.matrix_rank(a, atol=ol.tensor([0.5, 2.5])).tolist() == [3, 1]
+
+
 def test_slogdet_does_not_overflow_and_is_minus_infinity_when_singular():
     sign, logarithm = ol.linalg.slogdet(ol.stack([-1e20 * ol.eye(3), ol.zeros((3, 3))]))
     assert sign.tolist() == [-1, 0]

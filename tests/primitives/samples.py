@@ -60,9 +60,9 @@ ELEMENTWISE = {
     "bessel": unary(each=[{"n": n, "scaled": scaled} for n in (0, 3) for scaled in (False, True)]),
     "incomplete_gamma": Samples(
         lambda n: [
-            Call(Array((n,), 1, 4), Array((n,), *POSITIVE), upper=upper) for upper in (False, True)
-        ],
-        domain=ol.floor,
+            Call(Array((n,), *POSITIVE), Array((n,), *POSITIVE), n=0, upper=upper)
+            for upper in (False, True)
+        ]
     ),
     "exponent": unary(-99, 99),
     "gcd": binary((-99, 99), (-99, 99)),

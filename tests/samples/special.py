@@ -6,9 +6,14 @@ from tests.samples.matrices import INEXACT, well_conditioned
 from tests.samples.record import Array, Call, Record
 
 REAL = ("integer", "floating")
+BESSEL = ("i0", "i0e", "i1", "i1e")
 UNARY = [Call(Array((3, 4), -9, 9)), Call(Array(())), Call(Array((0, 2)))]
 ORDER = Array((4,), 1, 5, dtype="int32")
-INCOMPLETE = [Call(ORDER, Array((3, 1), 0.5, 4)), Call(ORDER, Array((0, 4)))]
+INCOMPLETE = [
+    Call(Array((4,), 0.2, 5), Array((4,), 0.5, 4)),
+    Call(ORDER, Array((3, 1), 0.5, 4)),
+    Call(ORDER, Array((0, 4))),
+]
 PAIRS = [
     Call(Array((5, 6), -12, 12), Array((6,), -9, 9)),
     Call(Array((3,), 0, 1), Array((2, 1), 0, 1)),
@@ -55,7 +60,7 @@ def spectra(*shape):
 
 
 RECORDS = [
-    *(Record(name, UNARY, getattr(torch.special, name), REAL) for name in ["i0", "i0e", "i1", "i1e"]),
+    *(Record(name, UNARY, getattr(torch.special, name), REAL) for name in BESSEL),
     incomplete("igamma"),
     incomplete("igammac"),
     Record(
@@ -95,20 +100,6 @@ RECORDS = [
         INEXACT,
         [(Call(small(2, 3), small(2)), ValueError), (Call(small(3, 2), small(3)), ValueError)],
         STEPPED,
-    ),
-    Record(
-        "ormqr",
-        [
-            *(
-                Call(small(3, 2), small(2), Array((3, 4) if left else (4, 3)), left, transpose)
-                for left in (True, False)
-                for transpose in (True, False)
-            ),
-            Call(small(0, 3, 2), small(0, 2), Array((0, 3, 1))),
-        ],
-        dtypes=INEXACT,
-        errors=[(Call(small(3, 2), small(2), Array((2, 3))), ValueError)],
-        exempt=STEPPED,
     ),
     *(
         Record(

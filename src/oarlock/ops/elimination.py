@@ -3,16 +3,17 @@
 from typing import NamedTuple
 
 from oarlock.ir import dtypes
-from oarlock.ir.shapes import agree, shapes_agree
+from oarlock.ir.shapes import shapes_agree
 from oarlock.ops.comparison import where
 from oarlock.ops.creation import arange, eye, zeros
 from oarlock.ops.indexing import take_along_dim
 from oarlock.ops.joining import concat
+from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.solving import matrices_of, owned
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["lu_unpack", "ormqr"]
+__all__ = ["lu_unpack"]
 
 
 class LUFactorResult(NamedTuple):
@@ -67,7 +68,7 @@ def lu_unpack(
     if unpack_data:
         lower, upper = a[..., :k].tril(-1) + eye(m, k, dtype=a.dtype), a[..., :k, :].triu()
     if unpack_pivots:
-        if not shapes_agree(LU_pivots.shape, (*batch, k)):
+        if not shapes_agree(value_of(LU_pivots).shape, (*batch, k)):
             raise ValueError(f"expected pivots of shape {(*batch, k)}")
         order = arange(m)[:, None].expand(*batch, m, 1)
         for row in range(k):
@@ -76,41 +77,21 @@ def lu_unpack(
     return LUResult(p.to(dtype), lower.to(dtype), upper.to(dtype))
 
 
-def _reflected(a: Tensor, tau: Tensor, b: Tensor, adjoint: bool) -> Tensor:
-    """`Q @ b`, or with Q's adjoint."""
-    if not tau.ndim or not shapes_agree(tau.shape[:-1], a.shape[:-2]):
-        raise ValueError("expected a vector of factors for each matrix")
-    if tau.shape[-1] > min(a.shape[-2:]):
-        raise ValueError("there are more factors than reflections")
-    if b.ndim < 2 or not agree(a.shape[-2], b.shape[-2]):
-        raise ValueError(f"reflections of length {a.shape[-2]} do not fit the other matrix")
-    vectors = a.tril(-1) + eye(*a.shape[-2:], dtype=a.dtype)
-    for k in range(tau.shape[-1])[:: 1 if adjoint else -1]:
-        v, factor = vectors[..., k : k + 1], tau[..., k, None, None]
-        b = b - (factor.conj() if adjoint else factor) * v * (v.mH @ b)
-    return b
-
-
 @operator("linalg.householder_product")
 def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """The first columns of Q, the product of the reflections `I - tau[k] * v @ v.mH`.
 
     The `k`th `v` is that column of `A` below the diagonal, under a 1.
     """
-    a, factors, dtype = matrices_of(A, tau)
-    if a.shape[-2] < a.shape[-1]:
-        raise ValueError("there are more columns than rows")
-    identity = eye(*a.shape[-2:], dtype=a.dtype).expand(a.shape)
-    return owned(_reflected(wrap(a), wrap(factors), identity, adjoint=False).value, dtype)
-
-
-@operator(method=True)
-def ormqr(
-    input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
-) -> Tensor:
-    """`Q @ other` or `other @ Q`, with all of `linalg.householder_product`'s Q or its adjoint."""
-    *values, dtype = matrices_of(input, tau, other)
-    a, factors, b = map(wrap, values)
-    if left:
-        return owned(_reflected(a, factors, b, transpose).value, dtype)
-    return owned(_reflected(a, factors, b.mH, not transpose).mH.value, dtype)
+    *values, dtype = matrices_of(A, tau)
+    a, factors = map(wrap, values)
+    if not factors.ndim or not shapes_agree(factors.shape[:-1], a.shape[:-2]):
+        raise ValueError("expected a vector of factors for each matrix")
+    if not factors.shape[-1] <= a.shape[-1] <= a.shape[-2]:
+        raise ValueError("expected no more factors than columns, and no more columns than rows")
+    q = eye(*a.shape[-2:], dtype=a.dtype).expand(a.shape)
+    vectors = a.tril(-1) + q
+    for k in reversed(range(factors.shape[-1])):
+        v = vectors[..., k : k + 1]
+        q = q - factors[..., k, None, None] * v * (v.mH @ q)
+    return owned(q.value, dtype)

@@ -5,6 +5,7 @@ from oarlock.ir.symbolic import size_min
 from oarlock.ops.factorizations import qr, svd
 from oarlock.ops.operator import operator
 from oarlock.ops.random import randn
+from oarlock.ops.reductions import mean
 from oarlock.ops.solving import matrices_of, owned
 from oarlock.tensor import Tensor, wrap
 
@@ -36,4 +37,4 @@ def pca_lowrank(
     A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of the rows less their mean. The columns of V are the principal directions."""
-    return svd_lowrank(A, q, niter, A.mean(-2, keepdims=True) if center else None)
+    return svd_lowrank(A, q, niter, mean(A, -2, keepdims=True) if center else None)

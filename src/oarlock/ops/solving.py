@@ -115,7 +115,7 @@ def inverse(input: Tensor) -> Tensor:
 
 
 def _tolerances(a: Value, atol: Tolerance, rtol: Tolerance) -> list[Value]:
-    """The absolute and the relative tolerance of each matrix."""
+    """The absolute and the relative tolerance, which broadcast with the batch."""
     dtype = dtypes.to_real(a.dtype)
     absolute = as_operand(0 if atol is None else atol, dtype)
     if rtol is None:
@@ -123,7 +123,11 @@ def _tolerances(a: Value, atol: Tolerance, rtol: Tolerance) -> list[Value]:
         relative = ew.select(ew.lt(0, absolute), 0, rounding)
     else:
         relative = as_operand(rtol, dtype)
-    return [broadcasted(detached(x), a.shape[:-2]) for x in (absolute, relative)]
+    return [detached(absolute), detached(relative)]
+
+
+def _pseudo_inverse(a: Value, tolerances: list[Value]) -> Value:
+    return matrices.pinv(a, *(broadcasted(x, a.shape[:-2]) for x in tolerances))
 
 
 def _rank(values: Value, atol: Value, rtol: Value) -> Value:
@@ -152,7 +156,7 @@ def pinv(
 ) -> Tensor:
     """The pseudo-inverse, at the rank that `matrix_rank` finds. Derivatives keep that rank."""
     a, dtype = matrices_of(x)
-    return wrap(converted(matrices.pinv(a, *_tolerances(a, atol, rtol)), dtype))
+    return wrap(converted(_pseudo_inverse(a, _tolerances(a, atol, rtol)), dtype))
 
 
 @operator("linalg.lstsq")
@@ -166,7 +170,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> LstsqResult:
     if vector:
         b = reshaped(b, (*b.shape, 1))
     tolerances = _tolerances(a, None, rcond)
-    x = matrix_product(matrices.pinv(a, *tolerances), b)
+    x = matrix_product(_pseudo_inverse(a, tolerances), b)
     miss = ew.sub(matrix_product(a, x), b)
     residuals = reduced(ew.mul(conjugated(miss), miss), "add", -2)
     values, real = singular_values(a), dtypes.to_real(dtype)

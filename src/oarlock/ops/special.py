@@ -48,14 +48,14 @@ def i1e(x: Tensor, /) -> Tensor:
 
 @operator(method=True, in_place=True)
 def igamma(x1: Operand, x2: Operand, /) -> Tensor:
-    """The regularized lower incomplete gamma function. A derivative in `x1` is an error."""
-    return composite(partial(special.incomplete_gamma, upper=False), x1, x2, inexact=True)
+    """The regularized lower incomplete gamma function of order `x1`, at `x2`."""
+    return composite(partial(special.incomplete_gamma, n=0, upper=False), x1, x2, inexact=True)
 
 
 @operator(method=True, in_place=True)
 def igammac(x1: Operand, x2: Operand, /) -> Tensor:
     """`1 - igamma(x1, x2)`, accurate for large `x2`."""
-    return composite(partial(special.incomplete_gamma, upper=True), x1, x2, inexact=True)
+    return composite(partial(special.incomplete_gamma, n=0, upper=True), x1, x2, inexact=True)
 
 
 @operator(method=True, in_place=True)

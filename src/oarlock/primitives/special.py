@@ -68,28 +68,46 @@ def _bessel_slope(g: Value, x: Value, out: Value, *, n: int, scaled: bool) -> Va
     return mul(g, sub(slope, mul(sign(x), out)) if scaled else slope)
 
 
-def _incomplete_gamma(a: Any, x: Any, *, upper: bool) -> Any:
+def _incomplete_gamma(a: Any, x: Any, *, n: int, upper: bool) -> Any:
+    import scipy.integrate
     import scipy.special
 
-    function = scipy.special.gammaincc if upper else scipy.special.gammainc
-    return np.asarray(function(a.astype(np.float64), x.astype(np.float64))).astype(x.dtype)
+    order, limit = np.broadcast_arrays(a.astype(np.float64), x.astype(np.float64))
+    if not n or not order.size:
+        function = scipy.special.gammaincc if upper else scipy.special.gammainc
+        return np.asarray(function(order, limit)).astype(x.dtype)
+
+    def integrand(u: Any, a: Any) -> Any:
+        return u**n * np.exp(a * u - np.exp(u) - scipy.special.gammaln(a))
+
+    # The rule samples most densely at the ends, so the range of log(t) is split at the peak.
+    ends = np.minimum(np.log(limit), 700)
+    low, high = (ends, 700) if upper else (-np.inf, ends)
+    peak = np.clip(np.log(order), low, high)
+    parts = [
+        scipy.integrate.tanhsinh(integrand, *span, args=(order,), minlevel=6).integral
+        for span in ((low, peak), (peak, high))
+    ]
+    return np.asarray(sum(parts)).astype(x.dtype)
 
 
-def _by_order(g: Value, *, upper: bool) -> Value:
-    raise NotImplementedError(
-        "the incomplete gamma function has no derivative in its first operand"
-    )
+def _by_order(g: Value, x: Value, y: Value, out: Value, *, n: int, upper: bool) -> Value:
+    higher = incomplete_gamma(x, y, n=n + 1, upper=upper)
+    return mul(g, sub(higher, mul(polygamma(x, n=0), out)))
 
 
-def _by_limit(g: Value, x: Value, y: Value, *, upper: bool) -> Value:
+def _by_limit(g: Value, x: Value, y: Value, *, n: int, upper: bool) -> Value:
     power = mul(sub(x, 1), log(select(and_(eq(x, 1), eq(y, 0)), 1, y)))
     density = exp(sub(sub(power, y), lgamma(x)))
+    for _ in range(n):
+        density = mul(density, log(y))
     return mul(g, neg(density) if upper else density)
 
 
 # The modified function of the first kind and order n, times exp(-|x|) if `scaled`.
 bessel: Elementwise = Elementwise("bessel", _bessel, _bessel_slope, accepts=dtypes.FLOATING)
-incomplete_gamma = Elementwise(
+# The integral of log(t) ** n * t ** (x - 1) * exp(-t) / gamma(x) up to y, or from y if `upper`.
+incomplete_gamma: Elementwise = Elementwise(
     "incomplete_gamma", _incomplete_gamma, _by_order, _by_limit, accepts=dtypes.FLOATING
 )
 exponent = Elementwise(

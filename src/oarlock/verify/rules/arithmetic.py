@@ -77,11 +77,22 @@ for _names, _method in {
     "greater_equal": "ge",
 }.items():
     _operator(f"{spellings(_names)} Tensor.__{_method}__", getattr(operator, _method))
-for _name in ("and", "or", "xor"):
-    _methods = f" Tensor.__{_name}__ Tensor.__r{_name}__"
-    _operator(spellings(f"bitwise_{_name}") + _methods, getattr(operator, f"__{_name}__"))
 
-_functions(namesakes("logical_and logical_or logical_xor gcd lcm hypot"))
+
+def _logic(name: str, methods: str = "") -> None:
+    @rule(f"{name} Tensor.{name} {methods}", writes=True)
+    def function(xp: Any, x: Any, y: Any, out: Any = None) -> Any:
+        result = getattr(xp, name)(*as_tensors(xp, x, y))
+        return result if out is None else out.copy_(result)
+
+    _functions({f"{name}_ Tensor.{name}_": name})
+
+
+for _name in ("and", "or", "xor"):
+    _logic(f"bitwise_{_name}", f"Tensor.__{_name}__ Tensor.__r{_name}__")
+    _logic(f"logical_{_name}")
+
+_functions(namesakes("gcd lcm hypot"))
 _functions(namesakes("maximum minimum fmax fmin logaddexp", in_place=False))
 _functions(namesakes("nextafter", in_place=False), grad=False)
 renames(
@@ -110,7 +121,7 @@ def divide(xp: Any, x: Any, y: Any, *, rounding_mode: str | None = None) -> Any:
 @rule("add_n")
 def add_n(xp: Any, inputs: Any) -> Any:
     terms = [inputs] if xp.is_tensor(inputs) else inputs
-    require(all(term.shape == terms[0].shape for term in terms), "the shapes must be equal")
+    require(len({tuple(term.shape) or (1,) for term in terms}) == 1, "the shapes must be equal")
     return reduce(operator.add, terms[1:], terms[0].clone())
 
 
@@ -174,7 +185,11 @@ def _often_equal(draw: Draw) -> Any:
 def isclose(
     xp: Any, x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
-    return xp.isclose(inexact(x), inexact(y), rtol=rtol, atol=atol, equal_nan=equal_nan)
+    require(xp.is_tensor(x) and xp.is_tensor(y), "x and y must be tensors")
+    x, y = inexact(x), inexact(y)
+    if rtol < 0 or atol < 0:  # which PyTorch refuses
+        return (x == y) | (xp.abs(x - y) <= atol + rtol * xp.abs(y))
+    return xp.isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 @rule("allclose Tensor.allclose", inputs={"y": _often_equal})

@@ -40,13 +40,24 @@ renames("x", namesakes("reciprocal"), inputs={"x": nonzero})
 renames("x", namesakes("digamma lgamma"), inputs={"x": _off_the_poles})
 renames("x", {spellings("gammaln"): "lgamma"}, inputs={"x": _off_the_poles})
 renames("x", namesakes("ceil floor trunc"))
-renames("x", {spellings("bitwise_not bitwise_invert") + " Tensor.__invert__": "bitwise_not"})
-renames("x", {"logical_not Tensor.logical_not logical_not_ Tensor.logical_not_": "logical_not"})
 renames("x", {"as_complex Tensor.as_complex view_as_complex": "view_as_complex"})
 renames("x", {"as_real Tensor.as_real view_as_real": "view_as_real"})
 renames("x", namesakes("conj real imag", in_place=False))
 renames("real imag", {"complex": "complex"})
 renames("abs angle", {"polar": "polar"}, inputs={"abs": positive})
+
+
+def _negation(name: str, aliases: str = "", methods: str = "") -> None:
+    @rule(f"{spellings(f'{name} {aliases}', in_place=False)} {methods}", writes=True)
+    def function(xp: Any, x: Any, out: Any = None) -> Any:
+        result = getattr(xp, name)(x)
+        return result if out is None else out.copy_(result)
+
+    renames("x", {f"{each}_ Tensor.{each}_": name for each in (name, *aliases.split())})
+
+
+_negation("bitwise_not", "bitwise_invert", "Tensor.__invert__")
+_negation("logical_not")
 
 
 def _bessel(name: str) -> None:

@@ -1,10 +1,37 @@
 """`paddle.fft` and `paddle.signal`."""
 
+import inspect
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from oarlock.verify import dtype_of, require, rule
 from oarlock.verify.constraints import positive
+
+
+def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options: Any) -> None:
+    """PyTorch refuses an empty batch, so the reference transforms one signal and then drops it.
+
+    `axes` gives the axes that are transformed, from the call's arguments by name.
+    """
+
+    def reference(torch: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(torch, x, *args, **kwargs)
+        bound.apply_defaults()
+        signal = {axis % x.ndim for axis in axes(SimpleNamespace(**bound.arguments))}
+        empty = [axis for axis, size in enumerate(x.shape) if not size and axis not in signal]
+        for axis in empty:
+            x = x.sum(axis, keepdim=True)
+        result = function(torch, x, *args, **kwargs)
+        for axis in empty:
+            result = result.narrow(axis, 0, 0)
+        return result
+
+    rule(names, reference=reference, **options)(function)
+
+
+def _signal_axes(a: Any) -> Any:
+    return range(-len(a.s or a.x.shape), 0) if a.axes is None else a.axes
 
 
 def _along_one(name: str) -> Callable[..., Any]:
@@ -22,7 +49,7 @@ def _along_many(name: str, default: tuple[int, int] | None) -> Callable[..., Any
     ) -> Any:
         if default:
             require(all(each is None or len(each) == 2 for each in (s, axes)), "expected two axes")
-        return getattr(xp.fft, name)(x, s=s, dim=axes, norm=norm)
+        return getattr(xp.fft, name)(x, s=s, dim=default if axes is None else axes, norm=norm)
 
     return function
 
@@ -43,9 +70,10 @@ def _frequencies(name: str) -> Callable[..., Any]:
 
 
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    rule(f"fft.{_name}")(_along_one(_name))
-    rule(f"fft.{_name}2", aliases={"dim": "axes"})(_along_many(f"{_name}2", (-2, -1)))
-    rule(f"fft.{_name}n", aliases={"dim": "axes"})(_along_many(f"{_name}n", None))
+    _transform(f"fft.{_name}", lambda a: [a.axis], _along_one(_name))
+    for _path, _default in [(f"{_name}2", (-2, -1)), (f"{_name}n", None)]:
+        _function = _along_many(_path, _default)
+        _transform(f"fft.{_path}", _signal_axes, _function, aliases={"dim": "axes"})
 for _name in ("fftshift", "ifftshift"):
     rule(f"fft.{_name}", aliases={"dim": "axes"})(_shift(_name))
 for _name in ("fftfreq", "rfftfreq"):
@@ -56,7 +84,6 @@ def _window(xp: Any, window: Any, length: int, x: Any) -> Any:
     return xp.ones(length, dtype=x.real.dtype) if window is None else window
 
 
-@rule("signal.stft Tensor.stft")
 def stft(
     xp: Any,
     x: Any,
@@ -74,7 +101,6 @@ def stft(
     return xp.stft(x, n_fft, hop_length, win_length, window, *options, return_complex=True)
 
 
-@rule("signal.istft Tensor.istft", inputs={"window": positive})
 def istft(
     xp: Any,
     x: Any,
@@ -91,3 +117,7 @@ def istft(
     window = _window(xp, window, win_length or n_fft, x)
     options = center, normalized, onesided, length, return_complex
     return xp.istft(x, n_fft, hop_length, win_length, window, *options)
+
+
+_transform("signal.stft Tensor.stft", lambda a: [-1], stft)
+_transform("signal.istft Tensor.istft", lambda a: [-2, -1], istft, inputs={"window": positive})

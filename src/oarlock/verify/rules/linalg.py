@@ -53,6 +53,7 @@ def matrix_power(xp: Any, x: Any, n: int) -> Any:
 
 @rule("linalg.cond Tensor.cond", inputs=_REGULAR)
 def cond(xp: Any, x: Any, p: Any = None) -> Any:
+    require(x.ndim > 1 and 0 not in x.shape[-2:], "an empty matrix has no condition number")
     return xp.linalg.cond(x, p)
 
 
@@ -61,16 +62,20 @@ def cholesky(xp: Any, x: Any, upper: bool = False) -> Any:
     return xp.linalg.cholesky(_hermitian_part(x), upper=upper)
 
 
+def _factor(draw: Draw) -> Any:
+    return (np.triu if draw.a.upper else np.tril)(invertible(draw))
+
+
 def _triangle(x: Any, upper: bool) -> Any:
     return x.triu() if upper else x.tril()
 
 
-@rule("linalg.cholesky_solve Tensor.cholesky_solve", inputs={"y": invertible})
+@rule("linalg.cholesky_solve Tensor.cholesky_solve", inputs={"y": _factor})
 def cholesky_solve(xp: Any, x: Any, y: Any, upper: bool = False) -> Any:
     return xp.cholesky_solve(x, _triangle(y, upper), upper)
 
 
-@rule("linalg.cholesky_inverse Tensor.cholesky_inverse", inputs=_REGULAR)
+@rule("linalg.cholesky_inverse Tensor.cholesky_inverse", inputs={"x": _factor})
 def cholesky_inverse(xp: Any, x: Any, upper: bool = False) -> Any:
     return cholesky_solve(xp, xp.eye(x.shape[-1], dtype=x.dtype), x, upper)
 
@@ -103,7 +108,7 @@ def _hermitian_if_promised(draw: Draw) -> Any:
 
 @rule("linalg.pinv Tensor.pinv", inputs={"x": _hermitian_if_promised}, static=("rcond",))
 def pinv(xp: Any, x: Any, rcond: float = 1e-15, hermitian: bool = False) -> Any:
-    return xp.linalg.pinv(x, rtol=rcond, hermitian=hermitian)
+    return xp.linalg.pinv(_hermitian_part(x) if hermitian else x, rtol=rcond, hermitian=hermitian)
 
 
 @rule(
@@ -116,6 +121,7 @@ def matrix_rank(
     xp: Any, x: Any, tol: Any = None, hermitian: bool = False, atol: Any = None, rtol: Any = None
 ) -> Any:
     require(tol is None or (atol is None and rtol is None), "give tol, or atol and rtol")
+    require(not hermitian or x.shape[-1] == x.shape[-2], "a Hermitian matrix is square")
     given = {"atol": atol if tol is None else tol, "rtol": rtol}
     limits = {k: xp.as_tensor(v, dtype=x.real.dtype) for k, v in given.items() if v is not None}
     return xp.linalg.matrix_rank(x, hermitian=hermitian, **limits)
@@ -150,11 +156,16 @@ def _moduli(vectors: Any) -> Any:
     return (vectors * vectors.conj()).abs()
 
 
+def _gram(vectors: Any) -> Any:
+    """The inner products, plus 1 so that those near 0 are judged on the scale of the vectors."""
+    return _adjoint(vectors) @ vectors + 1
+
+
 def _of_svd(xp: Any, result: Any, a: Any) -> Any:
     u, s, vh = result
     left, right = u[..., : s.shape[-1]], vh[..., : s.shape[-1], :]
     product = (left * s.unsqueeze(-2)) @ right
-    return s, product, _moduli(left), _moduli(right), _adjoint(u) @ u, vh @ _adjoint(vh)
+    return s, product, _moduli(left), _moduli(right), _gram(u), _gram(_adjoint(vh))
 
 
 def _of_rank(draw: Draw, rank: int) -> Any:
@@ -183,7 +194,7 @@ def _low_rank(draw: Draw) -> Any:
 
 def _of_sketch(xp: Any, result: Any, a: Any) -> Any:
     u, s, v = result
-    return s, (u * s.unsqueeze(-2)) @ _adjoint(v), _adjoint(u) @ u, _adjoint(v) @ v
+    return s, (u * s.unsqueeze(-2)) @ _adjoint(v), _gram(u), _gram(v)
 
 
 @rule("linalg.svd_lowrank", inputs={"x": _low_rank}, canonical=_of_sketch)
@@ -196,7 +207,7 @@ def svd_lowrank(xp: Any, x: Any, q: int | None = None, niter: int = 2, M: Any = 
     inputs={"x": _low_rank},
     canonical=_of_sketch,
     # Centring leaves a singular value of 0 among these, where there is no derivative.
-    grad=lambda a: not a.center or _sketched_rank(a.x, a.q) < a.x.shape[-2],
+    grad=lambda a: not a.center or (a.q or min(6, a.x.shape[-1])) < a.x.shape[-2],
 )
 def pca_lowrank(xp: Any, x: Any, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
     return xp.pca_lowrank(x, _sketched_rank(x, q), center, niter)
@@ -257,9 +268,14 @@ def lu(xp: Any, x: Any, pivot: bool = True, get_infos: bool = False) -> Any:
 def lu_unpack(
     xp: Any, x: Any, y: Any, unpack_ludata: bool = True, unpack_pivots: bool = True
 ) -> Any:
+    require(y.shape == (*x.shape[:-2], min(x.shape[-2:])), "the pivots do not fit")
     return tuple(xp.lu_unpack(x, y, unpack_ludata, unpack_pivots))
 
 
 @rule("linalg.ormqr Tensor.ormqr", inputs={"x": between(-1, 1), "tau": between(0, 1)})
 def ormqr(xp: Any, x: Any, tau: Any, y: Any, left: bool = True, transpose: bool = False) -> Any:
-    return xp.ormqr(x, tau, y, left, transpose)
+    # Unlike LAPACK's, this is a product with the first columns of Q alone, and never conjugates.
+    require(x.ndim == y.ndim and x.shape[-1] == tau.shape[-1], "the shapes do not fit")
+    q = xp.linalg.householder_product(x, tau)
+    q = q.mT if transpose else q
+    return q @ y if left else y @ q

@@ -1,9 +1,10 @@
 """Products of tensors, norms and distances."""
 
+import string
 from typing import Any
 
 from oarlock.verify import dtype_of, renames, require, rule
-from oarlock.verify.constraints import fixed
+from oarlock.verify.constraints import Draw
 from oarlock.verify.rules.custom import matmul
 from oarlock.verify.rules.elementwise import spellings
 from oarlock.verify.rules.promotion import promoted
@@ -40,7 +41,7 @@ def dot(xp: Any, x: Any, y: Any) -> Any:
 @rule("vecdot linalg.vecdot")
 def vecdot(xp: Any, x: Any, y: Any, axis: int = -1) -> Any:
     x, y = promoted(xp, x, y)
-    return (x.conj() * y).sum(axis)
+    return reduced(xp.sum, x.conj() * y, axis, keepdim=False)
 
 
 @rule("inner Tensor.inner")
@@ -66,22 +67,27 @@ def cross(xp: Any, x: Any, y: Any, axis: int | None = 9) -> Any:
 
 @rule("einsum")
 def einsum(xp: Any, equation: str, *operands: Any) -> Any:
-    return xp.einsum(equation, *operands).to(operands[0].dtype)
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    terms, extra = [inputs], list(operands)
+    # A subscript that is repeated in the result puts the values on a diagonal.
+    spare = (letter for letter in string.ascii_letters if letter not in equation)
+    for place, letter in enumerate(output):
+        if letter != "." and letter in output[:place]:
+            term, operand = next(p for p in zip(inputs.split(","), operands) if letter in p[0])
+            head, _, tail = term.partition("...")
+            axis = head.index(letter) if letter in head else tail.index(letter) - len(tail)
+            terms.append(letter + next(spare))
+            extra.append(xp.eye(operand.shape[axis], dtype=operand.dtype))
+            output = output[:place] + terms[-1][1] + output[place + 1 :]
+    return xp.einsum(",".join(terms) + arrow + output, *extra).to(operands[0].dtype)
 
 
-def _contractible(a: Any) -> Any:
+def _paired_axes(draw: Draw) -> Any:
     """For axes given as tensors: a count or a list of the axes on which the shapes agree."""
-    x, y = a.x.shape, a.y.shape
-    if getattr(a.axes, "size", None) == 1:
-        counts = range(min(len(x), len(y)), -1, -1)
-        return next(n for n in counts if x[len(x) - n :] == y[:n])
-    return None
-
-
-def _paired_axes(draw: Any) -> Any:
-    if (count := _contractible(draw.a)) is not None:
-        return fixed(count)(draw)
-    x, y, width = draw.a.x.shape, draw.a.y.shape, draw.shape[-1] if draw.shape else 1
+    x, y = draw.a.x.shape, draw.a.y.shape
+    if not draw.shape:
+        return next(n for n in range(min(len(x), len(y)), -1, -1) if x[len(x) - n :] == y[:n])
+    width = draw.shape[-1]
     if draw.values.ndim < 2 and not isinstance(draw.a.axes, list | tuple):
         return [axis for axis, (m, n) in enumerate(zip(x, y)) if m == n][:width]
     pairs: dict[int, int] = {}
@@ -119,7 +125,9 @@ def tensordot(xp: Any, x: Any, y: Any, axes: Any = 2) -> Any:
 def vector_norm(
     xp: Any, x: Any, p: float = 2.0, axis: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
-    return reduced(xp.linalg.vector_norm, x.to(dtype_of(xp, dtype, x.dtype)), axis, keepdim, ord=p)
+    x = x.to(dtype_of(xp, dtype, x.dtype))
+    order = p if x.numel() else 1  # an empty vector has a norm of 0, whatever the order
+    return reduced(xp.linalg.vector_norm, x, axis, keepdim, ord=order)
 
 
 @rule("linalg.matrix_norm")

@@ -4,12 +4,24 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from oarlock.verify import dtype_of, require, rule
-from oarlock.verify.constraints import ascending, axis_of
+from oarlock.verify.constraints import Draw, ascending
 from oarlock.verify.rules.elementwise import only, spellings
 from oarlock.verify.rules.promotion import inexact, kind
 
-_AXIS: dict[str, Any] = {"static": ("axis",), "inputs": {"axis": axis_of("x")}}
+
+def _other_axes(draw: Draw) -> Any:
+    """Axes of `x` that differ from each other, and from those that are given as numbers."""
+    rank, given = max(draw.a.x.ndim, 1), draw.a.axis
+    listed = given if isinstance(given, list | tuple) else []
+    taken = {each % rank for each in listed if isinstance(each, int)}
+    free = [each for each in range(rank) if each not in taken][::-1]
+    return np.resize(np.roll(free, -draw.position), draw.shape)
+
+
+_AXIS: dict[str, Any] = {"static": ("axis",), "inputs": {"axis": _other_axes}}
 
 
 def axes_of(x: Any, axis: Any) -> tuple[int, ...]:
@@ -112,13 +124,13 @@ def _scanned(function: Any, x: Any, axis: Any) -> Any:
     """A scan along an axis, or else of the flattened tensor."""
     if axis is None:
         return function(x.reshape(x.numel()), 0)
-    return function(x, only(axis)) if x.ndim else function(x[None], only(axis))[0]
+    return function(x, axis) if x.ndim else function(x[None], axis)[0]
 
 
 @rule(spellings("cumsum"), **_AXIS)
 def cumsum(xp: Any, x: Any, axis: Any = None, dtype: Any = None) -> Any:
     x = _summands(xp, x, dtype)
-    return _scanned(xp.cumsum, x, axis).to(x.dtype)
+    return _scanned(xp.cumsum, x, None if axis is None else int(only(axis))).to(x.dtype)
 
 
 @rule(spellings("cumprod"))
@@ -129,7 +141,9 @@ def cumprod(xp: Any, x: Any, dim: int | None = None, *, dtype: Any = None) -> An
 
 @rule("logcumsumexp Tensor.logcumsumexp")
 def logcumsumexp(xp: Any, x: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return _scanned(xp.logcumsumexp, x.to(dtype_of(xp, dtype, x.dtype)), axis)
+    # Rounding last leaves the float64 run, which arbitrates, in float64.
+    dtype = dtype_of(xp, dtype, x.dtype)
+    return _scanned(xp.logcumsumexp, x.to(xp.promote_types(x.dtype, dtype)), axis).to(dtype)
 
 
 def _running(name: str) -> Callable[..., Any]:
@@ -164,4 +178,6 @@ def _integral(name: str) -> Callable[..., Any]:
 
 
 for _name in ("trapezoid", "cumulative_trapezoid"):
-    rule(spellings(_name, in_place=False), inputs={"x": ascending})(_integral(_name))
+    rule(spellings(_name, in_place=False), inputs={"x": ascending}, constant=("dx",))(
+        _integral(_name)
+    )
