@@ -62,6 +62,12 @@ def channel_dropout(xp, x):
     return x * (xp.rand(x.shape[0], 1) < 0.5)
 
 
+def finite(xp, x):
+    return xp.sin(x) if xp.isfinite(x).all() else reject(xp, x)
+
+
+plant("finite", finite, finite)
+plant("selection", lambda xp, x: xp.sin(x[x > 0]), lambda xp, x: xp.sin(x)[x > 0])
 plant("right", lambda xp, x: xp.sin(x))
 plant("scaled", lambda xp, x: xp.sin(x) * 1.001)
 plant("scaled_sum", lambda xp, x: x.sum() * 1.001, total)

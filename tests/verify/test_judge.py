@@ -114,6 +114,10 @@ def test_edge_values_find_what_normal_ones_miss(name, dtype, draw):
     assert (finding.verdict, finding.draw) == ("mismatch", draw)
 
 
+def test_a_pass_names_the_draws_that_both_sides_rejected():
+    assert judged("finite", values="edge").detail.endswith("in the draws infinities, nan")
+
+
 def test_values_depend_on_the_line_and_the_seed_alone():
     assert judged("scaled").detail == judged("scaled").detail != judged("scaled", seed=1).detail
 
@@ -121,6 +125,10 @@ def test_values_depend_on_the_line_and_the_seed_alone():
 def test_a_case_is_too_large_by_its_shapes():
     line = 'paddle.planted.right(Tensor([4294967295, 4294967295],"float32"), )'
     assert judge(line, Settings(), memory=1 << 30).verdict == "too_large"
+
+
+def test_a_compiled_result_may_have_a_size_that_depends_on_values():
+    assert "second gradients" in judged("selection", (50, 60), compile=True).compared
 
 
 def test_faults_are_found_compiled_and_under_autocast():

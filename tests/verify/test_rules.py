@@ -31,7 +31,9 @@ def lines_by_function():
 
 def sample(api):
     """The lines of `api` in a seeded order, then those of its other names under this name."""
-    related = sorted(lines_by_function()[RULES[api].function], key=lambda line: line.text)
+    pure = RULES.get(api.removesuffix("_"), RULES[api])
+    found = {line for rule in (RULES[api], pure) for line in lines_by_function()[rule.function]}
+    related = sorted(found, key=lambda line: line.text)
     random.Random(api).shuffle(related)
     related.sort(key=lambda line: line.api != api)
     return [line.text.replace(line.api, api, 1) for line in related]
@@ -66,4 +68,5 @@ def test_the_lines_kept_here_pass(line):
 @pytest.mark.parametrize("family", sorted({rule.family for rule in RULES.values()}))
 def test_every_rule_passes_a_line(family):
     failures = {api: failure(api) for api, rule in RULES.items() if rule.family == family}
-    assert not [f"{api}: {found}" for api, found in failures.items() if found]
+    report = "\n".join(f"{api}: {found}" for api, found in failures.items() if found)
+    assert not report, report

@@ -16,6 +16,8 @@ from oarlock.verify.registry import Rule, setting
 from oarlock.verify.values import Arrays, named, seed_of
 
 Values = dict[str, Any]
+_WEIGHTS = np.outer([-1, 1], np.arange(4, 33) / 16).ravel()
+_PERIOD = 1021  # a prime, so that no two rows of a result are likely to get the same weights
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,9 @@ class Call:
     def weights(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """The gradient that flows into the value `name`. It is exact in every dtype."""
         rng = np.random.default_rng(seed_of(self.seed, name))
-        parts = [
-            rng.integers(4, 33, shape) / 16 * (rng.integers(0, 2, shape) * 2 - 1)
-            for _ in range(1 + (dtype.kind == "c"))
-        ]
-        return np.array(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0], dtype)
+        real, imaginary = rng.choice(_WEIGHTS, (2, _PERIOD))
+        period = (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+        return np.resize(period, shape)
 
 
 @dataclass
@@ -137,6 +137,15 @@ def gradient_name(order: int, variable: str) -> str:
     return f"{'second ' * (order - 1)}gradient of {variable}"
 
 
+def _weights(framework: Framework, call: Call, name: str, value: Any) -> Any:
+    shape, dtype = tuple(value.shape), framework.dtype(value)
+    if all(isinstance(size, int) for size in shape):
+        return framework.tensor(call.weights(name, shape, dtype))
+    # In a trace, a size that depends on values is not known yet.
+    period = framework.tensor(call.weights(name, (_PERIOD,), dtype))
+    return period[framework.xp.arange(value.numel()) % _PERIOD].reshape(shape)
+
+
 def _gradients(
     framework: Framework, call: Call, values: Values, tensors: Arrays, order: int, graph: bool
 ) -> Values:
@@ -147,10 +156,7 @@ def _gradients(
         and framework.requires_grad(value)
         and is_inexact(framework.dtype(value))
     }
-    weights = [
-        framework.tensor(call.weights(name, tuple(value.shape), framework.dtype(value)))
-        for name, value in outputs.items()
-    ]
+    weights = [_weights(framework, call, name, value) for name, value in outputs.items()]
     inputs = [tensors[spec] for spec in call.variables.values()]
     found: Any = [None] * len(inputs)
     if outputs:

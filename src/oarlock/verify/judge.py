@@ -63,7 +63,11 @@ def judge(
         return Finding("out_of_memory", _said(error))
     except Exception as error:
         return Finding("reference_error", f"in the rule's options or the checks: {_said(error)}")
-    return next((f for f in findings if f.verdict == "known_difference"), findings[0])
+    finding = next((f for f in findings if f.verdict == "known_difference"), findings[0])
+    idle = [str(f.draw) for f in findings if f.verdict in ("both_reject", "reference_error")]
+    if finding.verdict == "pass" and idle:
+        return replace(finding, detail=f"nothing was compared in the draws {', '.join(idle)}")
+    return finding
 
 
 def reproduce(line: str, **options: Any) -> int:
@@ -171,7 +175,7 @@ class _Trial:
         # With no elements to read, a kernel that skips a check returns whatever was in memory.
         is_invalid = isinstance(error, Invalid) or any(not s.size for s in self.call.arrays)
         if is_invalid and has_values and not self.target.runs_rules:
-            return Finding("mismatch", f"it returns values for an invalid call: {_said(error)}")
+            return Finding("mismatch", f"values where the reference rejects: {_said(error)}")
         return Finding("reference_error", f"only the reference rejects it: {_said(error)}")
 
     def _expected(self, accepted: bool) -> Outcome:
