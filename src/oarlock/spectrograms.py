@@ -4,7 +4,9 @@ from oarlock import fft
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree
+from oarlock.ops.conversion import clone
 from oarlock.ops.creation import arange, ones, zeros
+from oarlock.ops.indexing import index_add
 from oarlock.ops.joining import pad
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
@@ -52,7 +54,7 @@ def stft(
     frames = signal.unfold(-1, n_fft, hop) * window
     is_half = not frames.is_complex() if onesided is None else onesided
     spectra = (fft.rfft if is_half else fft.fft)(frames, norm="ortho" if normalized else None)
-    return spectra.mT.clone()
+    return clone(spectra.mT)
 
 
 def _overlapped(frames: Tensor, hop: int) -> Tensor:
@@ -60,7 +62,7 @@ def _overlapped(frames: Tensor, hop: int) -> Tensor:
     *batch, count, width = frames.shape
     places = arange(count)[:, None] * hop + arange(width)
     total = zeros((*batch, (count - 1) * hop + width), dtype=frames.dtype)
-    return total.index_add(-1, places.flatten(), frames.flatten(-2))
+    return index_add(total, -1, places.flatten(), frames.flatten(-2))
 
 
 @operator(method=True)

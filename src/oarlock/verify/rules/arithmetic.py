@@ -151,7 +151,7 @@ def ldexp(xp: Any, x: Any, y: Any) -> Any:
     return x.to(dtype) * 2 ** y.to(dtype)
 
 
-@rule("lerp Tensor.lerp Tensor.lerp_")
+@rule("lerp Tensor.lerp Tensor.lerp_", constant=("weight",))
 def lerp(xp: Any, x: Any, y: Any, weight: Any) -> Any:
     return xp.lerp(x, y, weight.to(x.dtype) if xp.is_tensor(weight) else weight)
 

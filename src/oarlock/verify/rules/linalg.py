@@ -158,7 +158,7 @@ def _moduli(vectors: Any) -> Any:
 
 def _gram(vectors: Any) -> Any:
     """The inner products, plus 1 so that those near 0 are judged on the scale of the vectors."""
-    return _adjoint(vectors) @ vectors + 1
+    return (_adjoint(vectors) @ vectors + 1).detach()
 
 
 def _of_svd(xp: Any, result: Any, a: Any) -> Any:
