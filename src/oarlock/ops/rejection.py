@@ -10,10 +10,11 @@ import math
 
 from oarlock.ir import dtypes
 from oarlock.ops.comparison import where
+from oarlock.ops.conversion import astype
 from oarlock.ops.creation import arange
 from oarlock.ops.generator import Generator
 from oarlock.ops.indexing import gather
-from oarlock.ops.manipulation import tensor_of
+from oarlock.ops.manipulation import tensor_of, unsqueeze
 from oarlock.ops.operator import operator
 from oarlock.ops.parts import abs
 from oarlock.ops.random import rand, randn
@@ -31,7 +32,7 @@ def _parameter(x: Tensor) -> Tensor:
     x = tensor_of(x)
     if x.dtype not in dtypes.FLOATING:
         raise TypeError(f"this distribution needs a floating tensor, not {x.dtype}")
-    return x.detach().double()[..., None]
+    return unsqueeze(astype(x.detach(), dtypes.float64), -1)
 
 
 def _uniform(x: Tensor, count: int, generator: Generator | None) -> Tensor:
@@ -57,7 +58,7 @@ def standard_gamma(x: Tensor, /, *, generator: Generator | None = None) -> Tenso
     v = (1 + z / sqrt(9 * d)) ** 3
     accepted = (v > 0) & (log(_uniform(x, count, generator)) < z * z / 2 + d * (1 - v + log(v)))
     drawn = _first(d * v, accepted) * _uniform(x, 1, generator) ** (1 / shape)
-    return where(shape >= 0, drawn, math.nan)[..., 0].to(x.dtype)
+    return astype(where(shape >= 0, drawn, math.nan)[..., 0], x.dtype)
 
 
 def _log_chance(k: Tensor, rate: Tensor) -> Tensor:
@@ -79,4 +80,5 @@ def poisson(x: Tensor, /, *, generator: Generator | None = None) -> Tensor:
     k = floor((2 * a / margin + b) * u + rate + 0.43)
     height = _uniform(x, count, generator) * (1.1239 + 1.1328 / (b - 3.4)) / (a / margin**2 + b)
     large = _first(k, (k >= 0) & (log(height) <= _log_chance(k, rate)))
-    return where(rate >= 0, where(rate < 10, small, large), math.nan)[..., 0].to(x.dtype)
+    drawn = where(rate < 10, small, large)
+    return astype(where(rate >= 0, drawn, math.nan)[..., 0], x.dtype)

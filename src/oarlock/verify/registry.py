@@ -50,7 +50,7 @@ def dtype_of(xp: Any, dtype: Any, default: Any = "float32") -> Any:
     dtype = default if dtype is None else dtype
     if not isinstance(dtype, str):
         return dtype
-    name = {"float": "float32", "double": "float64", "int": "int32"}.get(dtype, dtype)
+    name = {"float": "float64", "double": "float64", "int": "int64"}.get(dtype, dtype)
     if not hasattr(xp, name):
         raise Unsupported(f"{xp.__name__} has no dtype {name}")
     return getattr(xp, name)

@@ -86,7 +86,7 @@ def scatter_nd_add(xp: Any, x: Any, index: Any, updates: Any) -> Any:
     rows, positions = _rows(xp, x, index)
     require(updates.shape == (*positions.shape, *rows.shape[1:]), "updates must match the index")
     updates = updates.reshape(positions.numel(), *rows.shape[1:])
-    return xp.index_add(rows, 0, positions.reshape(-1), updates).reshape(x.shape)
+    return index_add(xp, rows, positions.reshape(-1), 0, updates).reshape(x.shape)
 
 
 @rule("scatter_nd", inputs={"index": _coordinates(lambda a: a.shape)})
@@ -112,6 +112,8 @@ def scatter(xp: Any, x: Any, index: Any, updates: Any, overwrite: bool = True) -
 
 @rule("index_add Tensor.index_add index_add_ Tensor.index_add_", inputs={"index": indices(_length)})
 def index_add(xp: Any, x: Any, index: Any, axis: int, value: Any, alpha: Any = 1) -> Any:
+    # PyTorch does not look at the indices when there is nothing to add to.
+    require(x.shape[axis] != 0 or index.numel() == 0, "an empty axis has no positions")
     return xp.index_add(x, axis, _vector(index), value, alpha=alpha)
 
 
@@ -140,6 +142,11 @@ def _along_axis(unique: Any) -> Any:
     return constraint
 
 
+def _check_along(arr: Any, indices: Any) -> None:
+    require(arr.ndim == indices.ndim, "arr and indices must have one rank")
+    require(not indices.is_floating_point(), "the indices must be integers")
+
+
 _ALONG = {"input": "arr", "x": "arr", "index": "indices"}
 
 
@@ -149,7 +156,7 @@ _ALONG = {"input": "arr", "x": "arr", "index": "indices"}
     aliases=_ALONG,
 )
 def take_along_axis(xp: Any, arr: Any, indices: Any, axis: int, broadcast: bool = True) -> Any:
-    require(arr.ndim == indices.ndim, "arr and indices must have one rank")
+    _check_along(arr, indices)
     axis = axis_in(axis, arr.ndim)
     if broadcast and arr.ndim:
         both = xp.broadcast_shapes(*[with_size(t.shape, axis, 1) for t in (arr, indices)])
@@ -175,7 +182,7 @@ def put_along_axis(
     include_self: bool = True,
     broadcast: bool = True,
 ) -> Any:
-    require(arr.ndim == indices.ndim, "arr and indices must have one rank")
+    _check_along(arr, indices)
     axis, values = axis_in(axis, arr.ndim), _number(xp, values, arr.dtype)
     if (
         broadcast

@@ -116,7 +116,7 @@ def histogram(
 ) -> Any:
     require(bins > 0, "there must be a bin")
     require(weight is None or weight.shape == x.shape, "each element needs one weight")
-    first, last = _range(xp, x, *((0, 0) if min == max else (min, max)), 1)
+    first, last = _range(xp, x, 0, 0, 1) if min == max else _range(xp, x, min, max, 1)
     x = x.reshape(-1).double()
     place = xp.clamp(((x - first) * bins / (last - first)).long(), 0, bins - 1)
     inside = ((first <= x) & (x <= last)).double()

@@ -133,6 +133,8 @@ def setitem(xp: Any, x: Any, item: Any, value: Any) -> None:
     },
 )
 def index_put(xp: Any, x: Any, indices: Any, value: Any, accumulate: bool = False) -> Any:
+    # As in NumPy, an empty mask picks nothing from an axis of any size.
+    indices = [i.long() if i.shape == (0,) and i.dtype == xp.bool else i for i in indices]
     return xp.index_put(x, tuple(indices), value, accumulate)
 
 
