@@ -37,6 +37,20 @@ def by_channel(function: Callable[[Any], Any], x: Any, data_format: str | None) 
     return function(x.movedim(-1, 1).contiguous()).movedim(1, -1)
 
 
+def by_plane(function: Callable[[Any], Any], x: Any, data_format: str | None = None) -> Any:
+    """The same for one that treats each channel alone. PyTorch's refuse a tensor with none."""
+
+    def applied(x: Any) -> Any:
+        if x.ndim < 2 or x.shape[1]:
+            return function(x)
+        out = function(x.reshape(0, 1, *x.shape[2:]))
+        parts = out if isinstance(out, list) else [out]
+        parts = [y.reshape(*x.shape[:2], *y.shape[2:]) for y in parts]
+        return parts if isinstance(out, list) else parts[0]
+
+    return by_channel(applied, x, data_format)
+
+
 def space_of(x: Any, rank: int) -> list[int]:
     require(x.ndim == rank + 2, f"x must have {rank + 2} axes")
     return list(x.shape[2:])

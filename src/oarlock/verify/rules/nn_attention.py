@@ -15,7 +15,10 @@ def _attended(
     xp: Any, q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any
 ) -> Any:
     """Attention over [batch, head, position, feature], in which heads may share keys."""
-    require(q.ndim == k.ndim == v.ndim == 4 and k.shape[1] == v.shape[1], "the heads differ")
+    require(q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3], "each key has a value")
+    require(q.shape[3] == k.shape[3], "queries and keys are equally wide")
+    if mask is not None:  # PyTorch does not look at the mask of empty scores
+        mask = mask.expand(*q.shape[:3], k.shape[2])
     if k.shape[1] not in (0, q.shape[1]):
         require(q.shape[1] % k.shape[1] == 0, "each key head serves equally many query heads")
         k, v = (t.repeat_interleave(q.shape[1] // k.shape[1], 1) for t in (k, v))
@@ -141,3 +144,43 @@ def fused_rotary_position_embedding(
         return (x * cos + xp.stack([-second, first], axis).flatten(-2) * sin).to(x.dtype)
 
     return [None if x is None else rotated(x) for x in (q, k, v)]
+
+
+def _row_starts(draw: Draw) -> Any:
+    rows, entries = draw.shape[-1] - 1, draw.a.sparse_csr_columns.shape[-1]
+    return np.arange(rows + 1) * entries // max(rows, 1)
+
+
+def _columns(draw: Draw) -> Any:
+    """Consecutive, and so distinct within a row."""
+    first = draw.rng.integers(0, draw.a.key.shape[2], (*draw.shape[:-1], 1))
+    return (first + np.arange(draw.shape[-1])) % draw.a.key.shape[2]
+
+
+@rule(
+    in_nn("sparse_attention"),
+    inputs={
+        "sparse_csr_offset": _row_starts,
+        "sparse_csr_columns": _columns,
+        **dict.fromkeys(("key_padding_mask", "attn_mask"), lambda d: d.rng.random(d.shape) < 0.9),
+    },
+    constant=("key_padding_mask", "attn_mask"),
+)
+def sparse_attention(
+    xp: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    sparse_csr_offset: Any,
+    sparse_csr_columns: Any,
+    key_padding_mask: Any = None,
+    attn_mask: Any = None,
+) -> Any:
+    """A zero in either mask hides a key."""
+    entries, starts = xp.arange(sparse_csr_columns.shape[-1]), sparse_csr_offset.unsqueeze(-1)
+    in_row = (starts[:, :, :-1] <= entries) & (entries < starts[:, :, 1:])
+    in_column = sparse_csr_columns.unsqueeze(-1) == xp.arange(key.shape[2])
+    seen = in_row.float() @ in_column.float() > 0
+    seen = seen if key_padding_mask is None else seen & (key_padding_mask[:, None, None] != 0)
+    seen = seen if attn_mask is None else seen & (attn_mask != 0)
+    return _attended(xp, query, key, value, seen, 0.0, False, None)

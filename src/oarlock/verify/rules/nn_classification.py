@@ -33,6 +33,7 @@ def _labels(scores: str, axis: int | None = None) -> Any:
 def _picked(xp: Any, logs: Any, label: Any, weight: Any, ignore_index: int) -> Any:
     """Losses and their weights, for classes along the last axis."""
     require(label.shape == logs.shape[:-1], "there is one label for each row")
+    require(logs.shape[-1] or not label.numel(), "a label needs a class")
     flat = label.flatten().long()
     rows = logs.reshape(flat.shape[0], logs.shape[-1])
     losses = xp.nn.functional.nll_loss(rows, flat, ignore_index=ignore_index, reduction="none")

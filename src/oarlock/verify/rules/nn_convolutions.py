@@ -8,6 +8,7 @@ from oarlock.verify.constraints import Draw
 from oarlock.verify.rules.nn_arguments import (
     Margins,
     by_channel,
+    by_plane,
     in_nn,
     is_channels_last,
     is_same,
@@ -22,7 +23,7 @@ def with_bias(y: Any, bias: Any) -> Any:
     return y if bias is None else y + bias.reshape(bias.numel(), *[1] * (y.ndim - 2))
 
 
-def _convolution(
+def convolution(
     rank: int,
     xp: Any,
     x: Any,
@@ -41,6 +42,10 @@ def _convolution(
         margins = margins_of(padding, space_of(x, rank), weight.shape[2:], steps, data_format)
         both = [min(pair) for pair in margins]
         x = padded(xp, x, [(a - n, b - n) for (a, b), n in zip(margins, both)])
+        if xp.__name__ == "torch" and groups == 1 and 0 in weight.shape[:2]:  # it needs one of each
+            more = [(0, 1), (0, 1), *[(0, 0)] * rank]
+            y = conv(padded(xp, x, more[1:]), padded(xp, weight, more), None, steps, both, gaps)
+            return with_bias(y[:, :-1], bias)
         if bias is None or bias.shape == weight.shape[:1]:
             return conv(x, weight, bias, steps, both, gaps, groups)
         return with_bias(conv(x, weight, None, steps, both, gaps, groups), bias)
@@ -49,7 +54,7 @@ def _convolution(
 
 
 for _rank in (1, 2, 3):
-    rule(in_nn(f"conv{_rank}d"))(partial(_convolution, _rank))
+    rule(in_nn(f"conv{_rank}d"))(partial(convolution, _rank))
 
 
 def _spread(space: Any, kernel: Any, steps: Any, gaps: Any, margins: Margins) -> list[int]:
@@ -139,7 +144,9 @@ def unfold(
 ) -> Any:
     space_of(x, 2)
     image = padded(xp, x, _sides(paddings))
-    return xp.nn.functional.unfold(image, kernel_sizes, dilations, 0, strides)
+    return by_plane(
+        lambda x: xp.nn.functional.unfold(x, kernel_sizes, dilations, 0, strides), image
+    )
 
 
 @rule(in_nn("fold"), aliases={**_WINDOW, "output_size": "output_sizes"})

@@ -6,7 +6,14 @@ import numpy as np
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, between, fixed
-from oarlock.verify.rules.nn_arguments import by_channel, in_nn, padded, per_axis, space_of
+from oarlock.verify.rules.nn_arguments import (
+    by_channel,
+    by_plane,
+    in_nn,
+    padded,
+    per_axis,
+    space_of,
+)
 
 
 def _from_the_corner(xp: Any, x: Any, sizes: list[int], steps: list[float]) -> Any:
@@ -61,7 +68,7 @@ def interpolate(
             values, sizes, factors, mode, corners, recompute_scale_factor, antialias
         ).to(x.dtype)
 
-    return by_channel(resized, x, data_format)
+    return by_plane(resized, x, data_format)
 
 
 def _points(draw: Draw) -> Any:
@@ -88,7 +95,10 @@ def grid_sample(
     inputs={"out_shape": fixed(lambda a: [len(a.theta), 2, 5, 4, 3][: a.theta.shape[1] + 2])},
 )
 def affine_grid(xp: Any, theta: Any, out_shape: Any, align_corners: bool = True) -> Any:
-    return xp.nn.functional.affine_grid(theta, [theta.shape[0], *out_shape[1:]], align_corners)
+    batch = theta.shape[0]
+    maps = theta if batch else padded(xp, theta, [(0, 1), (0, 0), (0, 0)])  # PyTorch needs one
+    size = [maps.shape[0], 1, *out_shape[2:]]
+    return xp.nn.functional.affine_grid(maps, size, align_corners)[:batch]
 
 
 @rule(in_nn("pixel_shuffle"))

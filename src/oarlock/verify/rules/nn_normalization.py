@@ -76,6 +76,9 @@ def instance_norm(
     """Paddle uses neither the running statistics nor the data format."""
     require(2 <= x.ndim <= 5, "x has from 2 to 5 axes")
     wide, weight, bias = widened(xp, x, weight, bias)
+    require(all(t is None or t.shape == x.shape[1:2] for t in (weight, bias)), "one per channel")
+    if not x.numel():  # which PyTorch refuses
+        return x.clone()
     if math.prod(x.shape[2:]) == 1:  # PyTorch refuses one value; a pair has the same statistics
         pairs = wide.reshape(*x.shape[:2], 1).tile((1, 1, 2))
         y = xp.nn.functional.instance_norm(pairs, weight=weight, bias=bias, eps=eps)
@@ -106,6 +109,8 @@ def batch_norm(
     wide, mean, var, weight, bias = widened(xp, x, running_mean, running_var, weight, bias)
 
     def normalized(x: Any) -> Any:
+        parameters = (t for t in (mean, var, weight, bias) if t is not None)
+        require(all(t.shape == x.shape[1:2] for t in parameters), "one of each for a channel")
         if not learns:
             return xp.nn.functional.batch_norm(x, mean, var, weight, bias, False, 0.0, epsilon)
         if x.numel():

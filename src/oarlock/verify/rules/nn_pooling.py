@@ -10,7 +10,7 @@ from oarlock.verify import Unsupported, require, rule
 from oarlock.verify.constraints import Draw, positive
 from oarlock.verify.rules.nn_arguments import (
     Margins,
-    by_channel,
+    by_plane,
     in_nn,
     is_channels_last,
     margins_of,
@@ -82,7 +82,7 @@ def _max_pool(
         windows = _Windows(x, rank, kernel_size, stride, padding, ceil_mode, data_format)
         return windows.maximum(xp, x, return_mask)
 
-    return by_channel(pooled, x, data_format)
+    return by_plane(pooled, x, data_format)
 
 
 def _avg_pool(
@@ -102,7 +102,7 @@ def _avg_pool(
         y = windows.average(xp, x, exclusive)
         return y if divisor_override is None else y * (math.prod(windows.kernel) / divisor_override)
 
-    return by_channel(pooled, x, data_format)
+    return by_plane(pooled, x, data_format)
 
 
 @rule(in_nn("avg_pool1d"))
@@ -140,10 +140,11 @@ def _lp_pool(
         sums = windows.mean(xp, powers, windows.reach) * math.prod(windows.kernel)
         return (sums ** (1 / norm_type)).to(x.dtype)
 
-    return by_channel(pooled, x, data_format)
+    return by_plane(pooled, x, data_format)
 
 
 def _output_sizes(x: Any, rank: int, sizes: Any) -> list[int]:
+    require(all(space_of(x, rank)), "an empty window has no value")
     return [n if m is None else m for n, m in zip(space_of(x, rank), per_axis(sizes, rank))]
 
 
@@ -152,14 +153,14 @@ def _adaptive_avg_pool(
 ) -> Any:
     pool = getattr(xp.nn.functional, f"adaptive_avg_pool{rank}d")
     layout = data_format if rank > 1 else None
-    return by_channel(lambda x: pool(x, _output_sizes(x, rank, output_size)), x, layout)
+    return by_plane(lambda x: pool(x, _output_sizes(x, rank, output_size)), x, layout)
 
 
 def _adaptive_max_pool(
     rank: int, xp: Any, x: Any, output_size: Any, return_mask: bool = False
 ) -> Any:
     pool = getattr(xp.nn.functional, f"adaptive_max_pool{rank}d")
-    y, mask = pool(x, _output_sizes(x, rank, output_size), True)
+    y, mask = by_plane(lambda x: list(pool(x, _output_sizes(x, rank, output_size), True)), x)
     return [y, mask.int()] if return_mask else y
 
 
@@ -230,7 +231,10 @@ def _max_unpool(
     sizes = _unpooled_sizes(space_of(x, rank), kernel_size, stride, padding, output_size)
     unpool = getattr(xp.nn.functional, f"max_unpool{rank}d")
     values = x if x.is_floating_point() else x.double()  # PyTorch's takes no integers
-    return unpool(values, indices.long(), kernel_size, stride, padding, sizes).to(x.dtype)
+    require(indices.shape == x.shape, "each value has an index")
+    geometry = kernel_size, stride, padding, sizes
+    y = by_plane(lambda x: unpool(x, indices.long().reshape(x.shape), *geometry), values)
+    return y.to(x.dtype)
 
 
 _SIZED: dict[str, Any] = {"static": ("output_size",)}

@@ -8,7 +8,7 @@ import numpy as np
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, between, positive
 from oarlock.verify.rules.nn_arguments import first_maximum, per_axis, space_of
-from oarlock.verify.rules.nn_convolutions import with_bias
+from oarlock.verify.rules.nn_convolutions import convolution
 
 
 def boxes_within(draw: Draw, width: float, height: float) -> Any:
@@ -142,7 +142,7 @@ def deform_conv2d(
         columns = columns * mask.reshape(sets, 1, taps, math.prod(sizes))
     columns = columns.reshape(batch, channels * taps, *sizes)
     filters = weight.flatten(1)[..., None, None]
-    return with_bias(xp.nn.functional.conv2d(columns, filters, groups=groups), bias)
+    return convolution(2, xp, columns, filters, bias, groups=groups)
 
 
 @rule(
