@@ -35,7 +35,7 @@ class Failed(Exception):
 
 
 class Wrong(Failed):
-    """A framework's results differ from PyTorch's in float64."""
+    """A framework's results differ from those of eager PyTorch, the reference."""
 
 
 class Job(NamedTuple):
@@ -159,7 +159,8 @@ class Runner:
             environment["OARLOCK_NUM_THREADS"] = str(job.threads)
         if task == "time" and job.framework != "oarlock":
             environment["GLIBC_TUNABLES"] = TUNABLES
-        dtype = "float64" if task == "reference" else self.dtype
+        is_wide = task == "reference" and not WORKLOADS[job.workload].huge
+        dtype = "float64" if is_wide else self.dtype
         arguments = ["-m", "benchmarks.worker", task, job.workload, job.framework, dtype, reference]
         with _python(arguments, environment) as ask:
             figures = ask()

@@ -31,6 +31,7 @@ class Workload:
     compiled: bool = True
     recorded: bool = False  # the arguments require grad
     frameworks: tuple = tuple(FRAMEWORKS)
+    huge: bool = False  # so the reference runs in the dtype under test, and not in float64
 
     def build(self, framework, dtype="float32"):
         """The step in the framework of that name, and a list of arguments to call it with."""
@@ -57,7 +58,9 @@ WORKLOADS = {
     "equivariant": Workload(
         equivariant.program, equivariant.data, equivariant.DYNAMIC, equivariant.padded
     ),
-    "dpa3": Workload(dpa3.program, dpa3.data, dpa3.DYNAMIC, frameworks=("oarlock", "jax")),
+    "dpa3": Workload(
+        dpa3.program, dpa3.data, dpa3.DYNAMIC, frameworks=("oarlock", "jax"), huge=True
+    ),
     "pinn": Workload(pinn.program, pinn.data),
     "transformer": Workload(transformer.program, transformer.data),
     "convnet": Workload(convnet.program, convnet.data),
