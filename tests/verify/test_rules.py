@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -54,6 +55,16 @@ def failure(api):
 def test_every_family_loads():
     assert BROKEN == {}
     assert len(RULES) >= 600
+
+
+def test_the_documented_file_of_rules_replaces_the_built_in_ones(tmp_path):
+    page = (HERE.parents[1] / "docs" / "verify.md").read_text()
+    (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])
+    line = 'paddle.index_sample(Tensor([2, 5],"float32"), Tensor([2, 3],"int32"), )'
+    with mock.patch.dict(registry.RULES):
+        registry.load([tmp_path / "mine.py"])
+        assert registry.RULES["paddle.index_sample"].family == "mine"
+        assert judge(line, Settings(values="edge")).verdict == "pass"
 
 
 @pytest.mark.parametrize(
