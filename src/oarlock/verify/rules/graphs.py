@@ -1,5 +1,6 @@
 """Message passing, and reductions over segments."""
 
+import math
 import operator
 from typing import Any
 
@@ -18,6 +19,9 @@ def _received(xp: Any, messages: Any, index: Any, reduce_op: str, count: Any) ->
     reduction = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}[reduce_op.lower()]
     index = index.long().reshape(index.shape[0], *[1] * (messages.ndim - 1)).expand(messages.shape)
     rows = messages.new_zeros((count, *messages.shape[1:]))
+    if reduction in ("amax", "amin") and messages.is_floating_point():
+        # PyTorch shares the gradient with an initial value that ties, even one that is left out.
+        rows = xp.scatter(rows, 0, index, math.nan)
     return xp.scatter_reduce(rows, 0, index, messages, reduction, include_self=False)
 
 

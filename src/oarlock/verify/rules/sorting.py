@@ -92,7 +92,7 @@ def kthvalue(xp: Any, x: Any, k: int, axis: Any = None, keepdim: bool = False) -
     return tuple(xp.kthvalue(x, k, -1 if axis is None else axis, keepdim))
 
 
-@rule("mode Tensor.mode")
+@rule("mode Tensor.mode", inputs={"x": finite})
 def mode(xp: Any, x: Any, axis: int = -1, keepdim: bool = False) -> Any:
     if x.ndim == 0:
         return tuple(xp.mode(x, axis))
