@@ -42,7 +42,10 @@ def convolution(
         margins = margins_of(padding, space_of(x, rank), weight.shape[2:], steps, data_format)
         both = [min(pair) for pair in margins]
         x = padded(xp, x, [(a - n, b - n) for (a, b), n in zip(margins, both)])
-        if xp.__name__ == "torch" and groups == 1 and 0 in weight.shape[:2]:  # it needs one of each
+        if xp.__name__ == "torch" and len(weight) and not x.shape[1]:  # its result has no channel
+            y = conv(x, weight, None, steps, both, gaps, groups).sum(1, keepdim=True)
+            return with_bias(with_bias(y, weight.flatten(1).sum(1)), bias)
+        if xp.__name__ == "torch" and groups == 1 and not len(weight):  # it needs a filter
             more = [(0, 1), (0, 1), *[(0, 0)] * rank]
             y = conv(padded(xp, x, more[1:]), padded(xp, weight, more), None, steps, both, gaps)
             return with_bias(y[:, :-1], bias)
