@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.verify.case import TensorSpec, is_inexact, widened
+from oarlock.verify.case import TensorSpec, coarsest, is_inexact, widened
 from oarlock.verify.comparison import Tolerance, beyond, precision, typical
 from oarlock.verify.evaluation import Call, Outcome, evaluator, sources
 from oarlock.verify.frameworks import Framework
@@ -58,6 +58,12 @@ class Arbiter:
             for i in range(_NUDGES)
         ]
 
+    def _derivative_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """A call that casts its input down has derivatives no finer than its results."""
+        results = sources(self.call, self.wide.orders[0]).values() if self.wide.orders else ()
+        kinds = [x.dtype for x in results if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
+        return coarsest(dtype, max(kinds, key=lambda kind: kind.itemsize, default=dtype))
+
     def beyond_rounding(self, order: int, name: str, actual: Any, expected: Any) -> Any:
         """Where `actual` is further from the float64 result than rounding can explain.
 
@@ -72,8 +78,9 @@ class Arbiter:
         exact, dtype = value(self.wide), precision(actual, self.tolerance)
         runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
         errors = np.nan_to_num([np.abs(run - exact) for run in runs], nan=0, posinf=0).max(0)
+        computed = self._derivative_dtype(dtype) if order else dtype
         allowed = np.maximum(
-            self.tolerance.allowed(exact, dtype), _MARGIN * (errors + typical(errors))
+            self.tolerance.allowed(exact, computed), _MARGIN * (errors + typical(errors))
         )
         if order:
             # A derivative may cancel to nothing. Its terms are then the size of the weights, about

@@ -16,6 +16,8 @@ def inexact(x: Any) -> Any:
 
 def promoted(xp: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """Two tensors in their common dtype. A 0-d one yields to another of its kind."""
+    if isinstance(y, bool) and kind(x):  # PyTorch subtracts no bool
+        return x, int(y)
     if not xp.is_tensor(y) and kind(x) == 0 < kind(y):
         return x.to(xp.result_type(x, y)), y
     if not (xp.is_tensor(x) and xp.is_tensor(y)) or x.dtype == y.dtype:
