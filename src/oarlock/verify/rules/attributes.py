@@ -18,24 +18,7 @@ renames(
     },
     grad=False,
 )
-renames(
-    "x",
-    {
-        "real Tensor.real": "real",
-        "imag Tensor.imag": "imag",
-        "as_real Tensor.as_real view_as_real": "view_as_real",
-        "Tensor.contiguous": "Tensor.contiguous",
-    },
-)
-
-
-@rule("as_complex Tensor.as_complex view_as_complex")
-def as_complex(xp: Any, x: Any) -> Any:
-    require(x.ndim and x.shape[-1] == 2, "the last axis must have size 2")
-    return xp.complex(x[..., 0], x[..., 1])
-
-
-renames("real imag", {"complex": "complex"})
+renames("x", {"Tensor.contiguous": "Tensor.contiguous"})
 
 
 def _castable(draw: Draw) -> Any:

@@ -83,7 +83,7 @@ def arange(
     is_whole = all(isinstance(number, int) for number in (start, end, step))
     dtype = dtype_of(xp, dtype, "int64" if is_whole else "float32")
     require(step != 0, "the step cannot be 0")
-    count = max(math.ceil((end - start) / step), 0)
+    count = max(-((start - end) // step) if is_whole else math.ceil((end - start) / step), 0)
     return (xp.arange(count, dtype=xp.int64 if is_whole else xp.float64) * step + start).to(dtype)
 
 
@@ -137,7 +137,7 @@ def _from_data(xp: Any, data: Any) -> Any:
     return xp.tensor(np.asarray(data))
 
 
-@rule("assign", writes=True, constant=("output",))
+@rule("assign", writes=True, constant=("output",), grad=lambda a: isinstance(a.x, np.ndarray))
 def assign(xp: Any, x: Any, output: Any = None) -> Any:
     value = _from_data(xp, x if xp.is_tensor(x) or isinstance(x, list | tuple) else [x])
     if output is None:
@@ -163,12 +163,6 @@ def clone(xp: Any, x: Any) -> Any:
     return x.clone()
 
 
-@rule("increment", writes=True, grad=False)
-def increment(xp: Any, x: Any, value: float = 1.0) -> Any:
-    require(x.numel() <= 1, "x must have one element")
-    return x.add_(value if x.is_floating_point() else int(value))
-
-
 @rule("meshgrid")
 def meshgrid(xp: Any, *args: Any, indexing: str = "ij") -> Any:
     return [grid.clone() for grid in xp.meshgrid(*entries(args), indexing=indexing)]
@@ -184,12 +178,3 @@ def combinations(xp: Any, x: Any, r: int = 2, with_replacement: bool = False) ->
     if r == 0:
         return x.reshape(-1)[:0]
     return xp.combinations(x, r, with_replacement)
-
-
-@rule("vander Tensor.vander")
-def vander(xp: Any, x: Any, n: Any = None, increasing: bool = False) -> Any:
-    require(x.ndim == 1 and (n is None or n >= 0), "x must be a vector, and n not negative")
-    n, column = x.shape[0] if n is None else n, x[:, None]
-    factors = xp.where(xp.arange(n) == 0, xp.ones_like(column), column)
-    powers = xp.cumprod(factors, 1).to(x.dtype)
-    return powers if increasing else xp.flip(powers, (1,))

@@ -1,6 +1,5 @@
 """Random tensors, which are compared by their distribution."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -19,13 +18,7 @@ def rand(xp: Any, shape: Any, dtype: Any = None) -> Any:
 
 @random("randn standard_normal", static=("shape",))
 def randn(xp: Any, shape: Any, dtype: Any = None) -> Any:
-    return _standard(xp, entries(shape), dtype_of(xp, dtype))
-
-
-def _standard(xp: Any, shape: Any, dtype: Any) -> Any:
-    """Standard normal numbers. Both parts of a complex one have the variance 1."""
-    noise = xp.randn(tuple(shape), dtype=dtype)
-    return noise * math.sqrt(2) if noise.is_complex() else noise
+    return xp.randn(entries(shape), dtype=dtype_of(xp, dtype))
 
 
 @random("rand_like")
@@ -35,7 +28,7 @@ def rand_like(xp: Any, x: Any, *, dtype: Any = None) -> Any:
 
 @random("randn_like")
 def randn_like(xp: Any, x: Any, dtype: Any = None) -> Any:
-    return _standard(xp, x.shape, dtype_of(xp, dtype, x.dtype))
+    return xp.randn(x.shape, dtype=dtype_of(xp, dtype, x.dtype))
 
 
 @random("uniform", static=("shape",))
@@ -70,7 +63,7 @@ def normal(xp: Any, mean: Any = 0.0, std: Any = 1.0, shape: Any = None) -> Any:
     elif xp.is_tensor(std):
         shape, dtype = std.shape, dtype if isinstance(mean, complex) else std.dtype
     require(shape is not None, "with no tensor to take it from, a shape is needed")
-    return (_standard(xp, entries(shape), dtype) * std + mean).to(dtype)
+    return (xp.randn(entries(shape), dtype=dtype) * std + mean).to(dtype)
 
 
 @random("log_normal", static=("shape",), inputs={"std": positive})
@@ -111,7 +104,7 @@ def uniform_(xp: Any, x: Any, min: float = -1.0, max: float = 1.0, seed: int = 0
 @random_fill("normal_ Tensor.normal_")
 def normal_(xp: Any, x: Any, mean: Any = 0.0, std: float = 1.0) -> Any:
     if x.is_complex():
-        return x.copy_(_standard(xp, x.shape, x.dtype) * std + mean)
+        return x.copy_(xp.randn(x.shape, dtype=x.dtype) * std + mean)
     return x.normal_(mean, std)
 
 

@@ -7,11 +7,6 @@ from oarlock.verify.constraints import axis_of
 from oarlock.verify.rules.sizes import axis_in, completing, entries, factors, single
 
 renames("x", {"t Tensor.t": "t"})
-renames(
-    "x",
-    {"matrix_transpose Tensor.matrix_transpose": "linalg.matrix_transpose"},
-    reference=lambda torch, x: x.transpose(-2, -1),
-)
 renames("x", {"ravel Tensor.ravel": "ravel"})
 
 
