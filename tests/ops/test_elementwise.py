@@ -90,3 +90,9 @@ def test_a_diagonal_may_lie_beyond_int64():
     x = ol.ones(1, 2)
     assert ol.eye(1, 2, k=2**63).tolist() == ol.tril(x, -(2**70)).tolist() == [[0, 0]]
     assert ol.tril(x, 2**70).tolist() == ol.triu(x, -(2**70)).tolist() == [[1, 1]]
+
+
+def test_the_slope_of_a_half_sigmoid_survives_where_its_value_rounds_to_one():
+    x = ol.tensor([8.5], dtype=ol.float16, requires_grad=True)
+    ol.sigmoid(x).sum().backward()
+    assert x.grad.item() == pytest.approx(np.exp(-8.5) / (1 + np.exp(-8.5)) ** 2, rel=2e-3)

@@ -89,7 +89,6 @@ tanh = _unary(ew.tanh, "The hyperbolic tangent.")
 asinh = arcsinh = _unary(ew.asinh, "The inverse hyperbolic sine.")
 acosh = arccosh = _unary(ew.acosh, "The inverse hyperbolic cosine.")
 atanh = arctanh = _unary(ew.atanh, "The inverse hyperbolic tangent.")
-sigmoid = _unary(ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`.")
 erf = _unary(special.erf, "The error function.")
 erfc = _unary(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
 erfinv = _unary(special.erfinv, "The inverse of the error function.")
@@ -212,3 +211,10 @@ def rad2deg(x: Tensor, /) -> Tensor:
 
 
 arctan2 = atan2
+
+
+@operator(method=True, in_place=True)
+def sigmoid(x: Operand, /) -> Tensor:
+    """`1 / (1 + exp(-x))`, with finite derivatives at any real `x`."""
+    # The derivatives are made of `1 - result`, which cancels in a half type.
+    return composite(ew.sigmoid, x, inexact=True)
