@@ -27,11 +27,14 @@ def _off_the_poles(draw: Draw) -> Any:
 
 
 renames("x", namesakes("abs atan cos cosh erf exp expm1 neg sigmoid sin sinc sinh square tanh"))
-renames("x", namesakes("asinh i0"))
-renames("x", namesakes("angle deg2rad rad2deg sgn", in_place=False))
+renames("x", namesakes("asinh"))
+renames("x", namesakes("angle deg2rad rad2deg", in_place=False))
 renames("x", namesakes("isfinite isinf isnan isneginf isposinf isreal signbit", in_place=False))
 renames("x", {"Tensor.__abs__": "abs", "negative Tensor.negative Tensor.__neg__": "neg"})
-renames("x", {"positive Tensor.__pos__": "positive", "sign Tensor.sign": "sgn"})
+renames("x", {"positive Tensor.__pos__": "positive"})
+# The sign of NaN is 0 in PyTorch and NaN in the Array API, and PyTorch's `i0(inf)` is NaN.
+renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, inputs={"x": finite})
+renames("x", namesakes("i0"), inputs={"x": finite})
 renames("x", namesakes("log log2 log10 log1p rsqrt sqrt"), inputs={"x": positive})
 renames("x", namesakes("acos asin atanh erfinv"), inputs={"x": between(-0.95, 0.95)})
 renames("x", namesakes("acosh"), inputs={"x": between(1.1, 4)})
@@ -61,7 +64,11 @@ _negation("logical_not")
 
 
 def _bessel(name: str) -> None:
-    @rule(f"{name} Tensor.{name}", reference=lambda torch, x: getattr(torch.special, name)(x))
+    @rule(
+        f"{name} Tensor.{name}",
+        inputs={"x": finite},
+        reference=lambda torch, x: getattr(torch.special, name)(x),
+    )
     def function(xp: Any, x: Any) -> Any:
         return getattr(xp, name)(x)
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from oarlock.verify import dtype_of, require, rule
-from oarlock.verify.constraints import positive
+from oarlock.verify.constraints import between, finite
 
 
 def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options: Any) -> None:
@@ -27,7 +27,9 @@ def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options:
             result = result.narrow(axis, 0, 0)
         return result
 
-    rule(names, reference=reference, **options)(function)
+    # Whether an infinity becomes NaN depends on the algorithm.
+    inputs = {"x": finite} | options.pop("inputs", {})
+    rule(names, reference=reference, inputs=inputs, **options)(function)
 
 
 def _signal_axes(a: Any) -> Any:
@@ -119,5 +121,7 @@ def istft(
     return xp.istft(x, n_fft, hop_length, win_length, window, *options)
 
 
-_transform("signal.stft Tensor.stft", lambda a: [-1], stft)
-_transform("signal.istft Tensor.istft", lambda a: [-2, -1], istft, inputs={"window": positive})
+_transform("signal.stft Tensor.stft", lambda a: [-1], stft, inputs={"window": finite})
+_transform(
+    "signal.istft Tensor.istft", lambda a: [-2, -1], istft, inputs={"window": between(0.1, 2)}
+)

@@ -272,7 +272,7 @@ def lu_unpack(
     return tuple(xp.lu_unpack(x, y, unpack_ludata, unpack_pivots))
 
 
-@rule("linalg.ormqr Tensor.ormqr", inputs={"x": between(-1, 1), "tau": between(0, 1)})
+@rule("linalg.ormqr Tensor.ormqr", inputs={"x": between(-1, 1), "tau": between(0, 1), "y": finite})
 def ormqr(xp: Any, x: Any, tau: Any, y: Any, left: bool = True, transpose: bool = False) -> Any:
     # Unlike LAPACK's, this is a product with the first columns of Q alone, and never conjugates.
     require(x.ndim == y.ndim and x.shape[-1] == tau.shape[-1], "the shapes do not fit")
