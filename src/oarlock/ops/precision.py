@@ -39,6 +39,9 @@ POLICY = {
     **_rows(_FLOAT32, _F, "normalize cosine_similarity pairwise_distance softmin gumbel_softmax"),
     **_rows(_FLOAT32, _F, "layer_norm rms_norm group_norm batch_norm instance_norm"),
     **_rows(_FLOAT32, _F, "local_response_norm"),
+    # Factorizations that are made of products.
+    **_rows(_FLOAT32, "", "svd_lowrank pca_lowrank"),
+    **_rows(_FLOAT32, "linalg.", "householder_product"),
     # Coordinates.
     **_rows(_FLOAT32, _F, "grid_sample affine_grid"),
     # Losses.
