@@ -165,3 +165,22 @@ def test_mistakes_are_named(mistake, error, message):
     x = ol.ones(2, requires_grad=True)
     with pytest.raises(error, match=message):
         mistake(x, ol.optim.LBFGS([x]))
+
+
+def test_autocast_reaches_the_closure_and_not_the_search():
+    def minimum(enabled):
+        x = ol.tensor([1.5, -0.7, 0.3], requires_grad=True)
+        optimizer = ol.optim.LBFGS([x], max_iter=6)
+
+        def closure():
+            assert ol.is_autocast_enabled("cpu") == enabled
+            optimizer.zero_grad()
+            loss = ol.sum(ol.cosh(x * ol.tensor([1.0, 2.0, 3.0])))
+            loss.backward()
+            return loss
+
+        with ol.autocast("cpu", enabled=enabled):
+            optimizer.step(closure)
+        return x.tolist()
+
+    assert minimum(True) == minimum(False)

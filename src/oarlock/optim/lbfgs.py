@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.autograd.grad_mode import enable_grad, no_grad
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import context
+from oarlock.ir.dispatch import changed, context
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.conversion import tensor
 from oarlock.ops.creation import zeros_like
@@ -100,6 +100,16 @@ class LBFGS(Optimizer):
                 f"{user_line()}: LBFGS.step branches on the loss, so it cannot be compiled; "
                 "compile its closure instead"
             )
+        autocast = context.autocast  # is for the closure, and not for the products below
+
+        def in_callers_mode() -> Any:
+            with changed(autocast=autocast):
+                return enable_grad(closure)()
+
+        with changed(autocast=None):
+            return self._minimize(in_callers_mode)
+
+    def _minimize(self, closure: Callable[[], Any]) -> Any:
         (group,) = self._groups
         params, tolerance = group["params"], group["tolerance_change"]
         state = self.state[params[0]]
@@ -108,7 +118,7 @@ class LBFGS(Optimizer):
         last_evaluation = state["func_evals"] + group["max_eval"]
 
         def evaluate() -> tuple[Any, Tensor]:
-            loss = enable_grad(closure)()
+            loss = closure()
             if loss is None:
                 raise TypeError("LBFGS: the closure must return the loss")
             state["func_evals"] += 1
