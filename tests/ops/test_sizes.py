@@ -21,16 +21,29 @@ from tests.ops.test_generic import (
 
 # Calls that PyTorch lets pass, and that the standard or NumPy's indexing makes an error.
 STRICTER = "out of range|has no positions|does not have size 1"
+# Invalid calls that PyTorch does not check when there is nothing to compute.
+STRICTER += "|may not be empty|the kernel's size is|theta must have|expected pivots|needs a target"
+STRICTER += "|dropout[23]d: the input must have|alpha_dropout: the input must have"
+STRICTER += "|cannot share 0 of keys|blank must be one of the classes"
 ONE_ROW_GIVES_A_NUMBER = ("corrcoef", "cov")
 UNLIKE_PYTORCH = {
     **dict.fromkeys(
-        ["fft.hfft", "fft.irfft", "fft.irfft2", "fft.irfftn", "topk"],
+        [
+            "fft.hfft",
+            "fft.irfft",
+            "fft.irfft2",
+            "fft.irfftn",
+            "topk",
+            "nn.functional.multi_margin_loss",
+        ],
         "PyTorch returns uninitialized memory",
     ),
     **dict.fromkeys(
         ["cumulative_prod", "cumulative_sum", "fft.fftn", "fft.ifftn"],
         "the standard leaves a 0-d tensor unspecified",
     ),
+    "nn.functional.pixel_unshuffle": "PyTorch returns an empty input in its old shape",
+    "nn.functional.cross_entropy": "with no classes, PyTorch's mean of losses of 0 is NaN",
     "cov": "PyTorch takes a 0-d weight for a vector",
     "linalg.cond": "a matrix with no elements has no condition number, as in NumPy",
 }
@@ -61,9 +74,7 @@ def degenerate(sample):
 
 def pytorch_results(sample, arrays):
     inputs = list(map(to_torch, arrays))
-    with suppress(
-        RuntimeError, ValueError, IndexError, TypeError, AssertionError, ZeroDivisionError
-    ):
+    with suppress(RuntimeError, ValueError, IndexError, TypeError, AssertionError, ArithmeticError):
         return list(map(to_numpy, (*sample.reference(inputs), *inputs)))
     return None
 

@@ -6,7 +6,7 @@ from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree, broadcasts_to, replaced
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, size_max
 from oarlock.nn.functional.dropouts import check_probability, dropped
 from oarlock.nn.functional.formulas import floating
 from oarlock.ops.operands import value_of
@@ -58,10 +58,11 @@ def _shared_by(x: Value, heads: Size) -> Value:
     """`x` with each head repeated, to make `heads` of them."""
     axis = len(x.shape) - 3
     groups = x.shape[axis]
-    if not agree(groups * (heads // groups), heads):
+    each = heads // size_max(groups, 1)
+    if not agree(groups * each, heads):
         raise ValueError(f"{heads} heads of queries cannot share {groups} of keys or values")
     column = reshaped(x, replaced(x.shape, axis, groups, 1))
-    repeated = broadcasted(column, replaced(x.shape, axis, groups, heads // groups))
+    repeated = broadcasted(column, replaced(x.shape, axis, groups, each))
     return reshaped(repeated, replaced(x.shape, axis, heads))
 
 
