@@ -1,6 +1,7 @@
 """Runs a traced graph: simplified, as native segments with Python's steps between them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,16 @@ class Program:
 
         self._kept = len(graph.outputs) - len(writes)
         self._is_native = [is_native(node) for node in graph.outputs]
-        results = [node for node in graph.outputs if is_native(node)]
+        results = list(compress(graph.outputs, self._is_native))
         self._steps, last = split(graph, is_native, results)
         self._native = {
             id(step): Executable(Graph(scope, *step))
             for step in self._steps
             if isinstance(step, Segment)
         }
-        self._operands = [node for node in last.inputs if node not in set(graph.inputs)]
-        own_writes = [i for i, native in zip(writes, self._is_native[self._kept :]) if native]
+        given = set(graph.inputs)
+        self._operands = [node for node in last.inputs if node not in given]
+        own_writes = list(compress(writes, self._is_native[self._kept :]))
         self._last = None
         if results:
             inputs = [*graph.inputs, *self._operands]

@@ -282,7 +282,7 @@ def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
 
     A long axis goes first, for tiles. One that fills vectors goes last, unless loops will merge.
     """
-    stored = [view for view in views if view.op.kind not in ("literal", "iota")]
+    stored = [view for view in views if view.op.has_buffer]
     if not stored or len(axes) < 2:
         return axes
     leader = max(stored, key=lambda view: (view.extent(), view.op.kind != "input"))

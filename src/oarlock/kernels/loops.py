@@ -61,13 +61,17 @@ class Op:
     def nbytes(self) -> Size:
         return numel(self.shape) * self.dtype.itemsize
 
+    @property
+    def has_buffer(self) -> bool:
+        return self.kind not in ("literal", "iota")
+
     def reads(self) -> Iterator[View]:
         """The views of buffers that the loop loads from."""
         pending = [*self.operands, *(i for i, _ in (self.target.lookups if self.target else ()))]
         while pending:
             view = pending.pop()
             pending += [index for index, _ in view.lookups]
-            if view.op.kind not in ("literal", "iota"):
+            if view.op.has_buffer:
                 yield view
 
 
@@ -164,15 +168,14 @@ class View(NamedTuple):
         """Whether this is the whole buffer, in order."""
         axes, dense = unsqueezed_axes(self.shape), dense_strides(self.shape)
         return (
-            self.op.kind not in ("literal", "iota")
-            and not self.lookups
+            self.is_plain()
             and same(numel(self.shape), numel(self.op.shape))
             and all(same(self.strides[axis], dense[axis]) for axis in axes)
         )
 
     def is_plain(self) -> bool:
         """Whether strides alone address it in memory."""
-        return not self.lookups and self.op.kind not in ("literal", "iota")
+        return not self.lookups and self.op.has_buffer
 
     def is_elementwise(self) -> bool:
         """Whether each element is read at the loop position that computed it."""

@@ -86,7 +86,7 @@ def _stage(region: Region, machine: Machine) -> Stage:
     groups = [group for group in fuse(region.ops) if group[0].kind != "join"]
     kept = set(region.stored)
     for group in groups:
-        kept.update(view.op for op in group for view in op.reads() if view.op not in group)
+        kept |= {view.op for op in group for view in op.reads()}.difference(group)
     local = set(region.ops) - set(region.stored)
     spans: dict[Op, list[int]] = {}
     for position, group in enumerate(groups):

@@ -21,13 +21,17 @@ def describe(plan: Plan) -> str:
         if not stage.commits:
             tiles = f" in tiles of {stage.tile}" if stage.tile else ""
             lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
-            lines += [f"    {title(call)}  {source_lines(call)}".rstrip() for call in stage.calls]
+            lines += map(_listed, stage.calls)
     if commits := [stage.calls[0] for stage in plan.stages if stage.commits]:
         lines.append(
             f"  overwrite {len(plan.lowered.commits)} inputs, if no index was out of range"
         )
-        lines += [f"    {title(call)}  {source_lines(call)}".rstrip() for call in commits]
+        lines += map(_listed, commits)
     return "\n".join(lines)
+
+
+def _listed(call: Call) -> str:
+    return f"    {title(call)}  {source_lines(call)}".rstrip()
 
 
 def title(call: Call) -> str:
