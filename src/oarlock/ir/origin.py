@@ -5,6 +5,7 @@ import sys
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TESTER = _PACKAGE + "verify" + os.sep  # it uses Oarlock as any other program does
 
 
 def user_line() -> str:
@@ -12,7 +13,8 @@ def user_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         name = frame.f_code.co_filename
-        if not name.startswith(_PACKAGE) and not name.endswith("contextlib.py"):
+        is_inside = name.startswith(_PACKAGE) and not name.startswith(_TESTER)
+        if not is_inside and not name.endswith("contextlib.py"):
             return f"{name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
