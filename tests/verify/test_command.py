@@ -94,7 +94,7 @@ def test_lines_are_chosen_by_api_and_count(verify, tmp_path):
     [
         ([], "no cases"),
         (["absent.txt"], "absent.txt"),
-        (["--case", line("right"), "--device", "cuda"], "no device 'cuda'"),
+        (["--case", line("right"), "--device", "abacus"], "--device abacus"),
         (["--case", line("right"), "--rules", "absent.py"], "absent.py"),
         (["--case", line("right"), "--accuracy=maybe"], "True or False"),
         (["--api_config_file_pattern=absent*.txt"], "no file matches"),

@@ -1,6 +1,7 @@
 """Every rule passes on Oarlock, on a seeded sample of the recorded cases."""
 
 import random
+import sys
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from oarlock.verify.settings import Settings
 
 HERE = Path(__file__).parent
 RECORDED = HERE.parents[2] / "shared" / "data" / "paddle-cases" / "cases.txt"
-BROKEN = registry.load()
+registry.load()
 RULES = {api: rule for api, rule in registry.RULES.items() if rule.family != "planted"}
 SMALL = 1 << 22  # bytes, as the judge counts them
 WRONG = ("mismatch", "grad_mismatch")
@@ -52,9 +53,14 @@ def failure(api):
     return finding
 
 
-def test_every_family_loads():
-    assert BROKEN == {}
+def test_there_are_rules_for_600_apis():
     assert len(RULES) >= 600
+
+
+def test_a_built_in_family_may_not_repeat_a_name(monkeypatch):
+    monkeypatch.delitem(sys.modules, "oarlock.verify.rules.diagonals")
+    with pytest.raises(ValueError, match=r"diagonals failed to load.*tril already has a rule"):
+        registry.load()
 
 
 def test_the_documented_file_of_rules_replaces_the_built_in_ones(tmp_path):

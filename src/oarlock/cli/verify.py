@@ -164,8 +164,7 @@ def _matches(patterns: str | None) -> Iterator[Path]:
 def _loaded(files: list[Path]) -> tuple[str, ...]:
     from oarlock.verify import registry
 
-    for family, error in registry.load(files).items():
-        typer.echo(f"warning: the rules in {family} failed to load: {error}", err=True)
+    registry.load(files)
     return tuple(str(file.resolve()) for file in files)
 
 

@@ -181,7 +181,7 @@ def evaluator(
                 first = _gradients(framework, call, found[0], tensors, 1, True)
                 found.append(_gradients(framework, call, first, tensors, 2, False))
         except Exception as error:
-            errors.append(error)
+            errors.append(framework.explained(error))
         return found
 
     staged = framework.staged(program)
@@ -193,9 +193,12 @@ def evaluator(
         errors.clear()
         try:
             given = [framework.tensor(arrays[spec], spec in variables) for spec in specs]
-            found = mapped(plain, staged(*given))
+            found = staged(*given)
+            if call.rule.read and framework.runs_rules:
+                found[0] |= _flattened("result", call.rule.read(found[0].pop("result")))
+            found = mapped(plain, found)
         except Exception as error:
-            return Outcome([], error)
+            return Outcome([], framework.explained(error))
         for order, gradients in enumerate(found[1:], 1):
             for variable, spec in call.variables.items():
                 if gradients[name := gradient_name(order, variable)] is None:

@@ -3,15 +3,17 @@
 import builtins
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from oarlock.verify.case import DTYPES, Case, Symbol
-from oarlock.verify.registry import Rule
+from oarlock.verify.registry import Rule, Unsupported
 from oarlock.verify.settings import Refusal, Settings
 
 
@@ -34,10 +36,14 @@ class Framework:
         self.settings = settings
 
     def tensor(self, array: Any, requires_grad: bool = False) -> Any:
-        return self.xp.from_numpy(array.copy()).requires_grad_(requires_grad)
+        return self.xp.tensor(array, requires_grad=requires_grad)
 
     def array(self, tensor: Any) -> Any:
-        return tensor.numpy(force=True)
+        return tensor.to("cpu").numpy(force=True)
+
+    def explained(self, error: Exception) -> Exception:
+        """`error`, or `Unsupported` if it is a refusal that the device documents."""
+        return error
 
     def dtype(self, tensor: Any) -> np.dtype[Any]:
         return DTYPES[str(tensor.dtype).rpartition(".")[2]]
@@ -59,7 +65,7 @@ class Framework:
         self.xp.manual_seed(seed)
 
     def autocast(self) -> Any:
-        return self.xp.autocast("cpu", dtype=self.xp.float16)
+        return self.xp.autocast(self.xp.device(self.settings.device).type, dtype=self.xp.float16)
 
     def staged(self, program: Callable[..., Any]) -> Callable[..., Any]:
         return program
@@ -97,13 +103,44 @@ class Torch(Framework):
         return rule.reference or rule.function
 
 
+class _OnDevice:
+    """A module whose functions make their tensors on one device."""
+
+    def __init__(self, module: ModuleType, device: str) -> None:
+        self._module, self._device = module, device
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        if isinstance(found, ModuleType):
+            found = _OnDevice(found, self._device)
+        elif inspect.isfunction(found) and "device" in inspect.signature(found).parameters:
+            found = partial(found, device=self._device)
+        setattr(self, name, found)
+        return found
+
+
 class Oarlock(Framework):
     name = "oarlock"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if settings.device != "cpu":
-            raise Refusal(f"Oarlock has no device {settings.device!r}")
+        self.xp = _OnDevice(self.xp, settings.device)
+        try:
+            self.xp.zeros(1)
+        except (ValueError, RuntimeError, ImportError) as error:
+            raise Refusal(f"--device {settings.device}: {error}") from None
+
+    def _lacks(self, dtype: str) -> bool:
+        try:
+            self.tensor(np.zeros(1, DTYPES[dtype]))
+        except TypeError:
+            return True
+        return False
+
+    def explained(self, error: Exception) -> Exception:
+        named = DTYPES.keys() & re.findall(r"\w+", str(error))
+        is_refusal = isinstance(error, TypeError) and any(map(self._lacks, named))
+        return Unsupported(str(error)) if is_refusal else error
 
     def staged(self, program: Callable[..., Any]) -> Callable[..., Any]:
         return self.xp.compile(program) if self.settings.compile else program

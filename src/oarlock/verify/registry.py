@@ -18,6 +18,7 @@ from oarlock.verify.settings import Refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
+_BUILT_IN = Path(__file__).with_name("rules")
 
 # Paddle takes PyTorch's keywords for its own in many APIs.
 _ALIASES = {
@@ -72,6 +73,7 @@ class Rule:
     writes: bool = False
     compare: str | Callable[[Any], str] = "values"
     canonical: Callable[[Any, Any, Any], Any] | None = None
+    read: Callable[[Any], Any] | None = None
     reference: Callable[..., Any] | None = None
     known: Callable[[Any], str | None] | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -108,12 +110,14 @@ RULES: dict[str, Rule] = {}
 
 
 def _register(names: str, function: Any, signature: inspect.Signature, options: Any) -> None:
-    family = Path(sys._getframe(2).f_code.co_filename).stem
+    place = Path(sys._getframe(2).f_code.co_filename)
     for name in names.split():
         api = name if name.startswith("paddle.") else f"paddle.{name}"
-        made = Rule(api, family, function, signature, **options)
+        made = Rule(api, place.stem, function, signature, **options)
         if unknown := {*made.inputs, *made.static, *made.constant} - signature.parameters.keys():
             raise TypeError(f"the rule for {api} has no parameter {min(unknown)!r}")
+        if api in RULES and place.parent == _BUILT_IN:
+            raise ValueError(f"{api} already has a rule, in {RULES[api].family}")
         RULES[api] = made
 
 
@@ -153,16 +157,15 @@ def setting(option: Any, arguments: SimpleNamespace) -> Any:
     return option(arguments) if callable(option) else option
 
 
-def load(files: Iterable[Path] = ()) -> dict[str, str]:
-    """Register every family, then the user's files. Gives the error of each family that failed."""
+def load(files: Iterable[Path] = ()) -> None:
+    """Register every family, then the user's files, whose rules replace those of the same name."""
     from oarlock.verify import rules
 
-    broken = {}
     for module in pkgutil.iter_modules(rules.__path__):
         try:
             importlib.import_module(f"{rules.__name__}.{module.name}")
         except Exception as error:
-            broken[module.name] = f"{type(error).__name__}: {error}"
+            raise Refusal(f"the rules in {module.name} failed to load: {error!r}") from error
     for file in files:
         try:
             runpy.run_path(str(file))
@@ -170,4 +173,3 @@ def load(files: Iterable[Path] = ()) -> dict[str, str]:
             frames = traceback.extract_tb(error.__traceback__)
             numbers = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
             raise Refusal(f"{file}{''.join(numbers[-1:])}: {error!r}") from error
-    return broken

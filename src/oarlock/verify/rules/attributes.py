@@ -13,7 +13,6 @@ renames(
         "is_tensor": "is_tensor",
         "Tensor.dim Tensor.ndimension": "Tensor.dim",
         "Tensor.element_size": "Tensor.element_size",
-        "tolist Tensor.tolist": "Tensor.tolist",
         "Tensor.detach": "detach",
     },
     grad=False,
@@ -78,12 +77,14 @@ def length(xp: Any, x: Any) -> Any:
     return len(x)
 
 
-@rule("Tensor.__nonzero__ Tensor.__bool__", grad=False)
-def truth(xp: Any, x: Any) -> Any:
-    return bool(x)
+for _names, _read in {
+    "tolist Tensor.tolist": lambda x: x.tolist(),
+    "Tensor.__nonzero__ Tensor.__bool__": bool,
+}.items():
+    renames("x", {_names: "clone"}, grad=False, read=_read)
 
 
-@rule("Tensor.item", grad=False)
+@rule("Tensor.item", grad=False, read=lambda x: x.item())
 def item(xp: Any, x: Any, *position: int) -> Any:
     require(len(position) in (0, 1, x.ndim), "give a flat position, or one for each axis")
-    return (x.reshape(-1) if len(position) == 1 else x)[position].item()
+    return (x.reshape(-1) if len(position) == 1 else x)[position]
