@@ -96,3 +96,19 @@ def test_the_slope_of_a_half_sigmoid_survives_where_its_value_rounds_to_one():
     x = ol.tensor([8.5], dtype=ol.float16, requires_grad=True)
     ol.sigmoid(x).sum().backward()
     assert x.grad.item() == pytest.approx(np.exp(-8.5) / (1 + np.exp(-8.5)) ** 2, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "curvature"),
+    [
+        ("sqrt", lambda x: -0.25 * x**-1.5),
+        ("asin", lambda x: x * (1 - x * x) ** -1.5),
+        ("tanh", lambda x: -2 * np.tanh(x) / np.cosh(x) ** 2),
+    ],
+)
+def test_a_second_derivative_of_a_half_type_is_rounded_once(name, curvature):
+    points = np.linspace(0.1, 0.95, 500).astype(np.float16)
+    x = ol.tensor(points, requires_grad=True)
+    (slope,) = ol.autograd.grad(getattr(ol, name)(x).sum(), x, create_graph=True)
+    (found,) = ol.autograd.grad(slope.sum(), x)
+    np.testing.assert_allclose(found.numpy(), curvature(points.astype(float)), rtol=5e-4)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from operator import index
 
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ops.elementwise import binary, composite, inexact_operand
 from oarlock.ops.operands import Operand
@@ -11,6 +12,7 @@ from oarlock.ops.operator import operator
 from oarlock.ops.parts import magnitude
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import special
+from oarlock.primitives.conversion import converted
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
@@ -63,7 +65,10 @@ __all__ = [
 
 def _unary(primitive: ew.Elementwise, summary: str) -> Callable[[Operand], Tensor]:
     def function(x: Operand, /) -> Tensor:
-        return wrap(bind(primitive, inexact_operand(x)))
+        value = inexact_operand(x)
+        # A derivative takes several steps, of which each would be rounded in a half type.
+        wide = converted(value, dtypes.working(value.dtype))
+        return wrap(converted(bind(primitive, wide), value.dtype))
 
     function.__name__ = function.__qualname__ = primitive.name
     function.__doc__ = summary
@@ -89,6 +94,7 @@ tanh = _unary(ew.tanh, "The hyperbolic tangent.")
 asinh = arcsinh = _unary(ew.asinh, "The inverse hyperbolic sine.")
 acosh = arccosh = _unary(ew.acosh, "The inverse hyperbolic cosine.")
 atanh = arctanh = _unary(ew.atanh, "The inverse hyperbolic tangent.")
+sigmoid = _unary(ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`.")
 erf = _unary(special.erf, "The error function.")
 erfc = _unary(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
 erfinv = _unary(special.erfinv, "The inverse of the error function.")
@@ -211,10 +217,3 @@ def rad2deg(x: Tensor, /) -> Tensor:
 
 
 arctan2 = atan2
-
-
-@operator(method=True, in_place=True)
-def sigmoid(x: Operand, /) -> Tensor:
-    """`1 / (1 + exp(-x))`, with finite derivatives at any real `x`."""
-    # The derivatives are made of `1 - result`, which cancels in a half type.
-    return composite(ew.sigmoid, x, inexact=True)
