@@ -1,6 +1,6 @@
 """Settling a disagreement, by a float64 run of the reference and by finite differences."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,9 @@ from oarlock.verify.evaluation import Call, Outcome, evaluator, sources
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
 
-_NUDGES = 3
+# From four runs, the estimate of an element's rounding is short by `_MARGIN` once in 300 elements.
+# What is disputed after those therefore gets more.
+_NUDGES = (3, 15)
 _MARGIN = 4
 _STEP = 1e-6
 
@@ -50,13 +52,13 @@ class Arbiter:
     def wide(self) -> Outcome:
         return self.evaluate(self.wide_arrays)
 
+    def _nudged_run(self, number: int) -> Outcome:
+        salt, lowered = seed_of(number), self.tolerance.lowered
+        return self.evaluate({s: _nudged(x, salt, lowered) for s, x in self.arrays.items()})
+
     @cached_property
-    def nudged(self) -> list[Outcome]:
-        lowered = self.tolerance.lowered
-        return [
-            self.evaluate({s: _nudged(x, seed_of(i), lowered) for s, x in self.arrays.items()})
-            for i in range(_NUDGES)
-        ]
+    def _first_runs(self) -> list[Outcome]:
+        return [self._nudged_run(number) for number in range(_NUDGES[0])]
 
     def _derivative_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """A call that casts its input down has derivatives no finer than its results."""
@@ -76,22 +78,28 @@ class Arbiter:
             return widened(np.asarray(found if fits else expected))
 
         exact, dtype = value(self.wide), precision(actual, self.tolerance)
-        runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
-        errors = np.nan_to_num([np.abs(run - exact) for run in runs], nan=0, posinf=0).max(0)
-        computed = self._derivative_dtype(dtype) if order else dtype
-        allowed = np.maximum(
-            self.tolerance.allowed(exact, computed), _MARGIN * (errors + typical(errors))
-        )
+        usual = self.tolerance.allowed(exact, self._derivative_dtype(dtype) if order else dtype)
+        cancelled = 0
         if order:
             # A derivative may cancel to nothing. Its terms are then the size of the weights, about
             # 1, divided by an input for each order.
             sizes = (typical(np.abs(self.wide_arrays[s])) for s in self.call.variables.values())
             terms = min([1, *filter(None, sizes)]) ** -order
             rounding = min(self.tolerance.relative(dtype) * terms, 0.1)
-            allowed = allowed + (np.abs(exact) < 1e-12 * terms) * rounding
+            cancelled = (np.abs(exact) < 1e-12 * terms) * rounding
         actual = widened(np.asarray(actual))
         overflows_alike = np.isinf(actual) & (actual == widened(exact.astype(dtype)))
-        return beyond(actual, exact, allowed) & ~overflows_alike
+
+        def error(run: Any) -> Any:
+            return np.nan_to_num(np.abs(run - exact), nan=0, posinf=0)
+
+        errors = error(widened(np.asarray(expected)))
+        for runs in (self._first_runs, map(self._nudged_run, range(*_NUDGES))):
+            errors = reduce(np.maximum, (error(value(run)) for run in runs), errors)
+            allowed = np.maximum(usual, _MARGIN * (errors + typical(errors))) + cancelled
+            if not (wrong := beyond(actual, exact, allowed) & ~overflows_alike).any():
+                break
+        return wrong
 
     def _objective(self, order: int, arrays: Arrays) -> Any:
         """The terms of the sum whose gradient is of that order, or None if it is not in float64."""

@@ -124,7 +124,9 @@ def matrix_rank(
     require(not hermitian or x.shape[-1] == x.shape[-2], "a Hermitian matrix is square")
     given = {"atol": atol if tol is None else tol, "rtol": rtol}
     limits = {k: xp.as_tensor(v, dtype=x.real.dtype) for k, v in given.items() if v is not None}
-    return xp.linalg.matrix_rank(x, hermitian=hermitian, **limits)
+    # PyTorch broadcasts the tolerances against the batch only if the matrices have elements.
+    batch = xp.broadcast_shapes(x.shape[:-2], *(limit.shape for limit in limits.values()))
+    return xp.linalg.matrix_rank(x, hermitian=hermitian, **limits).expand(batch)
 
 
 @rule("linalg.lstsq Tensor.lstsq", inputs=_REGULAR, grad=False)

@@ -195,8 +195,6 @@ def fused_feedforward(
 
 @rule(
     in_incubate("fused_multi_head_attention"),
-    # Weights of the usual size, which do not saturate the softmax.
-    inputs={"qkv_weight": lambda d: d.values / 2 / d.a.x.shape[-1] ** 0.5},
     constant=("attn_mask", "cache_kv"),
     compare=lambda a: comparison(a.training, a.dropout_rate, a.attn_dropout_rate),
 )

@@ -170,6 +170,8 @@ def _integral(name: str) -> Callable[..., Any]:
     def function(xp: Any, y: Any, x: Any = None, dx: Any = None, axis: int = -1) -> Any:
         require(x is None or dx is None, "give x or dx, not both")
         if x is not None:
+            along = x.shape[axis] if x.ndim == y.ndim else x.numel()
+            require(along == y.shape[axis] or x.ndim not in (1, y.ndim), "a sample has one point")
             return getattr(xp, name)(y, x, dim=axis)
         step = 1.0 if dx is None else dx.to(y.dtype) if xp.is_tensor(dx) else dx
         return getattr(xp, name)(y, dim=axis) * step
