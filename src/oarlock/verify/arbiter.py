@@ -1,5 +1,6 @@
 """Settling a disagreement, by a float64 run of the reference and by finite differences."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
@@ -12,27 +13,40 @@ from oarlock.verify.evaluation import Call, Outcome, evaluator, sources
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
 
-# From four runs, the estimate of an element's rounding is short by `_MARGIN` once in 300 elements.
-# What is disputed after those therefore gets more.
-_NUDGES = (3, 15)
+_NUDGES = 3
+_NEIGHBOURS = 12
+_REACH = 2048  # units in the last place: about the square root of float32's precision
 _MARGIN = 4
 _STEP = 1e-6
 
 
-def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None) -> Any:
-    """Each value moved by up to a unit in the last place. Ties stay tied, and integers whole."""
+def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None, reach: int) -> Any:
+    """Each value moved by up to `reach` units in the last place, or by one in a half type.
+
+    Ties stay tied, and integers whole.
+    """
     if not is_inexact(array.dtype):
         return array
     if array.dtype.kind == "c":
-        real, imaginary = (_nudged(part.copy(), salt, None) for part in (array.real, array.imag))
+        real, imaginary = (_nudged(x.copy(), salt, None, reach) for x in (array.real, array.imag))
         return np.where(array.imag == 0, real, real + 1j * imaginary).astype(array.dtype)
     coarse = array.astype(lowered) if lowered is not None and array.itemsize == 4 else array
     bits = coarse.view(f"u{coarse.itemsize}")
     # The sign is left out of the hash, so that a matrix stays symmetric or Hermitian.
     mixed = np.abs(widened(coarse)).view(np.uint64) * np.uint64(salt | 1)
-    steps = ((mixed >> np.uint64(61)) % np.uint64(3)).astype(bits.dtype)
-    moved = np.asarray(bits + steps - bits.dtype.type(1)).view(coarse.dtype).astype(array.dtype)
+    reach = reach if coarse.itemsize > 2 else 1
+    steps = ((mixed >> np.uint64(44)) % np.uint64(2 * reach + 1)).astype(bits.dtype)
+    moved = np.asarray(bits + steps - bits.dtype.type(reach)).view(coarse.dtype).astype(array.dtype)
     return np.where(np.isfinite(moved) & (np.rint(array) != array), moved, array)
+
+
+def _wide(arrays: Arrays) -> Arrays:
+    return {spec: widened(x) if is_inexact(x.dtype) else x for spec, x in arrays.items()}
+
+
+def _largest(differences: Iterable[Any]) -> Any:
+    """The largest finite size that each element has."""
+    return reduce(np.maximum, (np.nan_to_num(np.abs(x), nan=0, posinf=0) for x in differences))
 
 
 class Arbiter:
@@ -46,19 +60,29 @@ class Arbiter:
 
     @cached_property
     def wide_arrays(self) -> Arrays:
-        return {s: widened(x) if is_inexact(x.dtype) else x for s, x in self.arrays.items()}
+        return _wide(self.arrays)
 
     @cached_property
     def wide(self) -> Outcome:
         return self.evaluate(self.wide_arrays)
 
-    def _nudged_run(self, number: int) -> Outcome:
+    def _moved(self, number: int, reach: int) -> Arrays:
         salt, lowered = seed_of(number), self.tolerance.lowered
-        return self.evaluate({s: _nudged(x, salt, lowered) for s, x in self.arrays.items()})
+        return {s: _nudged(x, salt, lowered, reach) for s, x in self.arrays.items()}
 
     @cached_property
-    def _first_runs(self) -> list[Outcome]:
-        return [self._nudged_run(number) for number in range(_NUDGES[0])]
+    def nudged(self) -> list[Outcome]:
+        return [self.evaluate(self._moved(number, 1)) for number in range(_NUDGES)]
+
+    def _neighbours(self) -> Iterator[tuple[Outcome, Outcome]]:
+        """Runs on nearby inputs, each with its own float64 run.
+
+        A nudge leaves a saturated value, such as a probability near 1, rounded as it was. And from
+        four runs alone, the estimate is short by `_MARGIN` for one element in 300.
+        """
+        for number in range(_NEIGHBOURS):
+            arrays = self._moved(_NUDGES + number, _REACH)
+            yield self.evaluate(arrays), self.evaluate(_wide(arrays))
 
     def _derivative_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """A call that casts its input down has derivatives no finer than its results."""
@@ -72,12 +96,12 @@ class Arbiter:
         How far that is shows in the reference's own errors, on these inputs and on nudged ones.
         """
 
-        def value(outcome: Outcome) -> Any:
+        def value(outcome: Outcome, default: Any = np.nan) -> Any:
             found = outcome.orders[order].get(name) if order < len(outcome.orders) else None
             fits = found is not None and np.shape(found) == np.shape(expected)
-            return widened(np.asarray(found if fits else expected))
+            return widened(np.asarray(found if fits else default))
 
-        exact, dtype = value(self.wide), precision(actual, self.tolerance)
+        exact, dtype = value(self.wide, expected), precision(actual, self.tolerance)
         usual = self.tolerance.allowed(exact, self._derivative_dtype(dtype) if order else dtype)
         cancelled = 0
         if order:
@@ -90,16 +114,16 @@ class Arbiter:
         actual = widened(np.asarray(actual))
         overflows_alike = np.isinf(actual) & (actual == widened(exact.astype(dtype)))
 
-        def error(run: Any) -> Any:
-            return np.nan_to_num(np.abs(run - exact), nan=0, posinf=0)
-
-        errors = error(widened(np.asarray(expected)))
-        for runs in (self._first_runs, map(self._nudged_run, range(*_NUDGES))):
-            errors = reduce(np.maximum, (error(value(run)) for run in runs), errors)
+        def unexplained(errors: Any) -> Any:
             allowed = np.maximum(usual, _MARGIN * (errors + typical(errors))) + cancelled
-            if not (wrong := beyond(actual, exact, allowed) & ~overflows_alike).any():
-                break
-        return wrong
+            return beyond(actual, exact, allowed) & ~overflows_alike
+
+        runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
+        errors = _largest(run - exact for run in runs)
+        if not (wrong := unexplained(errors)).any():
+            return wrong
+        nearby = _largest(value(run) - value(wide) for run, wide in self._neighbours())
+        return unexplained(np.maximum(errors, nearby))
 
     def _objective(self, order: int, arrays: Arrays) -> Any:
         """The terms of the sum whose gradient is of that order, or None if it is not in float64."""

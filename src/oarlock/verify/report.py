@@ -22,12 +22,14 @@ def printable(text: str, limit: int = 300) -> str:
 
 
 def summary(rows: Sequence[Row]) -> Iterator[str]:
-    """Each API that did not wholly pass, with an example of each disagreement, then the totals."""
+    """Each API that had a disagreement or no pass, with examples, then the totals."""
     groups = by_api(rows)
     passing = [api for api, group in groups.items() if all(r.verdict == "pass" for r in group)]
     for api in sorted(groups.keys() - passing):
-        yield f"{api or 'not a call'}: {_counted(groups[api])}"
         examples = {row.verdict: row for row in reversed(groups[api])}
+        if examples.keys() == set(AGREEMENTS):
+            continue
+        yield f"{api or 'not a call'}: {_counted(groups[api])}"
         for verdict, row in examples.items():
             if verdict in AGREEMENTS and (verdict == "pass" or "pass" in examples):
                 continue
