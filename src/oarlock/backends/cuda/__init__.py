@@ -1,0 +1,1 @@
+"""The CUDA back end: CUDA C through NVRTC, and NVIDIA's libraries, run through CuPy."""

@@ -1,0 +1,96 @@
+"""Arrays in a GPU's memory. They answer the questions about layout that NumPy's do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from oarlock.ir.dtypes import DType
+from oarlock.ir.hollow import hollow
+
+if TYPE_CHECKING:
+    from oarlock.backends.gpu.driver import Driver
+
+_ORIGIN = 1 << 40  # the address that NumPy is told a block has
+
+
+class Flags(NamedTuple):
+    c_contiguous: bool
+    writeable: bool
+
+
+class DeviceArray:
+    """A strided view of the block of memory `base`. `offset` and `strides` are in bytes.
+
+    Those are the dtype's own bytes, even where a device gives small elements more room.
+    """
+
+    __slots__ = ("base", "driver", "dtype", "flags", "offset", "shape", "size", "strides")
+    functions: ClassVar[dict[Any, Callable[..., Any]]] = {}  # NumPy's, that also take these
+
+    def __init__(
+        self,
+        driver: Driver,
+        base: Any,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+        offset: int = 0,
+        writeable: bool = True,
+    ) -> None:
+        self.driver, self.base, self.dtype, self.shape = driver, base, dtype, shape
+        self.offset, self.size = offset, math.prod(shape)
+        if strides is None:
+            steps = [dtype.itemsize]
+            for size in shape[:0:-1]:
+                steps.append(steps[-1] * max(size, 1))
+            self.strides = tuple(steps[: len(shape)][::-1])
+            self.flags = Flags(True, writeable)
+        else:
+            self.strides = strides
+            self.flags = Flags(hollow(shape, dtype, strides).flags.c_contiguous, writeable)
+
+    @property
+    def device(self) -> str:
+        return self.driver.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def layout(self) -> Any:
+        """A NumPy array that lies in an imaginary block as this one does in its own."""
+        return hollow(self.shape, self.dtype, self.strides, _ORIGIN + self.offset)
+
+    def laid_out(self, layout: Any, dtype: DType) -> DeviceArray:
+        """The view that `layout` is of `self.layout()`."""
+        offset = layout.__array_interface__["data"][0] - _ORIGIN
+        writeable = self.flags.writeable and layout.flags.writeable
+        return DeviceArray(
+            self.driver, self.base, dtype, layout.shape, layout.strides, offset, writeable
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.functions[np.asarray](self), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        known = self.functions.get(function)
+        return NotImplemented if known is None else known(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.device}>"
+
+
+def empty(driver: Driver, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    return DeviceArray(driver, driver.allocate(math.prod(shape), dtype), dtype, shape)

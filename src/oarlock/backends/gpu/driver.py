@@ -1,0 +1,120 @@
+"""What a GPU back end must do: hold memory, and run kernels in the order that they are given."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from oarlock.backends.gpu.dialect import Dialect
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Primitive
+from oarlock.kernels.gpu.target import Target
+from oarlock.primitives.indexing import out_of_range
+
+_MOST_UNREAD_CHECKS = 1 << 14
+
+
+class Pointer(NamedTuple):
+    """As an argument: a buffer, whose position 0 is `start` elements into `memory`."""
+
+    memory: Any
+    start: int
+    dtype: DType
+
+
+class Matrices(NamedTuple):
+    """A stack of matrices. One of the last two strides is 1, and the other no less than a side."""
+
+    first: Pointer
+    strides: tuple[int, int, int]
+
+
+class Check(NamedTuple):
+    """What a kernel's report of a bad index refers to."""
+
+    name: str
+    size: int
+    line: str
+
+
+class Driver(ABC):
+    """One open device. Work is queued, and only `read` and `wait` wait for it.
+
+    Callers hold `lock` around each use.
+    """
+
+    name: ClassVar[str]
+    dialect: ClassVar[type[Dialect]]
+    dtypes: ClassVar[frozenset[DType]]  # of tensors; within an operator, memory holds any dtype
+
+    def __init__(self, description: str, target: Target) -> None:
+        self.description, self.target = description, target
+        self.lock = threading.RLock()
+        self.kernels: dict[Any, Any] = {}  # what `build` gave, by kernel
+        self.faults = Pointer(self.allocate(4, dtypes.uint32), 0, dtypes.uint32)
+        self._unread: list[Check] = []
+        self._clear_faults()
+
+    @abstractmethod
+    def allocate(self, count: int, dtype: DType) -> Any:
+        """Memory for `count` elements, which goes back to a pool when the object is collected.
+
+        Raises a `MemoryError` or a `ValueError` that says what to do.
+        """
+
+    @abstractmethod
+    def write(self, memory: Any, array: Any) -> None:
+        """Copy a flat, contiguous NumPy array to the start of `memory`, after all queued work."""
+
+    @abstractmethod
+    def read(self, first: Pointer, count: int) -> Any:
+        """A fresh, flat NumPy array of consecutive elements."""
+
+    @abstractmethod
+    def build(self, dialect: Dialect, source: str) -> Any:
+        """A kernel for `launch`, from the source that `dialect` gave."""
+
+    @abstractmethod
+    def launch(self, kernel: Any, arguments: Sequence[int | Pointer], groups: int) -> None:
+        """Queue at least `groups` workgroups of `GROUP` threads. Integers are signed."""
+
+    @abstractmethod
+    def submit(self) -> None:
+        """Start what has been queued."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return once all work is done."""
+
+    def multiply(self, a: Matrices, b: Matrices, c: Pointer, sizes: Sequence[int]) -> None:
+        """With `target.has_blas`: the dense `c = a @ b`, where `sizes` are batch, m, k and n."""
+        raise NotImplementedError
+
+    def routine(self, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
+        """A library's version of a primitive whose first operand has this dtype, if there is one.
+
+        It takes contiguous device arrays and the parameters, and gives a fresh contiguous one.
+        """
+        return None
+
+    def expect(self, checks: Sequence[Check]) -> int:
+        """Note checks that kernels are about to make. Returns the number of the first."""
+        if len(self._unread) > _MOST_UNREAD_CHECKS:
+            self.raise_fault()
+        self._unread += checks
+        return len(self._unread) - len(checks)
+
+    def raise_fault(self) -> None:
+        """Wait for the kernels that check indices, and raise the first fault that they found."""
+        if self._unread:
+            unread, self._unread = self._unread, []
+            words = self.read(self.faults, 4)
+            if words[0]:
+                self._clear_faults()
+                name, size, line = unread[words[1]]
+                error = out_of_range(int(words[2:].view(dtypes.int64)[0]), size)
+                raise IndexError(f"{name}: {error}, at {line}") if line else error
+
+    def _clear_faults(self) -> None:
+        self.write(self.faults.memory, dtypes.uint32.type(0).repeat(4))

@@ -1,0 +1,15 @@
+"""NumPy arrays with a layout and no memory, so that NumPy can answer questions about views."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir.dtypes import DType
+
+
+def hollow(shape: Any, dtype: DType, strides: Any = None, address: int = 16) -> Any:
+    """Its elements must never be touched."""
+    interface = {"shape": shape, "strides": strides, "data": (address, False), "version": 3}
+    interface["typestr"] = dtype.str if dtype.kind == "c" else f"|V{dtype.itemsize}"
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,1 @@
+"""The one schedule that all GPUs share."""
