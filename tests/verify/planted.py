@@ -22,6 +22,14 @@ def reject(xp, x):
     raise ValueError("no such call")
 
 
+def mistyped(xp, x):
+    raise TypeError("float32 is not allowed")
+
+
+def saturated(xp, x):
+    return xp.softmax(4 * x, -1)
+
+
 def unsupported(xp, x):
     raise Unsupported("not this form")
 
@@ -91,6 +99,8 @@ plant("torch_underived", lambda xp, x: xp.sin(x), sine_without_derivative)
 plant("both_underived", dropped, sine_without_derivative)
 plant("listed", lambda xp, x: xp.cos(x), known=lambda a: "PyTorch has it wrong")
 plant("raises", reject)
+plant("mistyped", mistyped)
+plant("saturated", saturated, saturated)
 plant("lenient", lambda xp, x: x, reject)
 plant("invalid", reject, reject)
 plant("misspelt", lambda xp, x: xp.sine(x), lambda xp, x: xp.sine(x))

@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import oarlock as ol
 from oarlock.verify import lines
+from oarlock.verify.frameworks import Oarlock
 from oarlock.verify.judge import judge
 from oarlock.verify.settings import Settings
 
@@ -129,6 +132,38 @@ def test_a_case_is_too_large_by_its_shapes():
 
 def test_a_compiled_result_may_have_a_size_that_depends_on_values():
     assert "second gradients" in judged("selection", (50, 60), compile=True).compared
+
+
+@pytest.mark.parametrize("api", ["item", "tolist", "__bool__"])
+def test_python_values_are_read_outside_the_compiled_program(api):
+    line = f'paddle.Tensor.{api}(Tensor([1, 1],"float32"), )'
+    assert judge(line, Settings(compile=True)).verdict == "pass"
+
+
+def test_an_error_names_the_line_of_its_rule():
+    line = 'paddle.bmm(Tensor([1, 2, 3],"float32"), Tensor([1, 2, 3],"float32"), )'
+    assert f"at {Path(lines.__file__).parent}" in judge(line, Settings()).detail
+
+
+def test_inputs_and_a_rules_own_tensors_are_made_on_the_device(monkeypatch):
+    def arange(end, *, device):
+        return device
+
+    target = Oarlock(Settings(device="cpu:0"))
+    monkeypatch.setattr(ol, "tensor", lambda data, *, requires_grad, device: device)
+    monkeypatch.setattr(ol, "arange", arange)
+    assert target.tensor(np.zeros(2)) == target.xp.arange(2) == "cpu:0"
+
+
+def test_a_dtype_that_the_device_refuses_is_no_fault():
+    finding = judged("right", dtype="float8_e5m2")
+    assert finding.verdict == "no_rule" and "float8_e5m2" in finding.detail
+    assert judged("mistyped").verdict == "target_error"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_saturated_softmax_may_round_otherwise(seed):
+    assert judged("saturated", (400, 2), seed=seed).verdict == "pass"
 
 
 def test_faults_are_found_compiled_and_under_autocast():

@@ -30,6 +30,7 @@ _ALIASES = {
     "dims": "axis",
     "size": "shape",
 }
+_IDLE = ("name", "device", "pin_memory", "requires_grad")  # no value depends on these
 
 
 class Unsupported(Exception):
@@ -88,7 +89,7 @@ class Rule:
         parameters, aliases = self.signature.parameters, {**_ALIASES, **self.aliases}
         kwargs = {}
         for key, value in case.kwargs.items():
-            if key not in parameters and (key == "name" or (key == "out" and value is None)):
+            if key not in parameters and (key in _IDLE or (key == "out" and value is None)):
                 continue
             is_alias = key not in parameters and aliases.get(key) in parameters
             kwargs[aliases[key] if is_alias else key] = value

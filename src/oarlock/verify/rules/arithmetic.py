@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.verify import renames, require, rule
 from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
-from oarlock.verify.rules.elementwise import namesakes, spellings
+from oarlock.verify.rules.elementwise import namesakes, spellings, stored
 from oarlock.verify.rules.promotion import as_tensors, inexact, kind, promoted
 
 
@@ -54,9 +54,16 @@ def _shift(draw: Draw) -> Any:
 _operator("Tensor.__add__ Tensor.__radd__", operator.add)
 _operator("Tensor.__sub__", operator.sub)
 _operator("Tensor.__rsub__", _reflected(operator.sub))
-_operator(spellings("multiply") + " mul Tensor.mul Tensor.__mul__ Tensor.__rmul__", operator.mul)
+_operator(
+    spellings("multiply") + " mul Tensor.mul Tensor.mul_ Tensor.__mul__ Tensor.__rmul__",
+    operator.mul,
+)
 for _names, _mirror, _apply in [
-    ("Tensor.__truediv__ Tensor.__div__ true_divide", "__rtruediv__", operator.truediv),
+    (
+        "Tensor.__truediv__ Tensor.__div__ true_divide Tensor.true_divide",
+        "__rtruediv__",
+        operator.truediv,
+    ),
     (spellings("floor_divide") + " Tensor.__floordiv__", "__rfloordiv__", operator.floordiv),
     (spellings("remainder mod floor_mod") + " Tensor.__mod__", "__rmod__", operator.mod),
 ]:
@@ -76,21 +83,27 @@ for _names, _method in {
     "greater_than": "gt",
     "greater_equal": "ge",
 }.items():
-    _operator(f"{spellings(_names)} Tensor.__{_method}__", getattr(operator, _method))
+    _short = f"{_method} Tensor.{_method} Tensor.__{_method}__"
+    _operator(f"{spellings(_names)} {_short}", getattr(operator, _method))
+_operator("greater Tensor.greater", operator.gt)
 
 
-def _logic(name: str, methods: str = "") -> None:
-    @rule(f"{name} Tensor.{name} {methods}", writes=True)
-    def function(xp: Any, x: Any, y: Any, out: Any = None) -> Any:
-        result = getattr(xp, name)(*as_tensors(xp, x, y))
-        return result if out is None else out.copy_(result)
+def _logic(word: str) -> None:
+    of_bits, of_truths = f"bitwise_{word}", f"logical_{word}"
 
-    _functions({f"{name}_ Tensor.{name}_": name})
+    @rule(f"{of_bits} Tensor.{of_bits} Tensor.__{word}__ Tensor.__r{word}__", writes=True)
+    def bitwise(xp: Any, x: Any, y: Any, out: Any = None) -> Any:
+        return stored(getattr(xp, of_bits)(*as_tensors(xp, x, y)), out)
+
+    @rule(f"{of_truths} Tensor.{of_truths}", writes=True)
+    def logical(xp: Any, x: Any, y: Any, name: Any = None, *, out: Any = None) -> Any:
+        return stored(getattr(xp, of_truths)(*as_tensors(xp, x, y)), out)
+
+    _functions({f"{name}_ Tensor.{name}_": name for name in (of_bits, of_truths)})
 
 
-for _name in ("and", "or", "xor"):
-    _logic(f"bitwise_{_name}", f"Tensor.__{_name}__ Tensor.__r{_name}__")
-    _logic(f"logical_{_name}")
+for _word in ("and", "or", "xor"):
+    _logic(_word)
 
 _functions(namesakes("gcd lcm hypot"))
 _functions(namesakes("maximum minimum fmax fmin logaddexp", in_place=False))
@@ -108,12 +121,12 @@ def add(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
     return xp.add(*promoted(xp, x, y), alpha=alpha)
 
 
-@rule(spellings("subtract") + " sub Tensor.sub")
+@rule(spellings("subtract sub"))
 def subtract(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
     return xp.sub(*promoted(xp, x, y), alpha=alpha)
 
 
-@rule(spellings("divide") + " div Tensor.div", inputs={"y": nonzero})
+@rule(spellings("divide div"), inputs={"y": nonzero})
 def divide(xp: Any, x: Any, y: Any, *, rounding_mode: str | None = None) -> Any:
     return xp.div(*promoted(xp, x, y), rounding_mode=rounding_mode)
 

@@ -27,7 +27,7 @@ def _castable(draw: Draw) -> Any:
     return abs(finite(draw)) if "uint" in str(draw.a.dtype) else finite(draw)
 
 
-@rule("cast Tensor.cast Tensor.astype", inputs={"x": _castable})
+@rule("cast cast_ Tensor.cast Tensor.cast_ Tensor.astype", inputs={"x": _castable})
 def cast(xp: Any, x: Any, dtype: Any) -> Any:
     dtype = dtype_of(xp, "bfloat16" if dtype == "uint16" else dtype)
     if x.is_complex() and dtype not in (xp.complex64, xp.complex128, xp.bool):

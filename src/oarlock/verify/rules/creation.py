@@ -26,11 +26,11 @@ def _shape(shape: Any) -> tuple[Any, ...]:
 
 def _constant(name: str, **options: Any) -> None:
     @rule(name, static=("shape",), **options)
-    def plain(xp: Any, shape: Any, dtype: Any = None, *, device: Any = None) -> Any:
+    def plain(xp: Any, shape: Any, dtype: Any = None) -> Any:
         return getattr(xp, name)(_shape(shape), dtype=dtype_of(xp, dtype))
 
     @rule(f"{name}_like", grad=False, **options)
-    def like(xp: Any, x: Any, dtype: Any = None, *, device: Any = None) -> Any:
+    def like(xp: Any, x: Any, dtype: Any = None) -> Any:
         return getattr(xp, f"{name}_like")(x, dtype=dtype_of(xp, dtype, x.dtype))
 
     @rule(f"Tensor.new_{name}", static=("shape",), grad=False, **options)
@@ -44,19 +44,29 @@ _constant("empty", compare="shape")
 
 
 @rule("full", static=("shape", "fill_value"), grad=False)
-def full(xp: Any, shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Any:
+def full(xp: Any, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     default = {bool: "bool", complex: "complex128"}.get(type(fill_value), "float32")
     return _filled(xp, _shape(shape), fill_value, dtype_of(xp, dtype, default))
 
 
 @rule("full_like", static=("fill_value",), grad=False)
-def full_like(xp: Any, x: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Any:
+def full_like(xp: Any, x: Any, fill_value: Any, dtype: Any = None) -> Any:
     return _filled(xp, x.shape, fill_value, dtype_of(xp, dtype, x.dtype))
+
+
+@rule("Tensor.new_full", static=("shape", "fill_value"), grad=False)
+def new_full(xp: Any, x: Any, shape: Any, fill_value: Any, *, dtype: Any = None) -> Any:
+    return _filled(xp, _shape(shape), fill_value, dtype_of(xp, dtype, x.dtype))
 
 
 @rule("Tensor.fill_", writes=True)
 def fill_(xp: Any, x: Any, value: Any) -> Any:
     return x.fill_(_filled(xp, (), value, x.dtype))
+
+
+@rule("_C_ops.full_", writes=True, grad=False)
+def full_(xp: Any, x: Any, shape: Any, value: Any, dtype: Any, place: Any) -> Any:
+    return assign(xp, full(xp, shape, value, dtype), x)
 
 
 @rule("Tensor.zero_", writes=True)
@@ -70,15 +80,7 @@ def zero_(xp: Any, x: Any) -> Any:
     inputs={"start": between(1, 3), "end": between(5, 12), "step": between(0.5, 2)},
     grad=False,
 )
-def arange(
-    xp: Any,
-    start: Any = 0,
-    end: Any = None,
-    step: Any = 1,
-    dtype: Any = None,
-    *,
-    device: Any = None,
-) -> Any:
+def arange(xp: Any, start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, end, step = map(single, (0, start, step) if end is None else (start, end, step))
     is_whole = all(isinstance(number, int) for number in (start, end, step))
     dtype = dtype_of(xp, dtype, "int64" if is_whole else "float32")

@@ -1,4 +1,4 @@
-"""Kernels that are called without a Python wrapper: `_C_ops.matmul` and custom operators."""
+"""Kernels that are called without a Python wrapper: those of `_C_ops`, and custom operators."""
 
 from typing import Any
 
@@ -11,6 +11,14 @@ def matmul(xp: Any, x: Any, y: Any, transpose_x: bool = False, transpose_y: bool
     x = x.mT if transpose_x and x.ndim > 1 else x
     y = y.mT if transpose_y and y.ndim > 1 else y
     return xp.matmul(x, y)
+
+
+@rule("_C_ops.matmul_grad", grad=False)
+def matmul_grad(
+    xp: Any, x: Any, y: Any, gradient: Any, transpose_x: bool, transpose_y: bool
+) -> Any:
+    _, backward = xp.func.vjp(lambda x, y: matmul(xp, x, y, transpose_x, transpose_y), x, y)
+    return backward(gradient)
 
 
 def _operands(name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -34,7 +34,7 @@ def diag_embed(xp: Any, x: Any, offset: int = 0, dim1: int = -2, dim2: int = -1)
     return xp.diag_embed(x, offset, dim1, dim2)
 
 
-@rule("diagonal Tensor.diagonal", aliases={"dim1": "axis1", "dim2": "axis2"})
+@rule("diagonal Tensor.diagonal linalg.diagonal", aliases={"dim1": "axis1", "dim2": "axis2"})
 def diagonal(xp: Any, x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return xp.diagonal(x, offset, axis1, axis2)
 

@@ -50,17 +50,27 @@ renames("real imag", {"complex": "complex"})
 renames("abs angle", {"polar": "polar"}, inputs={"abs": positive})
 
 
-def _negation(name: str, aliases: str = "", methods: str = "") -> None:
-    @rule(f"{spellings(f'{name} {aliases}', in_place=False)} {methods}", writes=True)
-    def function(xp: Any, x: Any, out: Any = None) -> Any:
-        result = getattr(xp, name)(x)
-        return result if out is None else out.copy_(result)
-
-    renames("x", {f"{each}_ Tensor.{each}_": name for each in (name, *aliases.split())})
+def stored(result: Any, out: Any) -> Any:
+    return result if out is None else out.copy_(result)
 
 
-_negation("bitwise_not", "bitwise_invert", "Tensor.__invert__")
-_negation("logical_not")
+@rule(spellings("bitwise_not bitwise_invert", in_place=False) + " Tensor.__invert__", writes=True)
+def bitwise_not(xp: Any, x: Any, out: Any = None) -> Any:
+    return stored(xp.bitwise_not(x), out)
+
+
+@rule("logical_not Tensor.logical_not", writes=True)
+def logical_not(xp: Any, x: Any, name: Any = None, *, out: Any = None) -> Any:
+    return stored(xp.logical_not(x), out)
+
+
+renames(
+    "x",
+    {
+        "bitwise_not_ Tensor.bitwise_not_ bitwise_invert_ Tensor.bitwise_invert_": "bitwise_not",
+        "logical_not_ Tensor.logical_not_": "logical_not",
+    },
+)
 
 
 def _bessel(name: str) -> None:
@@ -159,7 +169,7 @@ def _floor(a: Any) -> Any:
 
 
 @rule(
-    "clip clamp Tensor.clip Tensor.clamp Tensor.clip_ _C_ops.clip",
+    "clip clamp Tensor.clip Tensor.clamp Tensor.clip_ Tensor.clamp_ _C_ops.clip",
     inputs={
         "min": between(lambda a: _floor(a) - 1, _floor),
         "max": between(_ceiling, lambda a: _ceiling(a) + 1),

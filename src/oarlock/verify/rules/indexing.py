@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, axis_of, between, indices
+from oarlock.verify.rules.elementwise import spellings
 from oarlock.verify.rules.sizes import along, axis_in, single, with_size
 
 
@@ -151,7 +152,7 @@ _ALONG = {"input": "arr", "x": "arr", "index": "indices"}
 
 
 @rule(
-    "take_along_axis Tensor.take_along_axis",
+    "take_along_axis Tensor.take_along_axis take_along_dim Tensor.take_along_dim",
     inputs={"indices": _along_axis(lambda a: False)},
     aliases=_ALONG,
 )
@@ -198,6 +199,21 @@ def put_along_axis(
         return xp.scatter(arr, axis, indices.long(), values)
     reduce = _REDUCTIONS.get(reduce, reduce)
     return xp.scatter_reduce(arr, axis, indices.long(), values, reduce, include_self=include_self)
+
+
+_SOURCES = {"index": indices(lambda a: a.x.shape[a.axis])}
+
+
+@rule(spellings("scatter_add"), inputs=_SOURCES)
+def scatter_add(xp: Any, x: Any, axis: int, index: Any, src: Any) -> Any:
+    return scatter_reduce(xp, x, axis, index, src, "sum")
+
+
+@rule(spellings("scatter_reduce", in_place=False), inputs=_SOURCES)
+def scatter_reduce(
+    xp: Any, x: Any, axis: int, index: Any, src: Any, reduce: str, *, include_self: bool = True
+) -> Any:
+    return put_along_axis(xp, x, index, src, axis, reduce, include_self, broadcast=False)
 
 
 @rule("multiplex", inputs={"index": indices(lambda a: len(a.inputs))})
@@ -250,3 +266,8 @@ def where(xp: Any, condition: Any, x: Any = None, y: Any = None) -> Any:
     require(x is not None and y is not None, "give both x and y, or neither")
     x, y = (side if xp.is_tensor(side) else xp.tensor(side) for side in (x, y))
     return xp.where(condition, x, y)
+
+
+@rule("where_ Tensor.where_", writes=True)
+def where_(xp: Any, condition: Any, x: Any, y: Any) -> Any:
+    return x.copy_(xp.where(condition, x, y))

@@ -274,6 +274,14 @@ def lu_unpack(
     return tuple(xp.lu_unpack(x, y, unpack_ludata, unpack_pivots))
 
 
+@rule("linalg.lu_solve", inputs={"lu": invertible, "pivots": between(1, lambda a: a.lu.shape[-1])})
+def lu_solve(xp: Any, b: Any, lu: Any, pivots: Any, trans: str = "N") -> Any:
+    require(trans in ("N", "T", "C"), f"unknown trans {trans}")
+    order, lower, upper = lu_unpack(xp, lu, pivots)
+    x = order @ lower @ upper
+    return solve(xp, {"N": x, "T": x.mT, "C": _adjoint(x)}[trans], b)
+
+
 @rule("linalg.ormqr Tensor.ormqr", inputs={"x": between(-1, 1), "tau": between(0, 1), "y": finite})
 def ormqr(xp: Any, x: Any, tau: Any, y: Any, left: bool = True, transpose: bool = False) -> Any:
     # Unlike LAPACK's, this is a product with the first columns of Q alone, and never conjugates.

@@ -11,7 +11,7 @@ renames(
         in_nn("relu relu_"): "relu",
         in_nn("tanh tanh_"): "tanh",
         in_nn("sigmoid"): "sigmoid",
-        in_nn("log_sigmoid"): "nn.functional.logsigmoid",
+        in_nn("log_sigmoid logsigmoid"): "nn.functional.logsigmoid",
         in_nn("swish"): "nn.functional.silu",
         **{
             in_nn(name): in_nn(name)

@@ -42,6 +42,11 @@ def dropout(
     return x.copy_(kept) if inplace else kept
 
 
+@rule(in_nn("dropout1d"), **_RATE)
+def dropout1d(xp: Any, x: Any, p: Any = 0.5, training: bool = True) -> Any:
+    return xp.nn.functional.dropout1d(x, number(p), training)
+
+
 @rule(in_nn("dropout2d"), **_RATE)
 def dropout2d(
     xp: Any, x: Any, p: Any = 0.5, training: bool = True, data_format: str = "NCHW"

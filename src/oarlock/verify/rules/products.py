@@ -49,7 +49,7 @@ def inner(xp: Any, x: Any, y: Any) -> Any:
     return xp.inner(*promoted(xp, x, y))
 
 
-@rule("outer Tensor.outer")
+@rule("outer Tensor.outer ger")
 def outer(xp: Any, x: Any, y: Any) -> Any:
     return xp.outer(*promoted(xp, x.flatten(), y.flatten()))
 

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from oarlock.verify import dtype_of, require, rule
+from oarlock.verify import Unsupported, dtype_of, require, rule
 from oarlock.verify.constraints import between, positive
 from oarlock.verify.rules.sizes import entries, single
 
@@ -33,9 +33,18 @@ def randn_like(xp: Any, x: Any, dtype: Any = None) -> Any:
 
 @random("uniform", static=("shape",))
 def uniform(
-    xp: Any, shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0
+    xp: Any, shape: Any, dtype: Any = None, min: float = 0.0, max: float = 1.0, seed: int = 0
 ) -> Any:
     return xp.empty(entries(shape), dtype=dtype_of(xp, dtype)).uniform_(min, max)
+
+
+@random("_C_ops.gaussian", static=("shape",))
+def gaussian(
+    xp: Any, shape: Any, mean: float, std: float, seed: int, dtype: Any, place: Any
+) -> Any:
+    if seed:
+        raise Unsupported("a fixed seed repeats one draw, which has no distribution")
+    return randn(xp, shape, dtype) * std + mean
 
 
 @random("randint", static=("shape",))
@@ -97,7 +106,7 @@ def standard_gamma(xp: Any, x: Any) -> Any:
 
 
 @random_fill("Tensor.uniform_")
-def uniform_(xp: Any, x: Any, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Any:
+def uniform_(xp: Any, x: Any, min: float = 0.0, max: float = 1.0, seed: int = 0) -> Any:
     return x.uniform_(min, max)
 
 

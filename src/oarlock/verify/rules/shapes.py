@@ -4,9 +4,10 @@ from typing import Any
 
 from oarlock.verify import Unsupported, renames, require, rule
 from oarlock.verify.constraints import axis_of
+from oarlock.verify.rules.elementwise import spellings
 from oarlock.verify.rules.sizes import axis_in, completing, entries, factors, single
 
-renames("x", {"t Tensor.t": "t"})
+renames("x", {"t Tensor.t t_ Tensor.t_": "t"})
 renames("x", {"ravel Tensor.ravel": "ravel"})
 
 
@@ -15,7 +16,7 @@ def _copied(shape: list[Any], original: Any) -> list[Any]:
 
 
 @rule(
-    "reshape Tensor.reshape",
+    spellings("reshape"),
     static=("shape", "more"),
     inputs={
         "shape": completing("shape", lambda a, given: factors(a.x.size, _copied(given, a.x.shape)))
@@ -39,7 +40,7 @@ def view_as(xp: Any, x: Any, other: Any) -> Any:
     return x.reshape(other.shape)
 
 
-@rule("flatten Tensor.flatten", aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
+@rule(spellings("flatten"), aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
 def flatten(xp: Any, x: Any, start_axis: int = 0, stop_axis: int = -1) -> Any:
     return xp.flatten(x, start_axis, stop_axis)
 
@@ -53,13 +54,13 @@ def unflatten(xp: Any, x: Any, axis: int, shape: Any) -> Any:
     return xp.unflatten(x, axis, entries(shape))
 
 
-@rule("squeeze Tensor.squeeze", static=("axis",), inputs={"axis": axis_of("x")})
+@rule(spellings("squeeze"), static=("axis",), inputs={"axis": axis_of("x")})
 def squeeze(xp: Any, x: Any, axis: Any = None) -> Any:
     named = [] if axis is None else [axis_in(one, x.ndim) for one in entries(axis)]
     return xp.squeeze(x, tuple(i for i in range(x.ndim) if i in (named or [i]) and x.shape[i] == 1))
 
 
-@rule("unsqueeze Tensor.unsqueeze", static=("axis",), inputs={"axis": axis_of("x")})
+@rule(spellings("unsqueeze"), static=("axis",), inputs={"axis": axis_of("x")})
 def unsqueeze(xp: Any, x: Any, axis: Any) -> Any:
     for one in entries(axis):
         x = x.unsqueeze(one)
@@ -77,11 +78,17 @@ for _rank in "123":
     _at_least(f"atleast_{_rank}d")
 
 
-@rule("transpose Tensor.transpose permute Tensor.permute", aliases={"dims": "perm"})
-def transpose(xp: Any, x: Any, perm: Any, *more: int) -> Any:
-    if isinstance(perm, int) and len(more) == 1 and x.ndim != 2:
-        return xp.swapaxes(x, perm, *more)
+@rule("permute Tensor.permute _C_ops.transpose", aliases={"dims": "perm"})
+def permute(xp: Any, x: Any, perm: Any, *more: int) -> Any:
     return x.permute(entries([perm, more]))
+
+
+@rule(
+    f"{spellings('transpose')} {spellings('swapaxes swapdims', in_place=False)}",
+    aliases={"dim0": "perm"},
+)
+def transpose(xp: Any, x: Any, perm: Any, dim1: int | None = None) -> Any:
+    return permute(xp, x, perm) if dim1 is None else xp.swapaxes(x, perm, dim1)
 
 
 @rule("moveaxis Tensor.moveaxis")

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.verify import dtype_of, require, rule
-from oarlock.verify.constraints import Draw, ascending, axis_of, between, finite
+from oarlock.verify import dtype_of, renames, require, rule
+from oarlock.verify.constraints import Draw, ascending, axis_of, between, distinct, finite
 from oarlock.verify.rules.sizes import single
 
 
@@ -100,6 +100,10 @@ def mode(xp: Any, x: Any, axis: int = -1, keepdim: bool = False) -> Any:
     is_mode = x == xp.mode(x.detach(), axis, True)[0]
     place = xp.argmax(xp.cumsum(is_mode.long(), axis), axis, True)
     return [part if keepdim else part.squeeze(axis) for part in (xp.gather(x, axis, place), place)]
+
+
+renames("x", {"argwhere Tensor.argwhere": "argwhere"})
+renames("x", {"msort Tensor.msort": "msort"}, inputs={"x": distinct})
 
 
 @rule("nonzero Tensor.nonzero")
