@@ -1,6 +1,7 @@
 """Settling a disagreement, by a float64 run of the reference and by finite differences."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
@@ -56,7 +57,7 @@ class Arbiter:
         self, reference: Framework, call: Call, arrays: Arrays, orders: int, tolerance: Tolerance
     ) -> None:
         self.reference, self.call, self.arrays, self.tolerance = reference, call, arrays, tolerance
-        self.evaluate = evaluator(reference, call, orders)
+        self.orders, self.evaluate = orders, evaluator(reference, call, orders)
 
     @cached_property
     def wide_arrays(self) -> Arrays:
@@ -75,14 +76,16 @@ class Arbiter:
         return [self.evaluate(self._moved(number, 1)) for number in range(_NUDGES)]
 
     def _neighbours(self) -> Iterator[tuple[Outcome, Outcome]]:
-        """Runs on nearby inputs, each with its own float64 run.
+        """Runs on nearby inputs and under other weights, each with its own float64 run.
 
         A nudge leaves a saturated value, such as a probability near 1, rounded as it was. And from
         four runs alone, the estimate is short by `_MARGIN` for one element in 300.
         """
         for number in range(_NEIGHBOURS):
             arrays = self._moved(_NUDGES + number, _REACH)
-            yield self.evaluate(arrays), self.evaluate(_wide(arrays))
+            reweighted = replace(self.call, seed=seed_of(self.call.seed, number))
+            evaluate = evaluator(self.reference, reweighted, self.orders)
+            yield evaluate(arrays), evaluate(_wide(arrays))
 
     def _derivative_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """A call that casts its input down has derivatives no finer than its results."""
