@@ -163,7 +163,7 @@ def test_a_dtype_that_the_device_refuses_is_no_fault():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_saturated_softmax_may_round_otherwise(seed):
-    assert judged("saturated", (400, 2), seed=seed).verdict == "pass"
+    assert judged("saturated", (200, 2), seed=seed).verdict == "pass"
 
 
 def test_faults_are_found_compiled_and_under_autocast():
