@@ -14,6 +14,7 @@ from oarlock.backends.cpu import host, jit, runtime
 from oarlock.kernels.lowering import lower
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.plan import make_plan
+from oarlock.kernels.threads import ThreadedBuilder
 from tests.graphs import graph_of, normal
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -40,7 +41,9 @@ def test_products_and_functions_use_the_hosts_vectors(target):
     machine = Machine(2, target.vector_bytes, target.vector_registers, 1 << 20)
     graph = graph_of(function, *normal((900, 64), (64, 64), dtype="float32"), np.zeros(5000, int))
     calls = [
-        call for stage in make_plan(lower(graph, machine), machine).stages for call in stage.calls
+        call
+        for stage in make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine).stages
+        for call in stage.calls
     ]
     heavy = 0
     for call in calls:

@@ -12,6 +12,7 @@ from oarlock.kernels.machine import Machine
 from oarlock.kernels.memory import Lifetime, share
 from oarlock.kernels.plan import make_plan
 from oarlock.kernels.printing import title
+from oarlock.kernels.threads import ThreadedBuilder
 from tests.graphs import graph_of, normal
 
 MACHINE = Machine(threads=2, vector_bytes=32, vector_registers=16, cache_bytes=512 << 10)
@@ -21,7 +22,8 @@ INDEX = np.zeros(ROWS, int)
 
 def plan_of(function, *shapes, extra=(), machine=MACHINE):
     graph = graph_of(function, *normal(*shapes, dtype="float32"), *extra, symbolic=[ROWS])
-    return make_plan(lower(simplify(graph), machine), machine)
+    graph = simplify(graph)
+    return make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine)
 
 
 def long_regions(plan):
@@ -95,7 +97,7 @@ def test_an_update_is_one_kernel_in_place():
         return weight - average / ol.sqrt(1 + gradient**2), average
 
     graph = graph_of(function, *normal(*[(300, 64)] * 3))
-    plan = make_plan(lower(graph, MACHINE, writes=[0, 1]), MACHINE)
+    plan = make_plan(lower(graph, ThreadedBuilder(graph, MACHINE), writes=[0, 1]), MACHINE)
     (stage,) = plan.stages
     assert stage.commits and len(stage.calls) == 1 and not arena_bytes(plan)
 

@@ -45,6 +45,7 @@ class Context(threading.local):
     trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
+    device: str = "cpu"  # where primitives run whose operands do not say
     autocast: DType | None = None  # the dtype of products, while autocast is on
     blame: Callable[[], str | None] | None = None  # in `detect_anomaly`, the line for the tape
 
@@ -89,6 +90,10 @@ class Wrapped:
     @property
     def dtype(self) -> DType:
         return self.inner.dtype  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> str:
+        return self.inner.device  # type: ignore[no-any-return]
 
     def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
         """Apply `primitive` to operands whose innermost transformation is this one."""

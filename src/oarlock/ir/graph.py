@@ -26,6 +26,7 @@ class Node:
     shape: Shape
     dtype: DType
     line: str
+    device: str
     primitive: Primitive | None = None
     operands: tuple[Node, ...] = ()
     params: Any = None
@@ -50,8 +51,8 @@ class Builder:
         self._nodes[key] = node
         return node
 
-    def input(self, shape: Shape, dtype: DType) -> Node:
-        return self._make(object(), Spec(shape, dtype))
+    def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> Node:
+        return self._make(object(), Spec(shape, dtype), device)
 
     def node(self, value: Value) -> Node:
         """`value` as a node of this graph. Arrays and literals are copied in as constants."""
@@ -63,14 +64,17 @@ class Builder:
         if key in self._nodes:
             return self._nodes[key]
         data = np.frombuffer(key[2], value.dtype).reshape(value.shape)
-        return self._make(key, Spec(value.shape, value.dtype), None, (), None, data)
+        return self._make(key, Spec(value.shape, value.dtype), "cpu", None, (), None, data)
 
     def record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
         nodes = tuple(map(self.node, operands))
-        key = (primitive, nodes, *sorted(params.items()))
+        # A constant has no memory that a view would have to stay on.
+        device = primitive.device([x if x.data is None else np.False_ for x in nodes], params)
+        key = (primitive, nodes, device, *sorted(params.items()))
         if key in self._nodes:
             return self._nodes[key]
-        return self._make(key, primitive.infer(*nodes, **params), primitive, nodes, params)
+        spec = primitive.infer(*nodes, **params)
+        return self._make(key, spec, device, primitive, nodes, params)
 
     def size_from(self, count: Node) -> SymInt:
         """A symbol for the value that the 0-d node `count` will have."""
@@ -129,4 +133,5 @@ class Graph:
 
 
 def spell_spec(value: Value) -> str:
-    return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
+    place = "" if value.device == "cpu" else f" on {value.device}"
+    return f"{value.dtype}[{', '.join(map(str, value.shape))}]{place}"

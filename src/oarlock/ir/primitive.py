@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from oarlock.ir.dispatch import Value, bind
+from numpy import generic
+
+from oarlock.ir.dispatch import Value, bind, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape
 
@@ -17,6 +19,11 @@ class Spec(NamedTuple):
 
     shape: Shape
     dtype: DType
+
+    @property
+    def device(self) -> str:
+        """As for a literal, the other operands decide."""
+        return "cpu"
 
 
 class Primitive:
@@ -36,6 +43,8 @@ class Primitive:
       cotangents are transposed, not conjugated.
     - `batch(mapped, *operands, **params)` applies the primitive along a new first axis, which
       the operands flagged in `mapped` have, and the result has too.
+    - `shard(out, *operands, **params)` gives the `Factors` that say along which axes the work can
+      be split among ranks. It sees only the global specs.
     """
 
     registry: ClassVar[dict[str, Primitive]] = {}
@@ -45,6 +54,7 @@ class Primitive:
     jvp: Any
     transpose: Any
     batch: Any
+    shard: Any
 
     def __init__(self, name: str) -> None:
         if Primitive.registry.setdefault(name, self) is not self:
@@ -56,6 +66,16 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    def device(self, operands: Sequence[Value], params: dict[str, Any]) -> str:
+        """Where the result is: with an operand that is on a GPU, or else where the operator runs.
+
+        Operands in the host's memory are constants, masks and the like, and are brought there.
+        """
+        for x in operands:
+            if x.device != "cpu":
+                return x.device  # type: ignore[no-any-return]
+        return "cpu" if self.is_view and not isinstance(operands[0], generic) else context.device
 
     def transposes(self, i: int, params: dict[str, Any]) -> bool:
         return False

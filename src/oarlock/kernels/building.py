@@ -1,39 +1,29 @@
-"""Makes loop ops from views: picks each one's loop order and how threads will share it."""
+"""Makes loop ops from views, and picks each one's loop order."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
-from operator import mul
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ir.scope import Scope
-from oarlock.ir.shapes import Shape, estimate, numel, resolved, same, same_shape
+from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
-from oarlock.kernels.machine import Machine
-from oarlock.primitives.reductions import SHORT_SUM
-from oarlock.primitives.scans import COMBINERS, carried
+from oarlock.kernels.loops import Kind, Op, View, dense_strides, unsqueezed_axes, whole
 
 LONG = 256  # an axis of this length is worth dividing into tiles
 _FULL_VECTOR = 16  # elements
-_SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
-_LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
-_PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
-_LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
 
 
-class LoopBuilder:
-    """Each method takes views and returns the view of its result. Equal requests share an op."""
+class LoopBuilder(ABC):
+    """Each method takes views and returns the view of its result. Equal requests share an op.
 
-    def __init__(self, scope: Scope, machine: Machine, shapes: Iterable[Shape]) -> None:
-        """`shapes` are those of the program's values."""
-        self.machine = machine
-        self._row_counts = {repr(rows) for shape in shapes for rows in _row_counts(shape)}
-        self.workers = scope.workers(machine.threads)
+    A subclass says how a kind of device divides the work that is not elementwise.
+    """
+
+    def __init__(self) -> None:
         self.line = ""
         self._ops: dict[Any, Op] = {}
         self._iota = self.op("iota", "iota", dtypes.int64, (), (), ())
@@ -46,43 +36,31 @@ class LoopBuilder:
         shape: Shape,
         domain: Shape,
         operands: Sequence[View],
-        *,
-        shared: bool = True,
         **rest: Any,
     ) -> Op:
-        if kind in ("map", "store", "scan") and rest.get("owned_rows") is None:
-            while self._merges_rows(kind, operands, rest.get("target"), rest.get("private", False)):
-                domain = domain[0] * domain[1], *domain[2:]
-                axes = range(1, len(domain) + 1)
-                operands = [view.arranged(axes, domain) for view in operands]
-                if kind == "map":
-                    shape = domain
-                else:
-                    rest["target"] = rest["target"].arranged(axes, domain)
+        """With `shared=False`, an op that no other request will get."""
+        shared = rest.pop("shared", True)
         fields = kind, name, dtype, shape, domain, tuple(operands)
         key = (fields, *rest.items()) if shared else object()
         if key not in self._ops:
             self._ops[key] = Op(len(self._ops), *fields, self.line, **rest)
         return self._ops[key]
 
-    def _merges_rows(
-        self, kind: Kind, operands: Sequence[View], target: View | None, private: bool
-    ) -> bool:
-        """Whether to walk [batch, tokens, ...] as [batch * tokens, ...], for tiles and threads."""
-        shape = operands[0].shape
-        if len(shape) < 2 + (kind == "scan"):
-            return False
-        if target and not (target.runs_on(0, 1) and (private or not same(target.strides[1], 0))):
-            return False
-        # Loops fuse only if all merge or none does, so a matrix needs a reason to.
-        if len(shape) == 2 and not (
-            estimate(shape[1]) >= _LONG_ROW or repr(resolved(numel(shape))) in self._row_counts
-        ):
-            return False
-        enough = LONG if len(shape) > 2 else self.machine.fewest_rows
-        return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in operands)
+    @abstractmethod
+    def reduce(self, view: View, how: str, axes: Sequence[int]) -> View: ...
 
-    def input(self, shape: Shape, dtype: DType) -> View:
+    @abstractmethod
+    def product(self, a: View, b: View) -> View:
+        """[..., m, k] times [..., k, n]."""
+
+    @abstractmethod
+    def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
+        """`base` with `source` combined into it at `target`, or with no `how`, written there.
+
+        The target's last lookup is below `rows`.
+        """
+
+    def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> View:
         return whole(self.op("input", "input", dtype, shape, (), (), shared=False))
 
     def literal(self, value: Any, dtype: DType, shape: Shape = ()) -> View:
@@ -100,7 +78,7 @@ class LoopBuilder:
         """An elementwise function of views of one shape, computed once where they all repeat."""
         shape = views[0].shape
         order = loop_order(views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)])
-        operands = [view.arranged(_or_one(order)) for view in views]
+        operands = [view.arranged(or_one(order)) for view in views]
         domain = operands[0].shape
         op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
         return restored(whole(op, domain), order, shape)
@@ -112,76 +90,13 @@ class LoopBuilder:
         """The same elements as a whole buffer; with `fresh`, one that nothing else uses."""
         if view.is_dense() and not fresh:
             return whole(view.op, view.shape)
-        source = view.arranged(_or_one(unsqueezed_axes(view.shape)))
+        source = view.arranged(or_one(unsqueezed_axes(view.shape)))
         shape, dtype = source.shape, view.op.dtype
         op = self.op("map", "copy", dtype, shape, shape, [source], shared=not fresh)
         return whole(op, view.shape)
 
     def reshaped(self, view: View, shape: Shape) -> View:
         return view.reshaped(shape) or whole(self.dense(view).op, shape)
-
-    def reduce(self, view: View, how: str, axes: Sequence[int], *, short: bool = False) -> View:
-        dtype = view.op.dtype
-        order = loop_order([view], unsqueezed_axes(view.shape))
-        kept = [axis for axis in order if axis not in axes]
-        outer = [axis for axis in range(len(view.shape)) if axis not in axes]
-        if len(kept) == len(order):
-            return view.arranged(outer)
-        length = numel(view.shape[axis] for axis in axes)
-        wide = dtypes.working(dtype)
-        if how == "add" and not short and not (isinstance(length, int) and length <= SHORT_SUM):
-            wide = carried(wide)
-        shape = tuple(view.shape[axis] for axis in kept)
-        total, rows = numel(view.shape), view.shape[order[0]]
-        threaded = (
-            order[0] in axes
-            and not short
-            and not (isinstance(total, int) and total < _SMALL_TOTAL)
-            and (not kept or self._fits_each_thread(numel(shape), total))
-            and (not kept or not isinstance(rows, int) or rows >= 16)
-        )
-        loops: list[int | None] = list(order)
-        if order[0] in axes and not threaded:
-            loops = [*_or_one(kept), *(axis for axis in order if axis in axes)]
-        source = view.arranged(loops)
-        spots = [kept.index(axis) if axis in kept else None for axis in loops]
-        target = self.place(shape).arranged(spots, source.shape)
-        if threaded:
-            result = self.converted(self.accumulated(source, target, shape, how, wide), dtype)
-        else:
-            name = COMBINERS[how].name
-            op = self.op(
-                "store",
-                name,
-                dtype,
-                shape or (1,),
-                source.shape,
-                [source],
-                target=target,
-                detail=wide,
-            )
-            result = whole(op, shape)
-        final = tuple(view.shape[axis] for axis in outer)
-        return restored(result, [outer.index(axis) for axis in kept], final)
-
-    def _fits_each_thread(self, size: Size, work: Size) -> bool:
-        copies = estimate(size) * self.machine.threads
-        return estimate(size) <= _PRIVATE_LIMIT or copies <= estimate(work)
-
-    def accumulated(self, source: View, target: View, shape: Shape, how: str, dtype: DType) -> View:
-        """Combine `source` at `target`: each thread on its own, then the threads in order."""
-        name, buffer = COMBINERS[how].name, self.private_shape(shape)
-        op = self.op(
-            "store", name, dtype, buffer, source.shape, [source], target=target, private=True
-        )
-        return self.combined(op, shape, how)
-
-    def private_shape(self, shape: Shape) -> Shape:
-        return self.workers, numel(shape) + _LINE_PADDING
-
-    def combined(self, op: Op, shape: Shape, how: str) -> View:
-        parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
-        return self.reduce(parts, how, (0,), short=True)
 
     def scan(self, how: str, views: Sequence[View], axis: int, reverse: bool) -> View:
         shape = views[0].shape
@@ -190,12 +105,25 @@ class LoopBuilder:
             return views[-1]
         stored = tuple(shape[a] for a in order)
         target = restored(self.place(stored), order, shape)
-        loops = [*_or_one([a for a in order if a != axis]), axis]
+        loops = [*or_one([a for a in order if a != axis]), axis]
         target, *operands = (
             (view.flipped(axis) if reverse else view).arranged(loops) for view in (target, *views)
         )
-        op = self.op("scan", how, views[0].op.dtype, stored, target.shape, operands, target=target)
-        return restored(whole(op), order, shape)
+        return restored(whole(self.scanned(how, operands, target, stored)), order, shape)
+
+    def scanned(self, how: str, operands: Sequence[View], target: View, shape: Shape) -> Op:
+        """The op that scans along the last axis, into a buffer of `shape`."""
+        dtype = operands[0].op.dtype
+        return self.op("scan", how, dtype, shape, target.shape, operands, target=target)
+
+    def search(self, table: View, values: View, right: bool) -> View:
+        """`searchsorted`, as a map whose second operand is the start of each value's row."""
+        rank, length = len(values.shape), table.shape[-1]
+        starts = self.place(table.shape).arranged([*range(rank - 1), None], values.shape)
+        # A join is never fused with its reader, so the rows are sure to be in memory.
+        rows = self.join([self.part(table, self.place(table.shape))], table.shape).op
+        detail = length, right
+        return self.map("search", dtypes.int64, values, starts._replace(op=rows), detail=detail)
 
     def part(
         self,
@@ -206,7 +134,7 @@ class LoopBuilder:
         **rest: Any,
     ) -> Op:
         """A store into a buffer that `join` will name."""
-        loops = loops or _or_one(unsqueezed_axes(target.shape))
+        loops = loops or or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         dtype = source.op.dtype
         return self.op(
@@ -221,31 +149,6 @@ class LoopBuilder:
         for part in parts:
             part.into = op
         return whole(op, shape)
-
-    def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
-        """`base` with `source` combined into it at `target`, or with no `how`, written there.
-
-        The target's last lookup is below `rows`.
-        """
-        dtype, size = base.op.dtype, numel(base.shape)
-        if how and dtype in dtypes.HALF:
-            base, source = (self.converted(view, dtypes.float32) for view in (base, source))
-            return self.converted(self.scatter(base, source, target, rows, how), dtype)
-        loops = _or_one(unsqueezed_axes(target.shape))
-        source, target = source.arranged(loops), target.arranged(loops)
-        by_rows = target.walks_rows(size) or not target.lookups
-        name = COMBINERS[how].name if how else "copy"
-        if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
-            total = self.accumulated(source, target, base.shape, how, dtype)
-            is_neutral = (
-                base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
-            )
-            return total if is_neutral else self.map(name, dtype, base, total)
-        start = self.part(base, self.place(base.shape))
-        write = self.part(
-            source, target, name, after=(start,), owned_rows=None if by_rows else rows
-        )
-        return self.join([start, write], base.shape)
 
     def overlap_add(self, source: View, shape: Shape, axis: int, steps: Sequence[int]) -> View:
         """Zeros of `shape`, with `source` added to their windows."""
@@ -267,12 +170,7 @@ class LoopBuilder:
         return self.join([zeros, self.part(source, target, "add", loops, after=(zeros,))], shape)
 
 
-def _row_counts(shape: Shape) -> Iterator[Size]:
-    """The products of leading axes that leave an axis over."""
-    return map(resolved, accumulate((shape[axis] for axis in unsqueezed_axes(shape)[:-1]), mul))
-
-
-def _or_one(axes: Sequence[int]) -> Sequence[int | None]:
+def or_one(axes: Sequence[int]) -> Sequence[int | None]:
     """Every op has at least one loop."""
     return axes or [None]
 

@@ -10,12 +10,12 @@ from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.building import LoopBuilder, loop_order, restored
-from oarlock.kernels.loops import Op, View, whole
-from oarlock.kernels.machine import Machine
-from oarlock.kernels.products import contraction, product
+from oarlock.kernels.building import LoopBuilder, loop_order, or_one, restored
+from oarlock.kernels.contractions import contraction
+from oarlock.kernels.loops import Op, View, unsqueezed_axes, whole
 from oarlock.primitives import creation, indexing, movement, products, reductions, scans, segments
 from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.searching import searchsorted
 from oarlock.primitives.windows import overlap_add, windows
 
 
@@ -41,41 +41,47 @@ def is_lowerable(node: Node) -> bool:
 
 
 def lower(
-    graph: Graph, machine: Machine, writes: Sequence[int] = (), strides: Sequence[Shape] = ()
+    graph: Graph, builder: LoopBuilder, writes: Sequence[int] = (), strides: Sequence[Shape] = ()
 ) -> Lowered:
     """The last `len(writes)` outputs overwrite the inputs at those positions, if no check fails.
 
     The inputs are C-contiguous, unless their `strides` are given.
     """
-    lowering = _Lowering(graph, machine)
+    lowering = _Lowering(builder)
     lowered, views = lowering.lowered, lowering.views
     for node in graph.inputs:
-        views[node] = lowering.input(tuple(map(resolved, node.shape)), node.dtype)
+        views[node] = builder.input(tuple(map(resolved, node.shape)), node.dtype, node.device)
         lowered.inputs.append(views[node].op)
     for node, steps in zip(graph.inputs, strides):
         views[node] = views[node]._replace(strides=steps)
     for node in ancestors(graph.outputs, views.__contains__):  # inputs may have operands too
         if node not in views:
-            lowering.line = node.line
+            builder.line = node.line
             views[node] = lowering.node(node)
 
     kept = len(graph.outputs) - len(writes)
     for i, node in enumerate(graph.outputs):
-        lowering.line, view = node.line, views[node]
-        op = lowering.dense(view, fresh=view.op.kind == "input").op
+        builder.line, view = node.line, views[node]
+        op = builder.dense(view, fresh=view.op.kind == "input").op
         if i < kept and op in lowered.outputs:
-            op = lowering.dense(view, fresh=True).op
+            op = builder.dense(view, fresh=True).op
         if i < kept:
             lowered.outputs.append(op)
         else:
-            lowered.commits.append(lowering.dense(whole(op), fresh=True).op)
-            lowered.commits[-1].into = lowered.inputs[writes[i - kept]]
+            commit, target = (
+                builder.dense(whole(op), fresh=True).op,
+                views[graph.inputs[writes[i - kept]]],
+            )
+            commit.into = target.op
+            if not target.is_dense():
+                commit.target = target.arranged(or_one(unsqueezed_axes(target.shape)))
+            lowered.commits.append(commit)
     return lowered
 
 
-class _Lowering(LoopBuilder):
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        super().__init__(graph.scope, machine, {node.shape for node in graph.nodes()})
+class _Lowering:
+    def __init__(self, builder: LoopBuilder) -> None:
+        self.loops = builder
         self.lowered = Lowered()
         self.views: dict[Node, View] = {}
         self._checked: dict[tuple[View, Size], View] = {}
@@ -85,18 +91,18 @@ class _Lowering(LoopBuilder):
         operands = [self.views[x] for x in node.operands]
         indexes = node.primitive in (indexing.gather, indexing.index_put)
         if not indexes and any(same(size, 0) for size in shape):
-            return self.literal(0, node.dtype, shape)
+            return self.loops.literal(0, node.dtype, shape)
         if node.primitive is None:
             return self._constant(node.data)
         if isinstance(node.primitive, Elementwise):
             operands = [view.broadcast(shape) for view in operands]
-            return self.map(node.primitive.name, node.dtype, *operands)
+            return self.loops.map(node.primitive.name, node.dtype, *operands)
         return _RULES[node.primitive](self, shape, *operands, **node.params)
 
     def _constant(self, data: Any) -> View:
         if data.size == 1:
-            return self.literal(data.reshape(()), data.dtype, data.shape)
-        view = self.input(data.shape, data.dtype)
+            return self.loops.literal(data.reshape(()), data.dtype, data.shape)
+        view = self.loops.input(data.shape, data.dtype)
         self.lowered.inputs.append(view.op)
         self.lowered.constants.append(np.array(data))
         return view
@@ -106,33 +112,37 @@ class _Lowering(LoopBuilder):
         start: Size = 0
         for view in views:
             if not same(view.shape[axis], 0):
-                target = self.place(shape).sliced(axis, start, view.shape[axis], 1)
-                parts.append(self.part(view.broadcast(target.shape), target))
+                target = self.loops.place(shape).sliced(axis, start, view.shape[axis], 1)
+                parts.append(self.loops.part(view.broadcast(target.shape), target))
                 start += view.shape[axis]
-        return self.join(parts, shape)
+        return self.loops.join(parts, shape)
 
     def _pad(self, shape: Shape, x: View, *, axis: int, start: Size, size: Size, step: int) -> View:
-        zeros = self.part(self.literal(0, x.op.dtype, shape), self.place(shape))
-        target = self.place(shape).sliced(axis, start, x.shape[axis], step)
-        return self.join([zeros, self.part(x, target, after=(zeros,))], shape)
+        zeros = self.loops.part(self.loops.literal(0, x.op.dtype, shape), self.loops.place(shape))
+        target = self.loops.place(shape).sliced(axis, start, x.shape[axis], step)
+        return self.loops.join([zeros, self.loops.part(x, target, after=(zeros,))], shape)
 
     def _argreduce(self, shape: Shape, x: View, *, op: str, axis: int) -> View:
         rank, flag, index = len(x.shape), dtypes.bool_, dtypes.int64
         around = [None if a == axis else a - (a > axis) for a in range(rank)]
-        best = self.reduce(x, op, (axis,)).arranged(around, x.shape)
-        wins = self.map("or", flag, self.map("eq", flag, x, best), self.map("ne", flag, x, x))
-        position = self.iota(x.shape, replaced((0,) * rank, axis, 1))
-        never = self.literal(np.iinfo(index).max, index, x.shape)
-        return self.reduce(self.map("select", index, wins, position, never), "min", (axis,))
+        best = self.loops.reduce(x, op, (axis,)).arranged(around, x.shape)
+        wins = self.loops.map(
+            "or", flag, self.loops.map("eq", flag, x, best), self.loops.map("ne", flag, x, x)
+        )
+        position = self.loops.iota(x.shape, replaced((0,) * rank, axis, 1))
+        never = self.loops.literal(np.iinfo(index).max, index, x.shape)
+        return self.loops.reduce(
+            self.loops.map("select", index, wins, position, never), "min", (axis,)
+        )
 
     def _in_range(self, index: View, size: Size, name: str) -> View:
         """`index` with negative ones wrapped. A bad one is reported, and replaced by 0."""
         if (index, size) not in self._checked:
             number = len(self.lowered.checks)
-            self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.line))
-            limit = self.iota(index.shape, (0,) * len(index.shape), size)
+            self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.loops.line))
+            limit = self.loops.iota(index.shape, (0,) * len(index.shape), size)
             spelled = self._spelled_out(index)
-            self._checked[index, size] = self.map(
+            self._checked[index, size] = self.loops.map(
                 "index", dtypes.int64, spelled, limit, detail=number
             )
         return self._checked[index, size]
@@ -143,13 +153,13 @@ class _Lowering(LoopBuilder):
         own = [axis for axis, empty in enumerate(may_be_empty) if empty or index.varies(axis)]
         if all(map(index.varies, own)):
             return index
-        return restored(self.dense(index.arranged(own)), own, index.shape)
+        return restored(self.loops.dense(index.arranged(own)), own, index.shape)
 
     def _indexed(self, x: View, indices: Sequence[View], axis: int, name: str) -> tuple[View, Size]:
         """The view that indexing gives, and the size of the axis that its last lookup is on."""
         end, grid = axis + len(indices), broadcast_shapes(*[index.shape for index in indices])
         if any(index.varies(a) for index, _ in x.lookups for a in range(axis, end)):
-            x = self.dense(x)
+            x = self.loops.dense(x)
         after = len(x.shape) - end
         shape = (*x.shape[:axis], *grid, *x.shape[end:])
         view = x.arranged([*range(axis), *[None] * len(grid), *range(end, len(x.shape))], shape)
@@ -181,14 +191,14 @@ class _Lowering(LoopBuilder):
         order = [*range(end), *(a - shift for a in found if a >= end + shift)]
         x = x.arranged(order)
         values = values.arranged([*range(end + shift), *(a + shift for a in order[end:])])
-        target, rows = self._indexed(self.place(x.shape), indices, axis, "index_put")
-        result = self.scatter(x, values, target, rows, "add" if accumulate else None)
+        target, rows = self._indexed(self.loops.place(x.shape), indices, axis, "index_put")
+        result = self.loops.scatter(x, values, target, rows, "add" if accumulate else None)
         return result.arranged([order.index(a) for a in range(len(order))])
 
     def _segment_extreme(self, shape: Shape, x: View, slots: View, *, op: str, size: Size) -> View:
-        target, rows = self._indexed(self.place(shape), [slots], 0, "segment_extreme")
-        blank = self.literal(scans.identity(op, x.op.dtype), x.op.dtype, shape)
-        return self.scatter(blank, x, target, rows, op)
+        target, rows = self._indexed(self.loops.place(shape), [slots], 0, "segment_extreme")
+        blank = self.loops.literal(scans.identity(op, x.op.dtype), x.op.dtype, shape)
+        return self.loops.scatter(blank, x, target, rows, op)
 
 
 def _counts_up_to(index: View, size: Size) -> bool:
@@ -206,7 +216,9 @@ def _counts_up_to(index: View, size: Size) -> bool:
 
 _RULES: dict[Any, Callable[..., View]] = {
     movement.copy: lambda _, __, x: x,
-    movement.reshape: lambda self, result, x, shape: self.reshaped(x, result),
+    movement.transfer: lambda _, __, x, **where: x,  # a segment's inputs are brought to its device
+    searchsorted: lambda self, _, table, values, right: self.loops.search(table, values, right),
+    movement.reshape: lambda self, result, x, shape: self.loops.reshaped(x, result),
     movement.permute: lambda _, __, x, axes: x.arranged(axes),
     movement.broadcast: lambda _, result, x, shape: x.broadcast(result),
     movement.slice_: lambda _, __, x, axis, start, size, step: x.sliced(axis, start, size, step),
@@ -215,14 +227,14 @@ _RULES: dict[Any, Callable[..., View]] = {
     movement.concat: _Lowering._concat,
     movement.pad: _Lowering._pad,
     windows: lambda _, __, x, **where: x.windows(**where),
-    overlap_add: lambda self, result, x, shape, **where: self.overlap_add(x, result, **where),
-    creation.iota: lambda self, result, size: self.iota(result),
-    reductions.reduce: lambda self, _, x, op, axes: self.reduce(x, op, axes),
+    overlap_add: lambda self, result, x, shape, **where: self.loops.overlap_add(x, result, **where),
+    creation.iota: lambda self, result, size: self.loops.iota(result),
+    reductions.reduce: lambda self, _, x, op, axes: self.loops.reduce(x, op, axes),
     reductions.argreduce: _Lowering._argreduce,
-    scans.scan: lambda self, _, x, op, **way: self.scan(scans.COMBINERS[op].name, [x], **way),
-    scans.linear_scan: lambda self, _, a, b, **way: self.scan("linear", [a, b], **way),
-    products.matmul: lambda self, _, a, b: product(self, a, b),
-    products.contract: lambda self, _, a, b, **axes: contraction(self, a, b, **axes),
+    scans.scan: lambda self, _, x, op, **way: self.loops.scan(scans.COMBINERS[op].name, [x], **way),
+    scans.linear_scan: lambda self, _, a, b, **way: self.loops.scan("linear", [a, b], **way),
+    products.matmul: lambda self, _, a, b: self.loops.product(a, b),
+    products.contract: lambda self, _, a, b, **axes: contraction(self.loops, a, b, **axes),
     indexing.gather: _Lowering._gather,
     indexing.index_put: _Lowering._index_put,
     segments.segment_extreme: _Lowering._segment_extreme,

@@ -1,16 +1,23 @@
-"""Chooses how each matrix product runs: as a sum of products, a register tile, or by BLAS."""
+"""Chooses how a CPU multiplies matrices: as a sum of products, a register tile, or by BLAS."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from oarlock.ir import dtypes
 from oarlock.ir.shapes import Shape, estimate, numel, same
-from oarlock.ir.symbolic import Size, never_negative
-from oarlock.kernels.building import LONG, LoopBuilder
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.building import LONG
+from oarlock.kernels.contractions import suits_blas, summed, swapped
 from oarlock.kernels.loops import View, dense_strides, unsqueezed_axes, whole
-from oarlock.primitives.products import contracted_shapes
+
+if TYPE_CHECKING:
+    from oarlock.kernels.threads import ThreadedBuilder
 
 _RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
 
 
-def product(builder: LoopBuilder, a: View, b: View) -> View:
+def product(builder: ThreadedBuilder, a: View, b: View) -> View:
     """[..., m, k] times [..., k, n]."""
     dtype = a.op.dtype
     if dtype in dtypes.HALF:
@@ -21,44 +28,12 @@ def product(builder: LoopBuilder, a: View, b: View) -> View:
     lanes = builder.machine.vector_bytes // dtype.itemsize
     narrow = all(isinstance(size, int) and size < lanes for size in (m, n))
     if dtype not in dtypes.FLOATING or narrow or any(same(size, 1) for size in (m, k, n)):
-        return _summed(builder, a, b, len(batch), 1)
+        return summed(builder, a, b, len(batch), 1)
     a, b = builder.reshaped(a, (count, m, k)), builder.reshaped(b, (count, k, n))
     if _runs_transposed(count, m, k, n, lanes):
-        result = _tiled(builder, _swapped(b), _swapped(a))
-        return _swapped(builder.reshaped(result, (*batch, n, m)))
+        result = _tiled(builder, swapped(b), swapped(a))
+        return swapped(builder.reshaped(result, (*batch, n, m)))
     return builder.reshaped(_tiled(builder, a, b), (*batch, m, n))
-
-
-def contraction(builder: LoopBuilder, a: View, b: View, batch: int, inner: int) -> View:
-    """A product whose m, k and n are several axes each."""
-    shared, m, k, n = contracted_shapes(a.shape, b.shape, batch, inner)
-    if a.op.dtype not in dtypes.HALF and any(same(numel(side), 1) for side in (m, k, n)):
-        return _summed(builder, a, b, batch, inner)
-    a, b = _matrices(builder, a, shared, m, k), _matrices(builder, b, shared, k, n)
-    return builder.reshaped(product(builder, a, b), (*shared, *m, *n))
-
-
-def _matrices(builder: LoopBuilder, view: View, batch: Shape, rows: Shape, columns: Shape) -> View:
-    """One axis for the rows and one for the columns. A copy keeps the innermost side innermost."""
-    axes, split = range(len(view.shape)), len(batch) + len(rows)
-    own = [axis for axis in axes[len(batch) :] if view.varies(axis)]
-    if min(own, key=lambda axis: abs(estimate(view.strides[axis])), default=split) >= split:
-        return builder.reshaped(view, (*batch, numel(rows), numel(columns)))
-    view = view.arranged([*axes[: len(batch)], *axes[split:], *axes[len(batch) : split]])
-    return _swapped(builder.reshaped(view, (*batch, numel(columns), numel(rows))))
-
-
-def _swapped(view: View) -> View:
-    rank = len(view.shape)
-    return view.arranged([*range(rank - 2), rank - 1, rank - 2])
-
-
-def _summed(builder: LoopBuilder, a: View, b: View, batch: int, inner: int) -> View:
-    _, m, _, n = contracted_shapes(a.shape, b.shape, batch, inner)
-    rank, shape = len(a.shape), (*a.shape, *n)
-    a = a.arranged([*range(rank), *[None] * len(n)], shape)
-    b = b.arranged([*range(batch), *[None] * len(m), *range(batch, len(b.shape))], shape)
-    return builder.reduce(builder.map("mul", a.op.dtype, a, b), "add", range(rank - inner, rank))
 
 
 def _length(size: Size) -> int:
@@ -74,7 +49,7 @@ def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool
     return columns < lanes <= rows
 
 
-def _tiled(builder: LoopBuilder, a: View, b: View) -> View:
+def _tiled(builder: ThreadedBuilder, a: View, b: View) -> View:
     count, m, k = a.shape
     n, dtype = b.shape[-1], a.op.dtype
 
@@ -92,7 +67,7 @@ def _tiled(builder: LoopBuilder, a: View, b: View) -> View:
         a = a if a.is_plain() else _stored(builder, a, transposed=axes == "kmn")
         b = b if b.is_plain() and same(b.strides[2], 1) else builder.dense(b)
     else:
-        a, b = (view if _suits_blas(view) else builder.dense(view) for view in (a, b))
+        a, b = (view if suits_blas(view) else builder.dense(view) for view in (a, b))
 
     sides: dict[str, Shape] = {"b": (count,), "m": (m,), "k": (k,), "n": (n,)}
     source = _uncopied(a) if generated and axes != "bmkn" else None
@@ -135,7 +110,7 @@ def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
     if (op.kind, op.name) != ("map", "copy") or not op.operands[0].is_plain():
         return None
     (source,), transposed = op.operands, not matrix.is_dense()
-    stored = _swapped(matrix) if transposed else matrix
+    stored = swapped(matrix) if transposed else matrix
     if not stored.is_dense() or estimate(op.nbytes) <= estimate(source.op.nbytes):
         return None
     axes = unsqueezed_axes(source.shape)
@@ -148,12 +123,5 @@ def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
     return None
 
 
-def _stored(builder: LoopBuilder, view: View, *, transposed: bool) -> View:
-    return _swapped(builder.dense(_swapped(view))) if transposed else builder.dense(view)
-
-
-def _suits_blas(view: View) -> bool:
-    return view.is_plain() and any(
-        same(view.strides[inner], 1) and never_negative(view.strides[outer] - view.shape[inner])
-        for outer, inner in ((1, 2), (2, 1))
-    )
+def _stored(builder: ThreadedBuilder, view: View, *, transposed: bool) -> View:
+    return swapped(builder.dense(swapped(view))) if transposed else builder.dense(view)

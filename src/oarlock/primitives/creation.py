@@ -7,6 +7,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
+from oarlock.ir.placements import Factors, stacks
 from oarlock.ir.primitive import Discrete, Spec
 from oarlock.ir.symbolic import Size, Symbolic
 from oarlock.primitives.movement import reshaped
@@ -16,6 +17,9 @@ class Source(Discrete):
     def batch(self, mapped: Any, **params: Any) -> Value:
         """With no operands, nothing can be mapped."""
         raise AssertionError(f"{self.name} has no operands")
+
+    def shard(self, out: Value, **params: Any) -> Factors:
+        return stacks(0, out)
 
 
 class Iota(Source):
@@ -30,6 +34,9 @@ class Iota(Source):
 
 class Scalar(Source):
     """A symbolic number as a 0-d value."""
+
+    def device(self, operands: Any, params: dict[str, Any]) -> str:
+        return "cpu"
 
     def infer(self, *, value: Any, dtype: DType) -> Spec:
         return Spec((), dtype)

@@ -1,13 +1,17 @@
 """Primitives that move elements without changing them, and shorthands for common moves."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Value, changed
 from oarlock.ir.dtypes import DType
+from oarlock.ir.placements import Cut, Factors, Lengths, aligned, between, labels
 from oarlock.ir.primitive import Linear, Primitive, Spec
 from oarlock.ir.shapes import (
     Shape,
@@ -15,11 +19,17 @@ from oarlock.ir.shapes import (
     broadcasts_to,
     numel,
     replaced,
+    resolved,
     same,
     same_shape,
     shapes_agree,
 )
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, exact_quotient, size_max, size_min
+
+if TYPE_CHECKING:
+    from oarlock.primitives.collectives import Split
+
+Even = Callable[[Size], Lengths]
 
 
 class View(Linear):
@@ -46,6 +56,31 @@ class Copy(Linear):
     def batch(self, mapped: Sequence[bool], x: Value) -> Value:
         return copy(x)
 
+    def shard(self, out: Value, x: Value) -> Factors:
+        return Factors([labels(x)], labels(x), linear=(0,))
+
+
+class Transfer(Copy):
+    """A copy on another device."""
+
+    def device(self, operands: Sequence[Value], params: dict[str, Any]) -> str:
+        return params["device"]  # type: ignore[no-any-return]
+
+    def infer(self, x: Value, **where: str) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def reference(self, x: Any, **where: str) -> Any:
+        return np.array(x, order="C")
+
+    def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **where: Any) -> Value:
+        return transfer(tangents[0], **where)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, **where: str) -> Value:
+        return transfer(g, device=where["source"], source=where["device"])
+
+    def batch(self, mapped: Sequence[bool], x: Value, **where: str) -> Value:
+        return transfer(x, **where)
+
 
 class Reshape(View):
     """A view where the strides allow one, and a copy elsewhere."""
@@ -64,6 +99,39 @@ class Reshape(View):
     def batch(self, mapped: Sequence[bool], x: Value, *, shape: Shape) -> Value:
         return reshape(x, shape=(x.shape[0], *shape))
 
+    def shard(self, out: Value, x: Value, *, shape: Shape) -> Factors:
+        """An axis keeps its shards if it comes first among those that are merged or made of it."""
+        own: list[int | None] = [None] * len(x.shape)
+        new: list[int | None] = [None] * len(shape)
+        cuts = {}
+        for i, size in enumerate(x.shape):
+            for j, other in enumerate(shape):
+                is_open = own[i] is None and new[j] is None and not (same(size, 1) or same(other, 1))
+                begins_here = is_open and same(numel(x.shape[:i]), numel(shape[:j]))
+                if begins_here and (cut := _regrouped(x.shape[i:], shape[j:])):
+                    own[i] = new[j] = i
+                    cuts[i] = cut
+        return Factors([own], new, linear=(0,), takes_shape=True, cuts=cuts)
+
+
+def _regrouped(old: Shape, new: Shape) -> Cut | None:
+    """How shards of the first axis carry over, if the rows of one shape hold whole rows of the other."""
+    row, new_row = resolved(numel(old[1:])), resolved(numel(new[1:]))
+    if same(row, 0) or same(new_row, 0):
+        row, new_row = resolved(new[0]), resolved(old[0])
+    merged, split = exact_quotient(row, new_row), exact_quotient(new_row, row)
+
+    def cut(given: Sequence[Lengths | None], even: Even) -> tuple[list[Lengths], Lengths]:
+        if merged is not None:
+            lengths = given[0] or even(old[0])
+            return [lengths], tuple(n * merged for n in lengths)
+        assert split is not None
+        found: Any = [exact_quotient(resolved(n), split) for n in given[0] or ()]
+        rows = tuple(found) if found and not any(n is None for n in found) else even(new[0])
+        return [tuple(n * split for n in rows)], rows
+
+    return None if merged is None and split is None else cut
+
 
 class Permute(View):
     def infer(self, x: Value, *, axes: tuple[int, ...]) -> Spec:
@@ -79,6 +147,9 @@ class Permute(View):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, axes: tuple[int, ...]) -> Value:
         return permute(x, axes=(0, *(axis + 1 for axis in axes)))
+
+    def shard(self, out: Value, x: Value, *, axes: tuple[int, ...]) -> Factors:
+        return Factors([labels(x)], axes, linear=(0,))
 
 
 class Broadcast(View):
@@ -98,6 +169,11 @@ class Broadcast(View):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, shape: Shape) -> Value:
         return broadcast(with_batched_rank(x, len(shape)), shape=(x.shape[0], *shape))
+
+    def shard(self, out: Value, x: Value, *, shape: Shape) -> Factors:
+        own = aligned(x.shape, shape)
+        kept = [axis if axis in own else None for axis in range(len(shape))]
+        return Factors([own], kept, linear=(0,), takes_shape=True)
 
 
 UNWRITABLE = (
@@ -130,6 +206,11 @@ class Slice(View):
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
         return slice_(x, axis=axis + 1, **params)
 
+    def shard(self, out: Value, x: Value, **params: Any) -> Factors:
+        """Each rank keeps what it has of the slice."""
+        start, step = params["start"], params["step"]
+        return _along(self, x, params, lambda bound: (bound - start + step - 1) // step)
+
 
 class Pad(Linear):
     """The transpose of `slice`: spreads `x` over an axis of `size` zeros."""
@@ -150,6 +231,33 @@ class Pad(Linear):
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
         return pad(x, axis=axis + 1, **params)
 
+    def shard(self, out: Value, x: Value, **params: Any) -> Factors:
+        """Each rank adds the zeros that follow its elements."""
+        return _along(self, x, params, lambda bound: params["start"] + bound * params["step"])
+
+
+def _along(move: Linear, x: Value, params: dict[str, Any], image: Callable[..., Size]) -> Factors:
+    """The rule of `slice` or `pad`. `image` says where a bound between shards comes to lie."""
+    axis, start, size, step = (params[name] for name in ("axis", "start", "size", "step"))
+
+    def cut(given: Sequence[Lengths | None], even: Even) -> tuple[list[Lengths], Lengths]:
+        lengths = given[0] or even(x.shape[axis])
+        inner = (_clamped(image(bound), size) for bound in accumulate(lengths[:-1]))
+        return [lengths], between([0, *inner, size])
+
+    def local(split: Split, own: Value) -> Value:
+        sparse, packed = split.span, split.result_span
+        if move is pad:
+            sparse, packed = packed, sparse
+        first = _clamped(start + packed[0] * step - sparse[0], sparse[1])
+        return move(own, axis=axis, start=first, size=split.result_span[1], step=step)
+
+    return Factors([labels(x)], labels(x), linear=(0,), cuts={axis: cut}, special=(axis, local))
+
+
+def _clamped(size: Size, most: Size) -> Size:
+    return size_min(size_max(size, 0), most)
+
 
 class Flip(View):
     def infer(self, x: Value, *, axis: int) -> Spec:
@@ -163,6 +271,14 @@ class Flip(View):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int) -> Value:
         return flip(x, axis=axis + 1)
+
+    def shard(self, out: Value, x: Value, *, axis: int) -> Factors:
+        def local(split: Split, own: Value) -> Value:
+            want = list(zip(accumulate(split.lengths, initial=0), split.lengths))
+            have = [(x.shape[axis] - start - length, length) for start, length in want]
+            return split.exchanged(flip(own, axis=axis), axis, have, want, "all-to-all")
+
+        return Factors([labels(x)], labels(x), linear=(0,), special=(axis, local))
 
 
 class Diagonal(View):
@@ -189,6 +305,14 @@ class Diagonal(View):
 
     def batch(self, mapped: Sequence[bool], x: Value) -> Value:
         return diagonal(x)
+
+    def shard(self, out: Value, x: Value) -> Factors:
+        last = len(out.shape)
+
+        def local(split: Split, own: Value) -> Value:
+            return diagonal(narrow(own, last, *split.span))
+
+        return Factors([labels(x, [last])], labels(out), linear=(0,), special=(last - 1, local))
 
 
 class Concat(Primitive):
@@ -219,8 +343,35 @@ class Concat(Primitive):
     def batch(self, mapped: Sequence[bool], *parts: Value, axis: int) -> Value:
         return concat(*all_batched(mapped, parts), axis=axis + 1)
 
+    def shard(self, out: Value, *parts: Value, axis: int) -> Factors:
+        """One sharded part stays where it is. Several are cut anew, so that the result is even."""
+        starts = list(accumulate((x.shape[axis] for x in parts), initial=0))
+
+        def cut(given: Sequence[Lengths | None], even: Even) -> tuple[list[Lengths], Lengths]:
+            sharded = [(i, lengths) for i, lengths in enumerate(given) if lengths]
+            if len(sharded) == 1:
+                ((only, lengths),) = sharded
+                pieces = [
+                    lengths if i == only else _at_one_end(x.shape[axis], len(lengths), i < only)
+                    for i, x in enumerate(parts)
+                ]
+            else:
+                bounds = list(accumulate(even(starts[-1])[:-1]))
+                pieces = [
+                    between([0, *(_clamped(bound - start, size) for bound in bounds), size])
+                    for start, size in zip(starts, between(starts))
+                ]
+            return pieces, tuple(map(sum, zip(*pieces)))
+
+        return Factors([labels(out)] * len(parts), labels(out), range(len(parts)), cuts={axis: cut})
+
+
+def _at_one_end(size: Size, count: int, is_first: bool) -> Lengths:
+    return (size, *[0] * (count - 1)) if is_first else (*[0] * (count - 1), size)
+
 
 copy = Copy("copy")
+transfer = Transfer("transfer")
 reshape = Reshape("reshape")
 permute = Permute("permute")
 broadcast = Broadcast("broadcast")
@@ -246,6 +397,10 @@ def sum_to(x: Value, shape: Shape) -> Value:
         if (axis < extra or same(shape[axis - extra], 1)) and not same(size, 1)
     )
     return reshaped(Primitive.registry["reduce"](x, op="add", axes=axes) if axes else x, shape)
+
+
+def transferred(x: Value, device: str) -> Value:
+    return x if x.device == device else transfer(x, device=device, source=x.device)
 
 
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:
@@ -279,7 +434,15 @@ def full(shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
 
 def dense(tangent: Value, like: Value) -> Value:
     """`tangent`, with None spelled out as zeros."""
-    return full(like.shape, 0, like.dtype) if tangent is None else tangent
+    return filled_like(like, 0) if tangent is None else tangent
+
+
+def filled_like(like: Value, fill: Any) -> Value:
+    """`full`, with the shape, dtype and device of another value."""
+    if like.device == "cpu":
+        return full(like.shape, fill, like.dtype)
+    with changed(device=like.device):
+        return full(like.shape, fill, like.dtype)
 
 
 def with_batched_rank(x: Value, rank: int) -> Value:

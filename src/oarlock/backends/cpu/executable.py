@@ -18,8 +18,10 @@ from oarlock.ir.shapes import Shape, numel, resolved
 from oarlock.kernels import costs
 from oarlock.kernels.lowering import is_lowerable, lower
 from oarlock.kernels.plan import Call, Stage, make_plan
+from oarlock.kernels.threads import ThreadedBuilder
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import out_of_range
+from oarlock.primitives.searching import searchsorted
 
 _WAKING_CYCLES = 60_000  # less work than this runs on the calling thread alone
 _BARRIER_CYCLES = 3_000
@@ -39,6 +41,8 @@ def generates(node: Node) -> bool:
     if not (is_lowerable(node) and all(holds(x.dtype) for x in (node, *node.operands))):
         return False
     primitive = node.primitive
+    if primitive is searchsorted:
+        return False
     return not isinstance(primitive, Elementwise) or has_function(
         primitive.name, node.operands[0].dtype
     )
@@ -70,9 +74,9 @@ class Executable:
         self, graph: Graph, writes: Sequence[int] = (), strides: Sequence[Shape] = ()
     ) -> None:
         self.scope = scope = graph.scope
-        self.plan = make_plan(lower(graph, host.machine(), writes, strides), host.machine())
+        lowered = lower(graph, ThreadedBuilder(graph, host.machine()), writes, strides)
+        self.plan = make_plan(lowered, host.machine())
         self._table = Table(self.plan, scope)
-        lowered = self.plan.lowered
         self._constants = lowered.constants
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]

@@ -1,0 +1,162 @@
+"""Builds loops for a CPU: picks how its threads will share each reduction and scatter."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.ir.graph import Graph
+from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.building import LONG, LoopBuilder, loop_order, or_one, restored
+from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
+from oarlock.kernels.machine import Machine
+from oarlock.kernels.products import product
+from oarlock.primitives.reductions import SHORT_SUM
+from oarlock.primitives.scans import COMBINERS, carried
+
+_SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
+_LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
+_PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
+_LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
+
+
+class ThreadedBuilder(LoopBuilder):
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.machine = machine
+        shapes = {node.shape for node in graph.nodes()}
+        self._row_counts = {repr(rows) for shape in shapes for rows in _row_counts(shape)}
+        self.workers = graph.scope.workers(machine.threads)
+        super().__init__()
+
+    def op(
+        self,
+        kind: Kind,
+        name: str,
+        dtype: DType,
+        shape: Shape,
+        domain: Shape,
+        operands: Sequence[View],
+        **rest: Any,
+    ) -> Op:
+        if kind in ("map", "store", "scan") and rest.get("owned_rows") is None:
+            while self._merges_rows(kind, operands, rest.get("target"), rest.get("private", False)):
+                domain = domain[0] * domain[1], *domain[2:]
+                axes = range(1, len(domain) + 1)
+                operands = [view.arranged(axes, domain) for view in operands]
+                if kind == "map":
+                    shape = domain
+                else:
+                    rest["target"] = rest["target"].arranged(axes, domain)
+        return super().op(kind, name, dtype, shape, domain, operands, **rest)
+
+    def _merges_rows(
+        self, kind: Kind, operands: Sequence[View], target: View | None, private: bool
+    ) -> bool:
+        """Whether to walk [batch, tokens, ...] as [batch * tokens, ...], for tiles and threads."""
+        shape = operands[0].shape
+        if len(shape) < 2 + (kind == "scan"):
+            return False
+        if target and not (target.runs_on(0, 1) and (private or not same(target.strides[1], 0))):
+            return False
+        # Loops fuse only if all merge or none does, so a matrix needs a reason to.
+        if len(shape) == 2 and not (
+            estimate(shape[1]) >= _LONG_ROW or repr(resolved(numel(shape))) in self._row_counts
+        ):
+            return False
+        enough = LONG if len(shape) > 2 else self.machine.fewest_rows
+        return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in operands)
+
+    def product(self, a: View, b: View) -> View:
+        return product(self, a, b)
+
+    def reduce(self, view: View, how: str, axes: Sequence[int], *, short: bool = False) -> View:
+        dtype = view.op.dtype
+        order = loop_order([view], unsqueezed_axes(view.shape))
+        kept = [axis for axis in order if axis not in axes]
+        outer = [axis for axis in range(len(view.shape)) if axis not in axes]
+        if len(kept) == len(order):
+            return view.arranged(outer)
+        length = numel(view.shape[axis] for axis in axes)
+        wide = dtypes.working(dtype)
+        if how == "add" and not short and not (isinstance(length, int) and length <= SHORT_SUM):
+            wide = carried(wide)
+        shape = tuple(view.shape[axis] for axis in kept)
+        total, rows = numel(view.shape), view.shape[order[0]]
+        threaded = (
+            order[0] in axes
+            and not short
+            and not (isinstance(total, int) and total < _SMALL_TOTAL)
+            and (not kept or self._fits_each_thread(numel(shape), total))
+            and (not kept or not isinstance(rows, int) or rows >= 16)
+        )
+        loops: list[int | None] = list(order)
+        if order[0] in axes and not threaded:
+            loops = [*or_one(kept), *(axis for axis in order if axis in axes)]
+        source = view.arranged(loops)
+        spots = [kept.index(axis) if axis in kept else None for axis in loops]
+        target = self.place(shape).arranged(spots, source.shape)
+        if threaded:
+            result = self.converted(self.accumulated(source, target, shape, how, wide), dtype)
+        else:
+            name = COMBINERS[how].name
+            op = self.op(
+                "store",
+                name,
+                dtype,
+                shape or (1,),
+                source.shape,
+                [source],
+                target=target,
+                detail=wide,
+            )
+            result = whole(op, shape)
+        final = tuple(view.shape[axis] for axis in outer)
+        return restored(result, [outer.index(axis) for axis in kept], final)
+
+    def _fits_each_thread(self, size: Size, work: Size) -> bool:
+        copies = estimate(size) * self.machine.threads
+        return estimate(size) <= _PRIVATE_LIMIT or copies <= estimate(work)
+
+    def accumulated(self, source: View, target: View, shape: Shape, how: str, dtype: DType) -> View:
+        """Combine `source` at `target`: each thread on its own, then the threads in order."""
+        name, buffer = COMBINERS[how].name, self.private_shape(shape)
+        op = self.op(
+            "store", name, dtype, buffer, source.shape, [source], target=target, private=True
+        )
+        return self.combined(op, shape, how)
+
+    def private_shape(self, shape: Shape) -> Shape:
+        return self.workers, numel(shape) + _LINE_PADDING
+
+    def combined(self, op: Op, shape: Shape, how: str) -> View:
+        parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
+        return self.reduce(parts, how, (0,), short=True)
+
+    def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
+        dtype, size = base.op.dtype, numel(base.shape)
+        if how and dtype in dtypes.HALF:
+            base, source = (self.converted(view, dtypes.float32) for view in (base, source))
+            return self.converted(self.scatter(base, source, target, rows, how), dtype)
+        loops = or_one(unsqueezed_axes(target.shape))
+        source, target = source.arranged(loops), target.arranged(loops)
+        by_rows = target.walks_rows(size) or not target.lookups
+        name = COMBINERS[how].name if how else "copy"
+        if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
+            total = self.accumulated(source, target, base.shape, how, dtype)
+            is_neutral = (
+                base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
+            )
+            return total if is_neutral else self.map(name, dtype, base, total)
+        start = self.part(base, self.place(base.shape))
+        write = self.part(
+            source, target, name, after=(start,), owned_rows=None if by_rows else rows
+        )
+        return self.join([start, write], base.shape)
+
+
+def _row_counts(shape: Shape) -> Iterator[Size]:
+    """The products of leading axes that leave an axis over."""
+    return map(resolved, accumulate((shape[axis] for axis in unsqueezed_axes(shape)[:-1]), mul))
