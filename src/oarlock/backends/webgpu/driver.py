@@ -1,0 +1,134 @@
+"""An open WebGPU device: its memory, and its queue of kernels."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.backends.gpu.dialect import Dialect
+from oarlock.backends.gpu.driver import Driver, Pointer
+from oarlock.backends.webgpu.adapter import open_device, refuse_if_forked
+from oarlock.backends.webgpu.batch import Batch
+from oarlock.backends.webgpu.dialect import WGSL
+from oarlock.backends.webgpu.elements import stored
+from oarlock.backends.webgpu.pool import Block, Pool
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.kernels.gpu.target import Target
+
+_MOST_BUFFERS = 16
+_MOST_BYTES = (1 << 32) - 16  # in a buffer, since a kernel's byte offsets have 32 bits
+_MOST_IDLE_BYTES = 1 << 30
+_MOST_STAGED_BYTES = 64 << 20  # wgpu keeps a copy of what is written until the next submission
+_SIZES = range(-(1 << 31), 1 << 31)
+_HELD = dtypes.ALL - {dtypes.float64, dtypes.complex128}
+
+
+class Kernel(NamedTuple):
+    pipeline: Any
+    words: struct.Struct
+    buffers: list[int]  # the arguments that are bound
+    sizes: list[int]  # the arguments that are read as int32
+
+
+class WebGPU(Driver):
+    name = "webgpu"
+    dialect = WGSL
+    dtypes = _HELD
+
+    def __init__(self) -> None:
+        self.device = open_device()
+        limits, info = self.device.limits, self.device.adapter.info
+        largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
+        self.largest = min(largest, _MOST_BYTES) // 16 * 16
+        self.pool = Pool(self._storage, self.largest)
+        self._batch = Batch(self.device)
+        self._staged = 0
+        most_buffers = min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS)
+        target = Target(WGSL.index, most_buffers, has_blas=False)
+        super().__init__(f"{info['device']} through {info['backend_type']}", target)
+
+    def allocate(self, count: int, dtype: DType) -> Block:
+        refuse_if_forked()
+        size = count * max(dtype.itemsize, 4)
+        if size > self.largest:
+            raise ValueError(
+                f"{count:,} elements of {dtype} take {size:,} bytes on webgpu, but"
+                f" {self.description} allows a tensor {self.largest:,}; work on it in pieces"
+            )
+        block = self.pool.take(size)
+        if self.pool.idle() > _MOST_IDLE_BYTES:
+            self.submit()
+        return block
+
+    def write(self, memory: Block, array: Any) -> None:
+        refuse_if_forked()
+        if not array.size:
+            return
+        # A write overtakes the launches that have not been submitted.
+        if memory.buffer in self._batch.buffers or self._staged > _MOST_STAGED_BYTES:
+            self.submit()
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            data = array.astype(stored(array.dtype), copy=False).view(np.uint8)
+        self.device.queue.write_buffer(memory.buffer, 0, data)
+        self._staged += data.size
+
+    def read(self, first: Pointer, count: int) -> Any:
+        refuse_if_forked()
+        if not count:
+            return np.empty(0, first.dtype)
+        form = stored(first.dtype)
+        start, size = first.start * form.itemsize, count * form.itemsize
+        staging = self._buffer(size, "MAP_READ|COPY_DST")
+        try:
+            self._submit((first.memory.buffer, start, staging, 0, size))
+            staging.map_sync("READ")
+            with np.errstate(invalid="ignore"):
+                return np.frombuffer(staging.read_mapped(copy=False), form).astype(first.dtype)
+        finally:
+            staging.destroy()
+
+    def build(self, dialect: Dialect, source: str) -> Kernel:
+        refuse_if_forked()
+        assert isinstance(dialect, WGSL)
+        return Kernel(
+            self._batch.pipeline(source, len(dialect.buffers)),
+            struct.Struct(f"<8x{dialect.arguments}q"),
+            sorted(dialect.buffers),
+            sorted(dialect.sizes),
+        )
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any], groups: int) -> None:
+        refuse_if_forked()
+        words = [x.start if type(x) is Pointer else x for x in arguments]
+        for k in kernel.sizes:
+            if not _SIZES.start <= words[k] < _SIZES.stop:
+                raise ValueError(
+                    f"webgpu counts elements in 32 bits, and {words[k]:,} is more than"
+                    f" {_SIZES[-1]:,} from zero; work on the tensor in pieces"
+                )
+        if groups:
+            buffers = [arguments[k].memory.buffer for k in kernel.buffers]
+            self._batch.add(kernel.pipeline, buffers, kernel.words.pack(*words), groups)
+
+    def submit(self) -> None:
+        refuse_if_forked()
+        if self._batch or self._staged:
+            self._submit()
+        else:
+            self.pool.trim(_MOST_IDLE_BYTES)
+
+    def wait(self) -> None:
+        self.read(self.faults, 1)
+
+    def _submit(self, *copies: tuple[Any, int, Any, int, int]) -> None:
+        self._batch.submit(*copies)
+        self._staged = 0
+        self.pool.trim(_MOST_IDLE_BYTES)
+
+    def _storage(self, size: int) -> Any:
+        return self._buffer(size, "STORAGE|COPY_SRC|COPY_DST")
+
+    def _buffer(self, size: int, usage: str) -> Any:
+        return self.device.create_buffer(size=size, usage=usage)
