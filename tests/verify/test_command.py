@@ -34,6 +34,7 @@ def test_a_crash_a_hang_or_a_blow_up_costs_one_case(verify, tmp_path):
         line("blow_up"): "out_of_memory",
         line("right", [1 << 30]): "too_large",
         "paddle.abs(1 2)": "parse_error",
+        'paddle.tile(Tensor([2],"float32"), list[65536,65536,], )': "too_large",
         line("hang"): "timeout",
         line("right", [5]): "pass",
     }

@@ -103,6 +103,20 @@ class Torch(Framework):
         return rule.reference or rule.function
 
 
+class Shapes(Torch):
+    """The reference on tensors without memory, which tells how large its results would be."""
+
+    def tensor(self, array: Any, requires_grad: bool = False) -> Any:
+        return self.xp.empty(array.shape, dtype=getattr(self.xp, array.dtype.name), device="meta")
+
+    def array(self, tensor: Any) -> Any:
+        return np.broadcast_to(False, tensor.shape)
+
+    def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
+        with self.xp.device("meta"):
+            return super().call(rule, case, bound)
+
+
 class _OnDevice:
     """A module whose functions make their tensors on one device."""
 

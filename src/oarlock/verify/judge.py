@@ -15,7 +15,7 @@ from oarlock.verify.case import DTYPES, Case, TensorSpec, coarsest, is_inexact, 
 from oarlock.verify.comparison import Tolerance, is_numeric
 from oarlock.verify.distributions import distribution_difference, repeats
 from oarlock.verify.evaluation import Call, Outcome, Values, evaluator, gradient_name, sources
-from oarlock.verify.frameworks import framework
+from oarlock.verify.frameworks import Shapes, framework
 from oarlock.verify.parser import ParseError, parse
 from oarlock.verify.registry import RULES, Invalid, Unsupported, load, setting
 from oarlock.verify.results import FAULTS, Finding
@@ -46,16 +46,19 @@ def judge(
     rule = RULES[case.api]
     try:
         arguments = dict(rule.bind(case).arguments)
-        needed = _elements(case, arguments) * _BYTES_PER_ELEMENT
-        if needed > memory:
-            wanted, free = (f"{min(size, 1 << 100) / 2**30:.3g} GiB" for size in (needed, memory))
-            return Finding("too_large", f"it needs about {wanted}, and a worker has {free}")
+        if excess := _too_large(_elements(case, arguments), memory):
+            return excess
         findings = []
         for edge in ("normal", *(EDGES if settings.values == "edge" and case.tensors else ())):
             call = Call(case, rule, arguments, {}, edge, seed_of(str(case), settings.seed, edge))
             with np.errstate(all="ignore"):
-                findings.append(replace(_Trial(call, settings, announce).finding(), draw=edge))
-            if findings[-1].verdict in FAULTS or findings[0].verdict == "both_reject":
+                findings.append(
+                    replace(_Trial(call, settings, announce).finding(memory), draw=edge)
+                )
+            if (
+                findings[-1].verdict in (*FAULTS, "too_large")
+                or findings[0].verdict == "both_reject"
+            ):
                 return findings[-1]
     except Unsupported as error:
         return Finding("no_rule", str(error))
@@ -85,6 +88,13 @@ def reproduce(line: str, **options: Any) -> int:
 def _elements(case: Case, arguments: dict[str, Any]) -> int:
     asked = [size for size in leaves(arguments.get("shape")) if type(size) is int]
     return sum(spec.size for spec in case.tensors) + abs(math.prod(asked))
+
+
+def _too_large(elements: int, memory: float) -> Finding | None:
+    if (needed := elements * _BYTES_PER_ELEMENT) <= memory:
+        return None
+    wanted, free = (f"{min(size, 1 << 100) / 2**30:.3g} GiB" for size in (needed, memory))
+    return Finding("too_large", f"it needs about {wanted}, and a worker has {free}")
 
 
 def _said(error: BaseException | None) -> str:
@@ -129,12 +139,24 @@ class _Trial:
         self.compared: list[str] = []
         self.excuse = ""
 
-    def finding(self) -> Finding:
-        finding = self._unexcused()
+    def finding(self, memory: float) -> Finding:
+        try:
+            finding = self._unexcused()
+        except MemoryError:
+            if excess := _too_large(self._result_elements(), memory):
+                return excess
+            raise
         known, is_disagreement = self.call.rule.known, finding.verdict.endswith(("match", "error"))
         if is_disagreement and known and (reason := known(self.call.a)):
             return Finding("known_difference", f"{reason} ({finding.detail})")
         return finding
+
+    def _result_elements(self) -> int:
+        """How many elements the results rightly have, or 0 if that depends on values."""
+        if self.settings.target_only:
+            return 0
+        outcome = evaluator(Shapes(self.settings), self.call, 0)(self.call.arrays)
+        return sum(np.size(x) for values in outcome.orders for x in values.values())
 
     def _unexcused(self) -> Finding:
         call = self.call

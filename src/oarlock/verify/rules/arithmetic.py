@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oarlock.verify import renames, require, rule
-from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
-from oarlock.verify.rules.elementwise import namesakes, spellings, stored
+from oarlock.verify.constraints import Draw, between, nonzero, positive
+from oarlock.verify.rules.elementwise import SIGN_OF_NAN, namesakes, spellings, stored, where_any
 from oarlock.verify.rules.promotion import as_tensors, inexact, kind, promoted
 
 
@@ -51,6 +51,12 @@ def _shift(draw: Draw) -> Any:
     return between(0, 8 * draw.values.itemsize - 1)(draw)
 
 
+_FLOORED = where_any(
+    np.isinf,
+    "x y",
+    "with an infinity, PyTorch's // is Python's and the Array API's is floor(x / y)",
+)
+
 _operator("Tensor.__add__ Tensor.__radd__", operator.add)
 _operator("Tensor.__sub__", operator.sub)
 _operator("Tensor.__rsub__", _reflected(operator.sub))
@@ -67,7 +73,7 @@ for _names, _mirror, _apply in [
     (spellings("floor_divide") + " Tensor.__floordiv__", "__rfloordiv__", operator.floordiv),
     (spellings("remainder mod floor_mod") + " Tensor.__mod__", "__rmod__", operator.mod),
 ]:
-    _steps = {"grad": _apply is not operator.floordiv}
+    _steps = {"grad": False, "known": _FLOORED} if _apply is operator.floordiv else {}
     _operator(_names, _apply, inputs={"y": nonzero}, **_steps)
     _operator(f"Tensor.{_mirror}", _reflected(_apply), inputs={"x": nonzero}, **_steps)
 _operator(
@@ -152,7 +158,7 @@ def copysign(xp: Any, x: Any, y: Any) -> Any:
     return x.clone() if kind(x) == 0 else xp.where(y < 0, -xp.abs(x), xp.abs(x))
 
 
-@rule("heaviside Tensor.heaviside", inputs={"x": finite})
+@rule("heaviside Tensor.heaviside", known=SIGN_OF_NAN)
 def heaviside(xp: Any, x: Any, y: Any) -> Any:
     x, y = promoted(xp, x, y)
     return xp.where(x == 0, y, xp.clamp(xp.sign(x), 0))

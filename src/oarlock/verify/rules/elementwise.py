@@ -1,6 +1,9 @@
 """Functions of each element of one tensor."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from oarlock.verify import renames, require, rule
 from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
@@ -18,6 +21,15 @@ def namesakes(names: str, *, in_place: bool = True) -> dict[str, str]:
     return {spellings(name, in_place=in_place): name for name in names.split()}
 
 
+def where_any(test: Callable[[Any], Any], names: str, reason: str) -> Callable[[Any], str | None]:
+    """A known difference, for calls in which `test` holds for an element of one of `names`."""
+    return lambda a: reason if any(np.any(test(getattr(a, n))) for n in names.split()) else None
+
+
+SIGN_OF_NAN = where_any(np.isnan, "x", "PyTorch's sign of NaN is 0, and the Array API's is NaN")
+_UNBOUNDED = where_any(np.isinf, "x", "PyTorch gives NaN at infinity, where the limit is infinite")
+
+
 def _off_the_poles(draw: Draw) -> Any:
     """At least 0.1 from the gamma function's poles."""
     if draw.values.dtype.kind != "f":
@@ -32,9 +44,8 @@ renames("x", namesakes("angle deg2rad rad2deg", in_place=False))
 renames("x", namesakes("isfinite isinf isnan isneginf isposinf isreal signbit", in_place=False))
 renames("x", {"Tensor.__abs__": "abs", "negative Tensor.negative Tensor.__neg__": "neg"})
 renames("x", {"positive Tensor.__pos__": "positive"})
-# The sign of NaN is 0 in PyTorch and NaN in the Array API, and PyTorch's `i0(inf)` is NaN.
-renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, inputs={"x": finite})
-renames("x", namesakes("i0"), inputs={"x": finite})
+renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, known=SIGN_OF_NAN)
+renames("x", namesakes("i0"), known=_UNBOUNDED)
 renames("x", namesakes("log log2 log10 log1p rsqrt sqrt"), inputs={"x": positive})
 renames("x", namesakes("acos asin atanh erfinv"), inputs={"x": between(-0.95, 0.95)})
 renames("x", namesakes("acosh"), inputs={"x": between(1.1, 4)})
@@ -73,18 +84,19 @@ renames(
 )
 
 
-def _bessel(name: str) -> None:
+def _bessel(name: str, **options: Any) -> None:
     @rule(
         f"{name} Tensor.{name}",
-        inputs={"x": finite},
         reference=lambda torch, x: getattr(torch.special, name)(x),
+        **options,
     )
     def function(xp: Any, x: Any) -> Any:
         return getattr(xp, name)(x)
 
 
-for _name in ("i0e", "i1", "i1e"):
-    _bessel(_name)
+_bessel("i0e")
+_bessel("i1e")
+_bessel("i1", known=_UNBOUNDED)
 
 
 @rule(spellings("frac"))

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from oarlock.verify import Unsupported, require, rule
 from oarlock.verify.constraints import Draw, between, indices, positive
+from oarlock.verify.rules.elementwise import where_any
 from oarlock.verify.rules.nn_arguments import in_nn
 
 _CHANCE, _SHARE = between(0.02, 0.98), between(0, 1)
@@ -81,6 +84,7 @@ def binary_cross_entropy(
     inputs={"label": _SHARE, "pos_weight": positive},
     constant=("label", "pos_weight"),
     aliases={"input": "logit", **_TARGET},
+    known=where_any(np.isinf, "logit", "PyTorch gives NaN at -inf, where the loss is infinite"),
 )
 def binary_cross_entropy_with_logits(
     xp: Any,
