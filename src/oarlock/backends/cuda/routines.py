@@ -1,0 +1,157 @@
+"""The primitives that cuFFT and cuSOLVER compute, through CuPy's functions.
+
+They are given only ordinary operands. For empty ones, matrices that are not finite and whatever
+cuSOLVER reports a failure on, the reference decides on the host, so results and errors are its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.backends import numpy
+from oarlock.backends.gpu.arrays import DeviceArray, empty
+from oarlock.backends.gpu.driver import Pointer
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Params
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Primitive
+
+if TYPE_CHECKING:
+    from oarlock.backends.cuda.driver import CUDA
+
+
+def _wide(a: Any) -> Any:
+    """The reference factorizes in double precision, and so finds the same matrices singular."""
+    return a.astype(dtypes.promote(a.dtype, dtypes.float64), copy=False)
+
+
+def _turned(a: Any) -> Any:
+    return a.swapaxes(-2, -1)
+
+
+def _fft(cupy: Any, x: Any, *, axes: tuple[int, ...], inverse: bool) -> Any:
+    if not axes:
+        return x.copy()
+    return cupy.fft.ifftn(x, axes=axes, norm="forward") if inverse else cupy.fft.fftn(x, axes=axes)
+
+
+def _solve(cupy: Any, a: Any, b: Any, *, part: str) -> Any:
+    if part == "all":
+        return cupy.linalg.solve(_wide(a), _wide(b))
+    from cupyx.scipy.linalg import solve_triangular
+
+    return solve_triangular(a, b, lower=part == "lower")
+
+
+def _det(cupy: Any, a: Any) -> Any:
+    """CuPy's own goes through a logarithm, and rounds more."""
+    a = _wide(a)
+    factors, pivots, failures = cupy.linalg._decomposition._lu_factor(_turned(a), a.dtype)
+    swaps = (pivots != cupy.arange(1, a.shape[-1] + 1)).sum(axis=-1)
+    product = factors.diagonal(0, -2, -1).prod(axis=-1)
+    return cupy.where(failures > 0, 0, cupy.where(swaps % 2 == 1, -product, product))
+
+
+def _slogdet(cupy: Any, a: Any) -> Any:
+    sign, size = cupy.linalg.slogdet(_turned(_wide(a)))  # it factorizes the transpose
+    return cupy.stack([sign, size.astype(sign.dtype)], axis=-1)
+
+
+def _cholesky(cupy: Any, a: Any) -> Any:
+    return cupy.linalg.cholesky(_wide(a))
+
+
+def _qr(cupy: Any, a: Any) -> Any:
+    q, r = cupy.linalg.qr(_wide(a))
+    return cupy.concatenate([q, _turned(r)], axis=-2)
+
+
+def _complement(cupy: Any, q: Any) -> Any:
+    return cupy.linalg.qr(_wide(q), "complete")[0][..., q.shape[-1] :]
+
+
+def _above(cupy: Any, values: Any, *vectors: Any) -> Any:
+    return cupy.concatenate([*vectors, values[..., None, :].astype(vectors[0].dtype)], axis=-2)
+
+
+def _eigh(cupy: Any, a: Any) -> Any:
+    return _above(cupy, *cupy.linalg.eigh(_wide(a)))
+
+
+def _svd(cupy: Any, a: Any) -> Any:
+    u, s, vh = cupy.linalg.svd(_wide(a), full_matrices=False)
+    return _above(cupy, s, u, _turned(vh).conj())
+
+
+def _spectrum(cupy: Any, a: Any, *known: Any, of: str) -> Any:
+    if known:
+        return known[0][..., -1, :].copy()
+    if of == "svd":
+        return cupy.linalg.svd(_wide(a), compute_uv=False)
+    return cupy.linalg.eigvalsh(_wide(a)) if of == "eigh" else None
+
+
+_ROUTINES: dict[str, Callable[..., Any]] = {
+    "fft": _fft,
+    "solve": _solve,
+    "det": _det,
+    "slogdet": _slogdet,
+    "cholesky": _cholesky,
+    "qr": _qr,
+    "complement": _complement,
+    "eigh": _eigh,
+    "svd": _svd,
+    "spectrum": _spectrum,
+}
+
+
+def find(driver: CUDA, primitive: Primitive, dtype: DType) -> Callable[..., DeviceArray] | None:
+    # Operators fix the phase of a complex vector, but the sign of a real one is LAPACK's choice.
+    if primitive.name in ("eigh", "svd") and dtype not in dtypes.COMPLEX:
+        return None
+    return partial(_run, driver, primitive) if primitive.name in _ROUTINES else None
+
+
+def _run(driver: CUDA, primitive: Primitive, *operands: DeviceArray, **params: Any) -> DeviceArray:
+    shape: Any
+    shape, dtype = primitive.infer(*operands, **params)
+    if all(shape) and all(x.size for x in operands):
+        with driver.libraries():
+            result = _on_device(driver.cupy, primitive.name, operands, params)
+            if result is not None:
+                memory = result.astype(dtype, order="C", copy=False).data
+                return DeviceArray(driver, memory, dtype, tuple(shape))
+    return _on_host(driver, primitive, operands, params)
+
+
+def _on_device(cupy: Any, name: str, operands: Sequence[DeviceArray], params: Params) -> Any:
+    import cupyx
+
+    arrays = [cupy.ndarray(x.shape, x.dtype, x.base + x.offset) for x in operands]
+    # Looking at the values waits for the GPU, and these only add and multiply.
+    is_plain = name == "fft" or params.get("part") in ("lower", "upper")
+    if not is_plain and not cupy.isfinite(arrays[0]).all():
+        return None
+    try:
+        with cupyx.errstate(linalg="raise"):
+            return _ROUTINES[name](cupy, *arrays, **params)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _on_host(
+    driver: CUDA, primitive: Primitive, operands: Sequence[DeviceArray], params: Params
+) -> DeviceArray:
+    driver.raise_fault()  # a bad index may be why these operands are not ordinary
+    arrays = [
+        driver.read(Pointer(x.base, x.offset // x.itemsize, x.dtype), x.size).reshape(x.shape)
+        for x in operands
+    ]
+    array = numpy.run(primitive, arrays, params)
+    result = empty(driver, array.shape, array.dtype)
+    driver.write(result.base, array.reshape(-1))
+    return result

@@ -1,0 +1,82 @@
+"""Runs CUDA C on the CPU, through g++. It checks a kernel's text, and says nothing of a GPU.
+
+Arithmetic that C leaves undefined, and a barrier that only some threads reach, are errors.
+"""
+
+import ctypes
+import hashlib
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from oarlock.backends.cuda import dialect
+from oarlock.kernels.cache import fetch
+
+HERE, PACKAGE = Path(__file__).parent, Path(dialect.__file__).parent
+COMMAND = "g++ -x c++ - -std=c++17 -shared -fPIC -pipe -w -ffp-contract=off -fno-strict-aliasing"
+CHECKS = "signed-integer-overflow,shift,integer-divide-by-zero,float-cast-overflow,bounds"
+ENTRY = f"""
+template <class T> void call(void (*kernel)(T), const void* words) {{ kernel(*(T*)words); }}
+template <class T> int measure(void (*)(T)) {{ return sizeof(T); }}
+extern "C" void entry(const void* words) {{ call({dialect.ENTRY}, words); }}
+extern "C" int argument_bytes() {{ return measure({dialect.ENTRY}); }}
+"""
+
+
+def _library(source, *options):
+    def build():
+        with tempfile.NamedTemporaryFile() as output:
+            command = [*COMMAND.split(), "-o", output.name, *options]
+            done = subprocess.run(command, input=source, text=True, capture_output=True)
+            assert not done.returncode, f"{done.stderr}\n{source}"
+            return Path(output.name).read_bytes()
+
+    return fetch(hashlib.sha256(repr((source, COMMAND, options)).encode()).hexdigest(), build)
+
+
+@cache
+def _headers():
+    return (HERE / "builtins.h").read_text() + (PACKAGE / dialect.HEADER).read_text()
+
+
+def compiled(source):
+    """A shared library, in place of a cubin."""
+    whole = source.replace(f'#include "{dialect.HEADER}"', _headers()) + ENTRY
+    return _library(whole, f"-fsanitize={CHECKS}", "-nostdlib", "-fvisibility-inlines-hidden")
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory()
+
+
+def _load(binary, mode):
+    path = Path(_folder().name, hashlib.sha256(binary).hexdigest())  # the loader goes by name
+    path.write_bytes(binary)
+    try:
+        return ctypes.PyDLL(str(path), mode)  # holding the GIL, one kernel runs at a time
+    finally:
+        path.unlink()
+
+
+@cache
+def _threads():
+    library = _load(_library((HERE / "threads.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL)
+    pointer, unsigned = ctypes.c_void_p, ctypes.c_uint
+    library.launch.argtypes = [pointer, pointer, unsigned, unsigned, ctypes.c_bool]
+    library.launch.restype = ctypes.c_char_p
+    return library
+
+
+class Kernel:
+    def __init__(self, binary):
+        self._launch = _threads().launch
+        self._library = _load(binary, ctypes.RTLD_LOCAL)
+        self._has_barriers = b"__syncthreads" in binary
+
+    def run(self, words, width, height):
+        assert words.nbytes == self._library.argument_bytes()
+        entry = self._library.entry
+        complaint = self._launch(entry, words.ctypes.data, width, height, self._has_barriers)
+        assert not complaint, complaint.decode()
