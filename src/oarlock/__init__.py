@@ -4,6 +4,7 @@ from types import ModuleType as _Module
 
 from oarlock import amp as amp
 from oarlock import autograd as autograd
+from oarlock import distributed as distributed
 from oarlock import fft as fft
 from oarlock import func as func
 from oarlock import linalg as linalg
@@ -59,7 +60,7 @@ from oarlock.spectrograms import *
 from oarlock.tensor import Tensor as Tensor
 from oarlock.version import __version__ as __version__
 
-_NAMESPACES = ("amp", "autograd", "fft", "func", "linalg", "nn", "optim")
+_NAMESPACES = ("amp", "autograd", "distributed", "fft", "func", "linalg", "nn", "optim")
 _public = {
     name: member
     for name, member in globals().items()

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import oarlock as ol
+from oarlock.distributed.ranks import Alone
 from oarlock.ir import dtypes
+from oarlock.ir.mesh import DeviceMesh, group_of
 from tests.samples.matrices import hermitian, matrix
 from tests.samples.record import Array, Call
 
@@ -329,4 +331,16 @@ MATRICES = {
     ),
 }
 
-SAMPLES = ELEMENTWISE | MOVEMENT | ALONG_AXES | MATRICES
+# These are tried on several ranks in tests/distributed.
+ALONE = {"group": group_of(DeviceMesh(Alone(), (1,)), [0]), "mark": None}
+COLLECTIVES = {
+    "all_reduce": Samples(lambda n: [Call(Array((n, 2)), Array(()), **ALONE)]),
+    "exchange": Samples(
+        lambda n: [
+            Call(Array((2, n)), have=(None, ((0, n),)), want=(None, ((0, n),)), kind=kind, **ALONE)
+            for kind in ("all-gather", "reduce-scatter")
+        ]
+    ),
+}
+
+SAMPLES = ELEMENTWISE | MOVEMENT | ALONG_AXES | MATRICES | COLLECTIVES

@@ -96,7 +96,7 @@ def preferred(name, *wanted):
 
 
 def missing_rules(primitive, calls):
-    rules = {"infer", "reference", "jvp", "batch", *["restore"] * primitive.is_view}
+    rules = {"infer", "reference", "jvp", "batch", "shard", *["restore"] * primitive.is_view}
     if any(primitive.transposes(i, call.kwargs) for call in calls for i in range(len(call.args))):
         rules.add("transpose")
     return {rule for rule in rules if not callable(getattr(primitive, rule, None))}
@@ -113,7 +113,7 @@ def test_has_every_rule(name):
 
 def test_a_missing_rule_is_noticed():
     unregistered = object.__new__(Linear)
-    expected = {"infer", "reference", "transpose", "batch"}
+    expected = {"infer", "reference", "transpose", "batch", "shard"}
     assert missing_rules(unregistered, SAMPLES["copy"].calls(3)) == expected
 
 

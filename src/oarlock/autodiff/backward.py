@@ -17,6 +17,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.elementwise import add
+from oarlock.sharding.values import following
 from oarlock.tensor import versions
 
 
@@ -146,11 +147,16 @@ def _pull_back(
         )
     if isinstance(entry, Custom):
         return _without_autocast(entry.pull_back, g, wanted, create_graph)  # type: ignore[no-any-return]
+    if entry.device != context.device:  # the rule's constants belong with the result
+        with changed(device=entry.device):
+            return _pull_back(entry, g, wanted, create_graph)
     if create_graph:
         saved = [
             x if source is None or type(x) is Spec else Tracked(x, entry.level, source)
             for x, source in zip(saved, (*entry.parents, entry))
         ]
+    if entry.sharding is not None:
+        g = following(g, entry.sharding)
     *operands, out = saved
     primitive, params = entry.primitive, entry.params
     indirect = [w and not primitive.transposes(i, params) for i, w in enumerate(wanted)]

@@ -16,6 +16,7 @@ from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, settl
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, copy
 from oarlock.primitives.reductions import reduce
+from oarlock.sharding.values import core
 
 Values = Sequence[Value]
 
@@ -47,7 +48,7 @@ def apply(call: Call, inputs: Values) -> Values:
         outputs = apply(_Mapped(call, mapped, top.level, top.inner.shape[0]), inners)
         return [Batched(y, top.level) for y in outputs]
     outputs = call.forward(inputs)
-    if any(isinstance(y, Wrapped) for y in outputs):
+    if any(y is not core(y) for y in outputs):
         raise RuntimeError(f"{call.name} uses a tensor that vmap maps; pass it as an argument")
     return outputs
 

@@ -15,7 +15,8 @@ from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
 from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.elementwise import add
-from oarlock.primitives.movement import copy, full
+from oarlock.primitives.movement import copy, filled_like
+from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor.tensor import Tensor, current, wrap
 from oarlock.tensor.views import alias, set_history
 from oarlock.tensor.writes import assign
@@ -88,9 +89,11 @@ def _seed(output: Tensor, gradient: Tensor | None) -> Value:
                 f"a gradient is implied only for one real number, not for {output.dtype} of shape "
                 f"{output.shape}; sum the output, or pass its gradient"
             )
-        return full(output.shape, 1, output.dtype)
+        return filled_like(output.value, 1)
     if not shapes_agree(gradient.shape, output.shape):
         raise ValueError(f"a gradient of shape {gradient.shape} for an output of {output.shape}")
+    if (given := gradient.value.device) != (wanted := output.value.device):
+        raise RuntimeError(f"a gradient on {given} for an output on {wanted}; move it with .to")
     return conjugated(converted(gradient.value, output.dtype))
 
 
@@ -127,13 +130,16 @@ def _gradients(
         retain = create_graph if retain_graph is None else retain_graph
         found = backpropagate(seeds, targets, create_graph=create_graph, retain_graph=retain)
 
-        def gradient(x: Tensor, g: Value) -> Tensor | None:
+        def spelled(x: Tensor, g: Value) -> Value:
             if g is not ZERO:
-                return None if g is None else wrap(copy(conjugated(g)))
-            zeros = copy(full(x.shape, 0, x.dtype))
-            return wrap(Tracked(zeros, max(levels), Flat(entries)) if create_graph else zeros)
+                return None if g is None else conjugated(g)
+            zeros = filled_like(x.value, 0)
+            return Tracked(zeros, max(levels), Flat(entries)) if create_graph else zeros
 
-        return [(x, gradient(x, g)) for x, g in zip(owners, found) if x is not None]
+        tensors = [x for x in owners if x is not None]
+        found = [spelled(x, g) for x, g in zip(owners, found) if x is not None]
+        found = placed_gradients(found, tensors)
+        return [(x, None if g is None else wrap(copy(g))) for x, g in zip(tensors, found)]
 
 
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None, count: int = 0) -> list[Tensor]:
@@ -170,7 +176,7 @@ def grad(
     pairs = _gradients(outputs, seeds, _listed(inputs), retain_graph, create_graph)
     for i, (x, gradient) in enumerate(pairs):
         if gradient is None and materialize_grads:
-            pairs[i] = x, wrap(copy(full(x.shape, 0, x.dtype)))
+            pairs[i] = x, wrap(copy(filled_like(x.value, 0)))
         elif gradient is None and not allow_unused:
             raise RuntimeError(
                 f"grad: the outputs do not depend on input {i}; pass allow_unused=True to get None"

@@ -7,10 +7,14 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
+from numpy import ndarray
+
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context, settled
+from oarlock.ir.placements import Sharding
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.primitives.movement import dense
+from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor
 from oarlock.tensor.versions import tick
 
@@ -60,11 +64,13 @@ class Flat(Entry):
 class Applied(Entry):
     """A primitive's result. `saved` is its operands and then itself, each a value or a spec."""
 
-    __slots__ = ("level", "params", "primitive", "saved")
+    __slots__ = ("device", "level", "params", "primitive", "saved", "sharding")
+    device: str
     level: Level
     primitive: Primitive
     params: Params
     saved: list[Value] | None
+    sharding: Sharding | None  # the result's, which its cotangent follows
 
     @property
     def name(self) -> str:
@@ -140,6 +146,8 @@ class Tracked(Wrapped):
                     saved[k] = inners[k]
         entry = Applied(parents)
         entry.level, entry.primitive, entry.params, entry.saved = level, primitive, params, saved
+        entry.sharding = None if type(out) is ndarray else sharding_of(out)
+        entry.device = out.device
         return Tracked(out, level, entry)
 
     def after_write(self, old: Wrapped | None, new: Wrapped | None) -> Wrapped | None:

@@ -20,6 +20,7 @@ from oarlock.compiler.stages import tracing
 from oarlock.compiler.trace import Trace
 from oarlock.compiler.variant import Variant
 from oarlock.ir.dispatch import context
+from oarlock.ir.mesh import Disagreement
 from oarlock.ir.origin import TraceError, user_line
 
 __all__ = ["compile"]
@@ -86,16 +87,28 @@ class Compiled(Generic[Arguments, Returned]):
             return self._function(*args, **kwargs)  # type: ignore[no-any-return]
         cache = self._cache
         cache.calls += 1
-        if cache.variants and not self._checks:
-            variant = cache.variants[0]
-            if type(bound := variant.bind(args, kwargs, False)) is tuple:
-                return variant.run(*bound)  # type: ignore[no-any-return]
-        variant, bound = self._select(args, kwargs)
+        try:
+            if cache.variants and not self._checks:
+                variant = cache.variants[0]
+                if type(bound := variant.bind(args, kwargs, False)) is tuple:
+                    return variant.run(*bound)  # type: ignore[no-any-return]
+            variant, bound = self._select(args, kwargs)
+            return variant.run(*bound)  # type: ignore[no-any-return]
+        except Disagreement as error:
+            if (world := error.among_programs) is None:
+                raise
+        # The ranks traced at different calls, and chose differently. Nothing has run yet.
+        for seen in world.gather(cache.sizes):
+            cache.sizes |= {label: None for label, size in seen.items() if size is None}
+        cache.variants = ()
+        variant, bound = self._select(args, kwargs, "all ranks have the same collectives")
         return variant.run(*bound)  # type: ignore[no-any-return]
 
-    def _select(self, args: Any, kwargs: dict[str, Any]) -> tuple[Variant, Any]:
+    def _select(
+        self, args: Any, kwargs: dict[str, Any], reason: str | None = None
+    ) -> tuple[Variant, Any]:
         cache = self._cache
-        variants, furthest, reason = cache.variants, -1, None
+        variants, furthest = cache.variants, -1
         for variant in variants:
             if type(bound := variant.bind(args, kwargs, False)) is tuple:
                 if self._checks:
@@ -179,7 +192,7 @@ class Compiled(Generic[Arguments, Returned]):
 
     def explain(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         """The symbols, the guards and the program for these arguments. Nothing is run."""
-        variant, _ = self._select(args, kwargs)
+        variant, (_, _, _, symbols, *_) = self._select(args, kwargs)
         scope = variant.trace.scope
         sections = {
             "symbols": [f"{name} is {label}" for name, label in scope.labels.items()],
@@ -187,7 +200,7 @@ class Compiled(Generic[Arguments, Returned]):
             "checked as it runs": [
                 f"{scope.describe(c)}, for {at}" for c, at in scope.checks.items()
             ],
-            "program": variant.stage.program.explain().splitlines(),
+            "program": variant.stage.program.explain(symbols).splitlines(),
         }
         return "\n".join(
             "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
@@ -199,7 +212,7 @@ class Compiled(Generic[Arguments, Returned]):
         Print the report, or `save(path)` it.
         """
         variant, (_, memory, _, symbols, *_) = self._select(args, kwargs)
-        arrays = [np.asarray(a, order="C") for a in variant.stage.inputs(memory)]
+        arrays = [np.copy(a, order="C") for a in variant.stage.inputs(memory)]
         return variant.stage.program.profile(arrays, symbols)
 
     def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., Returned]:

@@ -4,14 +4,13 @@ NumPy answers them, on arrays with the right shapes and strides whose elements a
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from oarlock.compiler.guards import Guards
 from oarlock.ir.dispatch import Params, raw
+from oarlock.ir.hollow import hollow
+from oarlock.ir.placements import Sharding
 from oarlock.ir.scope import Scope, symbols_in
 from oarlock.ir.shapes import Shape, resolved
 from oarlock.ir.symbolic import Symbolic
@@ -40,6 +39,8 @@ def evaluated(thing: Any, value_of: Callable[[Any], Any]) -> Any:
     """A size, or a tuple or dict of parameters, with numbers in place of symbols."""
     if isinstance(thing, Symbolic):
         return value_of(thing)
+    if type(thing) is Sharding:
+        return replace(thing, lengths=evaluated(thing.lengths, value_of))
     if type(thing) is dict:
         return {name: evaluated(item, value_of) for name, item in thing.items()}
     return tuple(evaluated(item, value_of) for item in thing) if type(thing) is tuple else thing
@@ -58,15 +59,9 @@ class Evaluator:
         return self._functions[number.text](symbols)[0]
 
 
-def _hollow(shape: Any, dtype: Any, strides: Any = None) -> Any:
-    interface = {"shape": shape, "strides": strides, "data": (dtype.itemsize, False), "version": 3}
-    interface["typestr"] = dtype.str if dtype.kind == "c" else f"|V{dtype.itemsize}"
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
 def _reshaped(array: Any, shape: Any) -> Any:
     if array.flags.c_contiguous:  # whatever was guessed of sizes that data decides
-        return _hollow(shape, array.dtype)
+        return hollow(shape, array.dtype)
     try:
         return array.reshape(shape, copy=False)
     except ValueError:
@@ -95,10 +90,10 @@ class Question:
 
         shape = evaluated(self.shape, value_of)
         strides = None if memory is None else memory.strides[memory.ndim - len(shape) :]
-        array = _hollow(shape, self.dtype, strides)
+        array = hollow(shape, self.dtype, strides)
         for primitive, symbolic in self.steps:
             if primitive is None:  # one example of a batch
-                array = _hollow(array.shape[1:], array.dtype, array.strides[1:])
+                array = hollow(array.shape[1:], array.dtype, array.strides[1:])
             elif primitive is not reshape:
                 array = primitive.reference(array, **evaluated(symbolic, value_of))
             elif (array := _reshaped(array, **evaluated(symbolic, value_of))) is None:

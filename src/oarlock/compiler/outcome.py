@@ -12,8 +12,9 @@ from oarlock.compiler import nests
 from oarlock.compiler.layouts import Evaluator, evaluated, root_of, source_of
 from oarlock.compiler.parts import Form, Parts, assembled, settled
 from oarlock.compiler.trace import Trace
-from oarlock.ir.dispatch import Level, changed, raw, with_raw
+from oarlock.ir.dispatch import Level, Value, changed, with_raw
 from oarlock.ir.symbolic import Symbolic
+from oarlock.sharding.values import core
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import ViewOf, set_history, view
 from oarlock.tensor.writes import assign, check_history
@@ -27,6 +28,9 @@ class Call(NamedTuple):
     entries: list[Any]
     levels: Sequence[Level]
     symbols: list[Any]
+
+    def value(self, form: Form) -> Value:
+        return assembled(form, self.results, self.entries, self.levels, self.symbols)
 
 
 def _is_own_leaf(x: Tensor) -> bool:
@@ -118,7 +122,7 @@ class Outcome:
         if source is None:
             if isinstance(form, int):
                 return lambda call: wrap(call.results[form], kind)
-            return lambda call: wrap(assembled(form, call.results, call.entries, call.levels), kind)
+            return lambda call: wrap(call.value(form), kind)
 
         steps, paused = (link.steps(), link.paused) if isinstance(link, ViewOf) else ([], -1)
 
@@ -128,8 +132,8 @@ class Outcome:
                 for step in steps:
                     params = evaluated(step.params, lambda n: self._evaluate(n, call.symbols))
                     made = view(made, step.primitive, **params)
-            wrappers = assembled(form, call.results, call.entries, call.levels)
-            value = with_raw(wrappers, raw(made.value))
+            wrappers = call.value(form)
+            value = with_raw(wrappers, core(made.value))
             if not steps:
                 return wrap(value, kind)
             made._value = value  # the history that other results were computed from
@@ -161,8 +165,8 @@ class Outcome:
         objects = call.objects
         for slot, form, paused, is_leaf in self._histories:
             x = objects[slot]
-            wrappers = assembled(form, call.results, call.entries, call.levels)
-            value = with_raw(wrappers, raw(x.value))
+            wrappers = call.value(form)
+            value = with_raw(wrappers, core(x.value))
             if paused is not None and x._link is not None and not is_leaf:
                 with changed(paused=paused):
                     assign(x, value)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
 from oarlock.primitives.elementwise import select
@@ -26,6 +27,8 @@ def relation(a: Any, b: Any) -> Any:
 
 def owner(array: Any) -> int:
     """The id of the array that owns the memory, or FOREIGN if another library does."""
+    if type(array) is DeviceArray:
+        return id(array.base)
     while (base := array.base) is not None:
         array = base.obj if type(base) is memoryview else base
         if type(array) is not np.ndarray:

@@ -6,8 +6,9 @@ is the same in a trace and in every call that the trace serves.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,17 +18,41 @@ from oarlock.autodiff.forward import Dual
 from oarlock.autodiff.tape import Entry, Symbol, Tracked
 from oarlock.ir.dispatch import Level, Value, Wrapped
 from oarlock.ir.graph import Builder
+from oarlock.ir.mesh import DeviceMesh
+from oarlock.ir.placements import Lengths, Placement, Sharding
 from oarlock.ir.shapes import Shape
+from oarlock.ir.symbolic import Size, SymInt
+from oarlock.sharding.values import Sharded, core
 
 
 class Wrapper(NamedTuple):
     kind: type[Wrapped]
     level: int
     inner: Form
-    extra: Any = None  # a tangent's form, or the position of a tape entry
+    extra: Any = None  # a tangent's form, the position of a tape entry, or a `Spread`
 
 
 Form: TypeAlias = Wrapper | int | Symbol | None  # at the centre: an array's position, or no array
+
+
+@dataclass(unsafe_hash=True)
+class Spread:
+    """How a value is sharded. Its sizes do not count when forms are compared."""
+
+    mesh: DeviceMesh
+    placements: tuple[Placement, ...]
+    sizes: tuple[Shape, tuple[Lengths | None, ...]] = field(compare=False)
+
+    @cached_property
+    def sizes_in_call(self) -> Callable[[Sequence[Any]], Any]:
+        shape, lengths = self.sizes
+        every = (*shape, *(size for cut in lengths for size in cut or ()))
+        scope = next((size.scope for size in every if isinstance(size, SymInt)), None)
+        return (lambda symbols: self.sizes) if scope is None else scope.evaluator(self.sizes)
+
+
+# From the size of an input's sharded axis and its shards' lengths in this call to those in a trace.
+Cutter: TypeAlias = Callable[[Size, Lengths], Lengths]
 
 
 class Outside(Entry):
@@ -69,6 +94,7 @@ class Parts:
     entries: list[Any] = field(default_factory=list)
     followed: dict[int, Tracked] = field(default_factory=dict)  # a wrapper of each added entry
     shares_entries: bool = False  # whether an entry that comes twice keeps its position
+    sharded: list[Sharded] = field(default_factory=list)
 
     def position(self, level: Level) -> int:
         """Levels that are equal as numbers may be different transformations."""
@@ -79,8 +105,13 @@ class Parts:
         return len(self.levels) - 1
 
     def add(self, value: Value, with_data: bool = True) -> Form:
-        if value is None or not (with_data or isinstance(value, Wrapped)):
+        if value is None or not (with_data or value is not core(value)):
             return None
+        if type(value) is Sharded:
+            self.sharded.append(value)
+            how = value.sharding
+            spread = Spread(how.mesh, how.placements, (value.shape, how.lengths))
+            return Wrapper(Sharded, 0, self.add(value.inner), spread)
         if isinstance(value, Symbol):
             return value
         if not isinstance(value, Wrapped):
@@ -98,35 +129,52 @@ class Parts:
                 self.followed[extra] = value
         return Wrapper(type(value), self.position(value.level), inner, extra)
 
-    def add_input(self, form: Form, shape: Shape, actual: Parts, builder: Builder) -> Value:
+    def add_input(
+        self, form: Form, shape: Shape, actual: Parts, builder: Builder, cut: Cutter
+    ) -> Value:
         """A traced value for the one that was last added to `actual`, at the same positions."""
         if isinstance(form, Symbol):
             return form
         if not isinstance(form, Wrapper):
-            self.arrays.append(builder.input(shape, actual.arrays[len(self.arrays)].dtype))
+            array = actual.arrays[len(self.arrays)]
+            self.arrays.append(builder.input(shape, array.dtype, array.device))
             return self.arrays[-1]
+        add = partial(self.add_input, actual=actual, builder=builder, cut=cut)
+        if form.kind is Sharded:
+            spread = form.extra
+            lengths = tuple(own and cut(size, own) for size, own in zip(shape, spread.sizes[1]))
+            how = Sharding(spread.mesh, spread.placements, lengths)
+            self.sharded.append(Sharded(add(form.inner, how.local_shape(shape)), shape, how))
+            return self.sharded[-1]
         level = self.levels[form.level]
         if form.kind is Batched:
             shape = (level.batch_size, *shape)
-            return Batched(self.add_input(form.inner, shape, actual, builder), level)
-        inner = self.add_input(form.inner, shape, actual, builder)
+            return Batched(add(form.inner, shape), level)
+        inner = add(form.inner, shape)
         if form.kind is Dual:
-            return Dual(inner, level, self.add_input(form.extra, shape, actual, builder))
+            return Dual(inner, level, add(form.extra, shape))
         self.entries.append(Outside())
         return Tracked(inner, level, self.entries[-1])
 
 
 def assembled(
-    form: Form, arrays: Sequence[Any], entries: Sequence[Any], levels: Sequence[Level]
+    form: Form,
+    arrays: Sequence[Any],
+    entries: Sequence[Any],
+    levels: Sequence[Level],
+    symbols: Sequence[Any],
 ) -> Value:
     if not isinstance(form, Wrapper):
         return arrays[form] if isinstance(form, int) else form
     kind, level, inner, extra = form
-    value = assembled(inner, arrays, entries, levels)
+    value = assembled(inner, arrays, entries, levels, symbols)
     if kind is Tracked:
         return Tracked(value, levels[level], entries[extra])
     if kind is Dual:
-        return Dual(value, levels[level], assembled(extra, arrays, entries, levels))
+        return Dual(value, levels[level], assembled(extra, arrays, entries, levels, symbols))
+    if kind is Sharded:
+        shape, lengths = extra.sizes_in_call(symbols)
+        return Sharded(value, shape, Sharding(extra.mesh, extra.placements, lengths))
     return Batched(value, levels[level])
 
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oarlock.backends import numpy
-from oarlock.backends.cpu.executable import Executable
+from oarlock.compiler.targets import Host
 from oarlock.ir.dispatch import Params
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.graph import Node
 from oarlock.kernels import costs, printing
 
 _SHOWN_ROWS = 30
@@ -74,10 +73,11 @@ class Profile:
 class Recorder:
     """Runs a program's steps, and notes when each kernel ran."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Host) -> None:
+        self._target = target
         self._rows: dict[int, _Row] = {}
 
-    def native(self, executable: Executable, arrays: Sequence[Any], symbols: Sequence[Any]) -> Any:
+    def native(self, executable: Any, arrays: Sequence[Any], symbols: Sequence[Any]) -> Any:
         results, intervals = executable.timed(arrays, symbols)
         for stage, call, *span in intervals:
             if id(call) not in self._rows:
@@ -88,12 +88,13 @@ class Recorder:
             self._rows[id(call)].spans.append(tuple(span))  # type: ignore[arg-type]
         return results
 
-    def reference(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+    def reference(self, node: Node, operands: Sequence[Any], params: Params) -> Any:
         start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        result = numpy.run(primitive, operands, params)
+        result = self._target.run(node, operands, params)
         span = 0, start, time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         traffic = sum(x.nbytes for x in (*operands, result))
-        row = _Row(f"reference {primitive} {list(result.shape)}", traffic=traffic, spans=[span])
+        name = f"{self._target.route(node)} {node.primitive} {list(result.shape)}"
+        row = _Row(name, traffic=traffic, spans=[span])
         self._rows[id(row)] = row
         return result
 

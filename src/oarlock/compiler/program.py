@@ -1,22 +1,21 @@
 """Runs a traced graph: simplified, as native segments with Python's steps between them."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from oarlock.backends import eager, numpy
-from oarlock.backends.cpu.executable import Executable, generates, holds
+from oarlock.backends import eager
+from oarlock.compiler.collectives import Agreement, describe_collective, is_collective, scheduled
 from oarlock.compiler.profile import Profile, Recorder
 from oarlock.compiler.segments import Count, Segment, Step, split
 from oarlock.compiler.simplify import simplify
+from oarlock.compiler.targets import target_of
 from oarlock.ir.graph import Graph, Node, spell_spec
 from oarlock.ir.scope import symbols_in
-from oarlock.kernels.printing import describe
 from oarlock.primitives.creation import scalar
-
-Values = dict[Node, Any]
 
 
 class Program:
@@ -28,29 +27,35 @@ class Program:
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
         interprets = eager.interprets()
+        graph = scheduled(graph)
         self.graph = graph = graph if interprets else simplify(graph)
+        self._agree = Agreement(graph) if graph.effects else None
         self.writes, scope = writes, graph.scope
+        self._target = target = target_of(graph)
 
         def is_native(node: Node) -> bool:
-            return not interprets and (generates(node) if node.primitive else holds(node.dtype))
+            return not interprets and target.is_native(node)
 
         self._kept = len(graph.outputs) - len(writes)
         self._is_native = [is_native(node) for node in graph.outputs]
         results = list(compress(graph.outputs, self._is_native))
         self._steps, last = split(graph, is_native, results)
         self._native = {
-            id(step): Executable(Graph(scope, *step))
+            id(step): target.executable(Graph(scope, *step))
             for step in self._steps
             if isinstance(step, Segment)
         }
-        given = set(graph.inputs)
-        self._operands = [node for node in last.inputs if node not in given]
-        own_writes = list(compress(writes, self._is_native[self._kept :]))
-        self._last = None
+        given = [node for node in graph.inputs if node.device == target.device]
+        self._operands = list(dict.fromkeys([*given, *last.inputs]))
+        own_writes = compress(writes, self._is_native[self._kept :])
+        self._last: Any = None
         if results:
-            inputs = [*graph.inputs, *self._operands]
-            self._last = Executable(Graph(scope, inputs, results), own_writes)
-        self._is_all_native = bool(results) and not self._steps and all(self._is_native)
+            positions = {node: i for i, node in enumerate(given)}
+            written = [positions[graph.inputs[i]] for i in own_writes]
+            self._last = target.executable(Graph(scope, self._operands, results), written)
+        self._is_all_native = (
+            bool(results) and not self._steps and all(self._is_native) and target.device == "cpu"
+        )
         self._unknown = [None] * len(scope.labels)
         self._constants = {node: node.data for node in graph.nodes() if node.data is not None}
         self._params = {step: self._reader(step) for step in self._steps if isinstance(step, Node)}
@@ -80,7 +85,7 @@ class Program:
         return dead[::-1]
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
-        """Fresh C-contiguous results, from aligned C-contiguous NumPy arrays.
+        """Fresh C-contiguous results, from aligned C-contiguous arrays.
 
         `symbols` has the value of each of the scope's symbols in order of creation, with None for
         sizes that data decides and for symbols that the graph does not use.
@@ -88,38 +93,41 @@ class Program:
         if len(symbols) < len(self._unknown):
             symbols = [*symbols, *self._unknown[len(symbols) :]]
         if self._is_all_native:
-            return self._last(arrays, symbols)  # type: ignore[misc]
-        return self._run(arrays, list(symbols), Executable.__call__, numpy.run)
+            return self._last(arrays, symbols)  # type: ignore[no-any-return]
+        return self._run(arrays, list(symbols), operator.call, self._target.run)
 
     def _run(
         self, arrays: Sequence[Any], symbols: list[Any], native: Any, reference: Any
     ) -> list[Any]:
-        values = self._constants | dict(zip(self.graph.inputs, arrays))
+        if self._agree is not None:
+            self._agree(symbols)
+        target, values = self._target, self._constants | dict(zip(self.graph.inputs, arrays))
         for step, dead in zip(self._steps, self._dead):
             if isinstance(step, Node):
                 operands = [values[node] for node in step.operands]
                 try:
-                    values[step] = reference(step.primitive, operands, self._params[step](symbols))
+                    values[step] = reference(step, operands, self._params[step](symbols))
                 except (IndexError, ValueError) as error:
                     raise type(error)(f"{step.primitive}: {error}, at {step.line}") from None
             elif isinstance(step, Count):
                 self._found(step, int(values[step.node]), symbols)
             else:
-                operands = _contiguous(values, step.inputs)
+                operands = [target.operand(values[node]) for node in step.inputs]
                 values.update(zip(step.outputs, native(self._native[id(step)], operands, symbols)))
             for node in dead:
                 del values[node]
 
         # What Python made is copied first, since it may be a view of an input that is written.
         outputs = zip(self.graph.outputs, self._is_native)
-        results = [None if done else np.array(values[node], order="C") for node, done in outputs]
+        results = [None if done else target.fresh(values[x], x.device) for x, done in outputs]
         if self._last is not None:
-            operands = [*arrays, *_contiguous(values, self._operands)]
+            operands = [target.operand(values[node]) for node in self._operands]
             made = iter(native(self._last, operands, symbols))
             results = [next(made, None) if result is None else result for result in results]
         for position, result in zip(self.writes, results[self._kept :]):
             if result is not None:
-                arrays[position][...] = result
+                np.copyto(arrays[position], result)
+        target.finish()
         return results[: self._kept]
 
     def _found(self, count: Count, size: int, symbols: list[Any]) -> None:
@@ -135,30 +143,31 @@ class Program:
     def profile(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> Profile:
         """Time one call, after another that warms the caches. Neither writes to `arrays`."""
         for _ in range(2):
-            copies = [x.copy() if i in self.writes else x for i, x in enumerate(arrays)]
-            recorder = Recorder()
+            copies = [
+                np.copy(x, order="C") if i in self.writes else x for i, x in enumerate(arrays)
+            ]
+            recorder = Recorder(self._target)
             known = [*symbols, *self._unknown[len(symbols) :]]
             self._run(copies, known, recorder.native, recorder.reference)
         return recorder.finish()
 
-    def explain(self) -> str:
+    def explain(self, symbols: Sequence[Any] = ()) -> str:
         """The segments, regions and kernels, and what runs through its reference."""
         lines = []
         for step in self._steps:
             if isinstance(step, Segment):
-                lines.append(describe(self._native[id(step)].plan))
+                lines.append(self._native[id(step)].describe())
             elif isinstance(step, Count):
                 lines.append(f"find {step.size}, {self.graph.scope.describe(step.size.text)}")
+            elif is_collective(step):
+                lines.append(describe_collective(step, [*symbols, *self._unknown[len(symbols) :]]))
             elif step.primitive is not scalar:
-                lines.append(f"reference {step.primitive}: {spell_spec(step)}, at {step.line}")
-        return "\n".join(lines + ([describe(self._last.plan)] if self._last else []))
+                route = self._target.route(step)
+                lines.append(f"{route} {step.primitive}: {spell_spec(step)}, at {step.line}")
+        return "\n".join(lines + ([self._last.describe()] if self._last else []))
 
 
 def _reads(step: Step) -> Sequence[Node]:
     if isinstance(step, Node):
         return step.operands
     return [step.node] if isinstance(step, Count) else step.inputs
-
-
-def _contiguous(values: Values, nodes: Sequence[Node]) -> list[Any]:
-    return [np.asarray(values[node], order="C") for node in nodes]

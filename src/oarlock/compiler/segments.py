@@ -44,10 +44,13 @@ def split(
     ready: dict[Node, int] = {}  # the first segment that could use a node
     visible: dict[Node, int] = {}  # the first gap that could
     gaps: dict[int, list[Node | Count]] = defaultdict(list)
-    floor = 0
+    floor = latest = 0
+    effects = set(graph.effects)
     for node in nodes:
         sources = ready if node in native else visible
         ready[node] = max([floor * bool(node.primitive), *(sources[x] for x in node.operands)])
+        if node in effects:
+            ready[node] = latest = max(latest, ready[node])
         visible[node] = ready[node] + (node in native)
         if node in native and _is_view(node):
             visible[node] = max(floor, visible[node.operands[0]])

@@ -26,7 +26,9 @@ from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError
+from oarlock.ir.placements import Lengths
 from oarlock.ir.scope import symbols_in
+from oarlock.ir.symbolic import Size, SymInt
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.tensor import wrap
 
@@ -119,7 +121,7 @@ def rehearse(trace: Trace, add_results: Callable[[Parts], object]) -> list[Node]
         if joint.is_spent:
             continue
         results = list(joint.results.values())
-        seeds = [(x.entry, trace.builder.input(x.shape, x.dtype)) for x in results]
+        seeds = [(x.entry, trace.builder.input(x.shape, x.dtype, x.device)) for x in results]
         targets = [made.entries[i] for i in joint.parents]
         # A failure belongs to the backward pass, which may never be asked for.
         with suppress(Exception), changed(paused=results[0].level):
@@ -166,7 +168,7 @@ class Stage:
             if node not in known and set(filter(_is_input, _cut([node], inputs))) <= set(inputs)
         }
         self._known = {*known, *counts}
-        reported = counts if reports_sizes or self._saves else {}
+        reported = counts if reports_sizes or self._saves or made.sharded else {}
         self._reported = [int(size.text[1:]) for size in reported.values()]
         outputs += [*copies, *reported, *writes.values()]
         new = _cut([*outputs, *counts, *(inputs[i] for i in writes)], inputs)
@@ -266,11 +268,11 @@ class Stage:
         kinds = tuple((*kind_of(level), level.finished) for level in actual.levels)
         key = forms, tuple(wanted), create_graph, context.paused, stack, kinds
         for derivative in joint.next_stages.get(key, ()):
-            if (values := derivative.bind(symbols, actual.levels)) is not None:
+            if (values := derivative.bind(symbols, actual)) is not None:
                 return derivative(actual, values)
         with tracing:
             derivative = self._differentiate(joint, actual, forms, wanted, create_graph, stack)
-            if (values := derivative.bind(symbols, actual.levels)) is None:
+            if (values := derivative.bind(symbols, actual)) is None:
                 raise TraceError(
                     f"a higher derivative of the compiled function {self._name} depends on sizes "
                     "in a way that its first does not; compile the differentiation too"
@@ -297,9 +299,13 @@ class Stage:
             if i >= len(made.levels) and hasattr(twin, "batch_size"):
                 twin.batch_size = trace.scope.size("the batch size of a vmap", twin.batch_size)
                 batch_sizes[int(twin.batch_size.text[1:])] = i
+
+        def cut(size: Size, lengths: Any) -> Lengths:
+            return tuple(trace.scope.size("the length of a cotangent's shard", n) for n in lengths)
+
         with trace.running([twins[i] for i in stack]):
             seeds = [
-                (x.entry, given.add_input(form, x.shape, actual, trace.builder))
+                (x.entry, given.add_input(form, x.shape, actual, trace.builder, cut))
                 for x, form in zip(joint.results.values(), forms)
                 if form is not None
             ]
@@ -310,26 +316,35 @@ class Stage:
         stage = Stage(trace, self._name, given, gradients, {}, known=self._known)
         stage.compile()
         trace.derivatives += 1
-        return Derivative(stage, results, batch_sizes)
+        return Derivative(stage, results, batch_sizes, _lengths(given))
+
+
+def _lengths(parts: Parts) -> list[Any]:
+    return [n for x in parts.sharded for cut in x.sharding.lengths for n in cut or ()]
 
 
 class Derivative:
     """A backward stage, with the forms of the gradients that it gives."""
 
-    def __init__(self, stage: Stage, forms: list[Form], batch_sizes: dict[int, int]) -> None:
+    def __init__(
+        self, stage: Stage, forms: list[Form], batch_sizes: dict[int, int], lengths: list[SymInt]
+    ) -> None:
         scope = stage.graph.scope
         self._stage, self._forms, self._batch_sizes = stage, forms, batch_sizes
+        self._lengths = [int(size.text[1:]) for size in lengths]
         self._count = len(scope.labels)
         self._guards = [
             ([int(name[1:]) for name in symbols_in(condition)], scope.evaluator([condition]))
             for condition in scope.guards
         ]
 
-    def bind(self, earlier: list[Any], levels: list[Any]) -> list[Any] | None:
+    def bind(self, earlier: list[Any], actual: Parts) -> list[Any] | None:
         """The symbols' values, or None if the stage does not serve them."""
         symbols = earlier + [None] * (self._count - len(earlier))
         for symbol, level in self._batch_sizes.items():
-            symbols[symbol] = levels[level].batch_size
+            symbols[symbol] = actual.levels[level].batch_size
+        for symbol, length in zip(self._lengths, _lengths(actual)):
+            symbols[symbol] = length
         for mentioned, holds in self._guards:
             if all(symbols[i] is not None for i in mentioned) and not holds(symbols)[0]:
                 return None
@@ -337,7 +352,7 @@ class Derivative:
 
     def __call__(self, actual: Parts, symbols: list[Any]) -> list[Value]:
         stage, levels = self._stage, actual.levels
-        arrays = [a if a.flags.c_contiguous else np.array(a, order="C") for a in actual.arrays]
+        arrays = [a if a.flags.c_contiguous else np.copy(a, order="C") for a in actual.arrays]
         results = stage.program(stage.inputs(arrays), symbols)
         entries = stage.follow(arrays, results, actual.entries, symbols, levels)
-        return [assembled(form, results, entries, levels) for form in self._forms]
+        return [assembled(form, results, entries, levels, symbols) for form in self._forms]

@@ -11,6 +11,7 @@ from oarlock.autodiff.backward import history
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
 from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable
+from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.compiler import overlap
 from oarlock.compiler.guards import Guards
 from oarlock.compiler.layouts import Layouts, root_of
@@ -20,9 +21,11 @@ from oarlock.compiler.snapshots import Snapshots
 from oarlock.ir.dispatch import BASE_LEVEL, Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.graph import Builder, Node, escaped
 from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.placements import Lengths, even
 from oarlock.ir.shapes import Shape
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
 from oarlock.primitives.movement import UNWRITABLE
+from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import Tensor, wrap
 
 SizeChoice = Callable[[str, int], bool]  # from a size's label and value to whether it is a symbol
@@ -88,6 +91,7 @@ class Trace:
         self.written: set[Tensor] = set()  # the roots
         self.has_returned = False  # what runs afterwards belongs to a backward pass
         self.derivatives = 0  # how many backward stages have been compiled
+        self.decisions = 0, 0  # how many choices sharding has made, and a checksum of them
         self._is_sealed = False
         self._is_symbol = is_symbol
         self._by_real: dict[Tensor, Input] = {}
@@ -170,7 +174,14 @@ class Trace:
             raise escaped(raw(value))
         first_entry = len(self.actual.entries)
         form = self.actual.add(value)
-        stand_in = wrap(self.traced.add_input(form, shape(), self.actual, self.builder), type(real))
+
+        def cut(size: Size, lengths: Any) -> Lengths:
+            if is_captured or (isinstance(size, int) and lengths == even(size, [len(lengths)])):
+                return lengths  # type: ignore[no-any-return]
+            return tuple(self.scope.size(f"shard {i} of {label}", n) for i, n in enumerate(lengths))
+
+        traced = self.traced.add_input(form, shape(), self.actual, self.builder, cut)
+        stand_in = wrap(traced, type(real))
         if hasattr(real, "__dict__"):
             vars(stand_in).update(vars(real))
         wrappers = Parts(self.traced.levels)
@@ -201,23 +212,27 @@ class Trace:
         if not isinstance(form, Wrapper):
             node = self.traced.arrays[len(self.array_names)]
             self.array_names.append(name)
-            sizes = ""
-            for axis, size in enumerate(node.shape):
-                is_new = isinstance(size, SymInt) and size.text not in self._bound_symbols
-                sizes += f"({size} := {name}.shape[{axis}]), " if is_new else f"{size}, "
-                self._bound_symbols.add(str(size))
+            has_shape, claim = self._shape_condition(
+                f"{name}.shape", node.shape, f"{label} has shape"
+            )
             dtype, rank = node.dtype, len(node.shape)
-            has_rank = f"{name}.ndim == {rank} and " if ":=" in sizes else ""
-            shown = tuple(n if isinstance(n, int) else "any" for n in node.shape)
+            is_array = f"type({name}) is ndarray"
+            if node.device != "cpu":
+                is_array = (
+                    f"type({name}) is {constant(DeviceArray)} and {name}.device == {node.device!r}"
+                )
+            has_rank = f"{name}.ndim == {rank} and " if ":=" in has_shape else ""
             return [
-                (f"type({name}) is ndarray", f"{label} has no further derivatives or batch axes"),
-                (f"{name}.dtype == {constant(dtype)}", f"{label} is {dtype}"),
                 (
-                    f"{has_rank}{name}.shape == ({sizes})",
-                    f"{label} has shape {shown}".replace("'any'", "any"),
+                    is_array,
+                    f"{label} is on {node.device}, with no further derivatives or batch axes",
                 ),
+                (f"{name}.dtype == {constant(dtype)}", f"{label} is {dtype}"),
+                (has_rank + has_shape, claim),
             ]
         kind = form.kind
+        if kind is Sharded:
+            return self._sharding_conditions(form, name, label)
         condition = f"type({name}) is {constant(kind)} and {name}.level is levels[{form.level}]"
         what = {Tracked: "requires grad", Dual: "has a tangent", Batched: "is mapped over"}[kind]
         found = [(condition, f"{label} {what}")]
@@ -233,8 +248,36 @@ class Trace:
                 found += [(f"not {constant(is_variable)}({name}.entry)", f"{label} is no leaf")]
         return found
 
+    def _sharding_conditions(self, form: Wrapper, name: str, label: str) -> list[tuple[str, str]]:
+        """They mention every rank's lengths, so that they hold on all ranks or on none."""
+        constant, node = self.guards.constant, self.traced.arrays[len(self.array_names)]
+        whole = next(x for x in self.traced.sharded if x.inner is node)
+        how, held = whole.sharding, f"{name}.sharding"
+        placed = f"{held}.placements == {constant(how.placements)}"
+        conditions = [
+            f"type({name}) is {constant(Sharded)} and {held}.mesh is {constant(how.mesh)}",
+            f"{placed} and len({name}.shape) == {len(whole.shape)}",
+        ]
+        found = [(x, f"{label} lies on {how.mesh} as {how.placements}") for x in conditions]
+        found.append(self._shape_condition(f"{name}.shape", whole.shape, f"{label} has shape"))
+        for axis, lengths in enumerate(how.lengths):
+            if lengths is not None:
+                claim = f"{label} has shards of lengths"
+                found.append(self._shape_condition(f"{held}.lengths[{axis}]", lengths, claim))
+        return found + self._conditions(form.inner, f"{name}.inner", f"this rank's part of {label}")
+
+    def _shape_condition(self, source: str, shape: Shape, claim: str) -> tuple[str, str]:
+        """That the tuple `source`, of the right length, is `shape`. It binds any new symbols."""
+        sizes = ""
+        for axis, size in enumerate(shape):
+            is_new = isinstance(size, SymInt) and size.text not in self._bound_symbols
+            sizes += f"({size} := {source}[{axis}]), " if is_new else f"{size}, "
+            self._bound_symbols.add(str(size))
+        shown = tuple(n if isinstance(n, int) else "any" for n in shape)
+        return f"{source} == ({sizes})", f"{claim} {shown}".replace("'any'", "any")
+
     def _memory_of(self, x: Tensor) -> Any:
-        if x not in self.inputs:
+        if x not in self.inputs or type(core(x._value)) is Sharded:  # ranks' layouts may differ
             return None
         if self._is_sealed:
             return None  # no guard can be added; a backward pass writes to no input
@@ -358,7 +401,8 @@ class Trace:
         values = [name if name in self._bound_symbols else "None" for name in scope.labels]
         guards.let(f"[{', '.join(values)}]", "symbols")
         guards.let(f"[{', '.join(self.array_names)}]", "arrays")
-        arrays = {x.stand_in: self.array_names[x.position] for x in inputs}
+        plain = [x for x in inputs if type(core(x.given)) is not Sharded]
+        arrays = {x.stand_in: self.array_names[x.position] for x in plain}
         self.layouts.guard(guards, arrays, self.written, leaving)
         written = frozenset(x.position for x in inputs if x.is_written)
         held = {x.position for x in inputs if x.is_captured}

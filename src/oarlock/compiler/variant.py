@@ -68,7 +68,7 @@ class Variant:
         if copied := strided + self._overlapping:
             arrays = memory.copy()
             for i in copied:
-                arrays[i] = np.array(memory[i], order="C")
+                arrays[i] = np.copy(memory[i], order="C")
         if self._draws:
             with advancing:
                 results = stage.program(stage.inputs(arrays), symbols)

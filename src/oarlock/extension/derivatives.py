@@ -9,12 +9,13 @@ from oarlock.autograd.grad_mode import enable_grad
 from oarlock.extension.call import Call, copied, listed, packed
 from oarlock.func.derivatives import vjp
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, Wrapped
+from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.shapes import broadcasts_to
 from oarlock.ops.creation import zeros_like
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import sum_to
+from oarlock.sharding.values import core
 from oarlock.tensor import Tensor, wrap
 
 Run = Callable[[Call, Sequence[Any]], list[Tensor]]
@@ -35,7 +36,7 @@ def with_derivatives(name: str, run: Run, rule: Callable[..., Any] | None) -> Ru
 def _is_differentiated(value: Value) -> bool:
     while isinstance(value, Batched):
         value = value.inner
-    return isinstance(value, Wrapped)
+    return value is not core(value)
 
 
 def _checked(gradient: Any, x: Tensor, name: str, label: str) -> Tensor:

@@ -13,6 +13,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import spell_spec
+from oarlock.ir.placements import Factors, stacks
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.ir.shapes import Shape, as_size, at_least, numel
 from oarlock.ir.symbolic import Size, Symbolic
@@ -114,6 +115,9 @@ class _Run(_Unregistered):
         batch = (batch_size(mapped, operands), *batch)
         return self(*all_batched(mapped, operands), batch=batch, **params)
 
+    def shard(self, out: Value, *operands: Value, batch: Shape, **params: Any) -> Factors:
+        return stacks(0, out, *operands)
+
 
 class _Unpack(_Unregistered):
     """One of the results that lie along the last axis of some bytes."""
@@ -127,6 +131,9 @@ class _Unpack(_Unregistered):
 
     def batch(self, mapped: Sequence[bool], x: Value, **params: Any) -> Value:
         return self(x, **params)
+
+    def shard(self, out: Value, x: Value, **params: Any) -> Factors:
+        return stacks(len(x.shape) - 1, out, x)
 
 
 def _specs(answer: Any) -> list[Spec]:

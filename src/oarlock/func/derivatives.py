@@ -22,7 +22,8 @@ from oarlock.ir.dispatch import Value, changed, context, new_level, settled
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.shapes import shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
-from oarlock.primitives.movement import dense, full
+from oarlock.primitives.movement import dense, filled_like
+from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import alias
 
@@ -101,9 +102,8 @@ class Recording:
         pairs = zip(self._roots, cotangents)
         seeds = [(root, conjugated(g)) for root, g in pairs if root is not None]
         found = backpropagate(seeds, self._variables, retain_graph=retain_graph)
-        return self.structure.unflatten(
-            fresh(conjugated(spelled_out(g, x.value))) for g, x in zip(found, self.inputs)
-        )
+        found = [conjugated(spelled_out(g, x.value)) for g, x in zip(found, self.inputs)]
+        return self.structure.unflatten(map(fresh, placed_gradients(found, self.inputs)))
 
 
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -135,7 +135,7 @@ def _gradient(func: Callable[[Any], Any], selected: Any, has_aux: bool) -> tuple
             f"grad: the function must return a real 0-d tensor, not {found}; use jacrev or vjp "
             "for other outputs, or has_aux=True to return more"
         )
-    return call.pull_back([full((), 1, y.dtype)], retain_graph=False)[0], y, call.aux
+    return call.pull_back([filled_like(y.value, 1)], retain_graph=False)[0], y, call.aux
 
 
 def grad_and_value(

@@ -112,9 +112,10 @@ class Graph:
     inputs: Sequence[Node]
     outputs: Sequence[Node]
     counts: Sequence[tuple[SymInt, Node]] = ()
+    effects: Sequence[Node] = ()  # collectives, which run in this order whether used or not
 
     def nodes(self) -> list[Node]:
-        return ancestors([*self.outputs, *(node for _, node in self.counts)])
+        return ancestors([*self.outputs, *self.effects, *(node for _, node in self.counts)])
 
     def __str__(self) -> str:
         names = {node: f"x{i}" for i, node in enumerate(self.inputs)}

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from numpy import generic
-
 from oarlock.ir.dispatch import Value, bind, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape
@@ -24,6 +22,18 @@ class Spec(NamedTuple):
     def device(self) -> str:
         """As for a literal, the other operands decide."""
         return "cpu"
+
+
+class Outline(NamedTuple):
+    """A spec that also says where the value is, for making zeros in its place."""
+
+    shape: Shape
+    dtype: DType
+    device: str
+
+
+def outline(value: Value) -> Outline:
+    return Outline(value.shape, value.dtype, value.device)
 
 
 class Primitive:
@@ -75,7 +85,7 @@ class Primitive:
         for x in operands:
             if x.device != "cpu":
                 return x.device  # type: ignore[no-any-return]
-        return "cpu" if self.is_view and not isinstance(operands[0], generic) else context.device
+        return "cpu" if self.is_view and operands[0].shape else context.device
 
     def transposes(self, i: int, params: dict[str, Any]) -> bool:
         return False

@@ -10,6 +10,8 @@ from oarlock.tensor.views import alias
 class Parameter(Tensor):
     """A leaf on the memory of `data`. A module finds those that are assigned to its attributes."""
 
+    _is_parameter = True
+
     def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}")

@@ -11,17 +11,18 @@ import numpy as np
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.gradients import requires_grad_
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, Wrapped
+from oarlock.ir.dispatch import Value, Wrapped, context
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, as_size, at_least
+from oarlock.ir.shapes import Shape, as_size, at_least, same_shape
 from oarlock.ir.symbolic import Size, SymInt, size_max
-from oarlock.ops.devices import check_device
+from oarlock.ops.devices import check_holds, on, usable
 from oarlock.ops.operands import Operand, Scalar, as_operand, result_dtype, value_of
 from oarlock.ops.operator import method, operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, positions
-from oarlock.primitives.movement import broadcast, broadcasted, copy
+from oarlock.primitives.movement import broadcast, broadcasted, copy, transferred
+from oarlock.sharding.values import following, sharding_of
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
@@ -57,12 +58,18 @@ def dtype_or(dtype: Any, default: DType) -> DType:
 
 def created(value: Value, device: str | None, requires_grad: bool) -> Tensor:
     """A tensor that owns the fresh `value`, with the options that every constructor takes."""
-    check_device(device)
+    if device is not None or context.device != "cpu":
+        value = transferred(value, usable(context.device if device is None else device))
     return requires_grad_(wrap(value)) if requires_grad else wrap(value)
 
 
 def batched_like(value: Value, example: Value) -> Value:
-    """`value` in fresh memory, once for each example that `example` stands for under vmap."""
+    """`value` in fresh memory, once for each example that `example` stands for under vmap.
+
+    If it has the shape of a sharded `example`, it has its shards too.
+    """
+    if (sharding := sharding_of(example)) is not None and same_shape(value.shape, example.shape):
+        value = following(value, sharding)
     batches: list[Batched] = []
     while isinstance(example, Wrapped):
         if isinstance(example, Batched):
@@ -74,6 +81,17 @@ def batched_like(value: Value, example: Value) -> Value:
     for batch in batches:
         everywhere = batch.around(everywhere)
     return ew.select(everywhere, value, value)
+
+
+def created_like(value: Value, example: Value, device: str | None, requires_grad: bool) -> Tensor:
+    """A tensor with a copy of `value`, by default on the device of `example`."""
+    place, is_inside = usable(example.device if device is None else device), context.device != "cpu"
+    if not is_inside:
+        check_holds(place, value.dtype)
+    if isinstance(value, Wrapped):
+        value = transferred(value, place)
+    with on(place):
+        return created(batched_like(value, example), place, requires_grad)
 
 
 def check_cast(source: DType, dtype: DType) -> None:
@@ -123,7 +141,7 @@ def new_full(
     """Like `full`, with the dtype of this tensor. Under vmap, each example gets its own."""
     example = value_of(x)
     value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
-    return created(batched_like(value, example), device, requires_grad)
+    return created_like(value, example, device, requires_grad)
 
 
 @operator()

@@ -20,6 +20,8 @@ from oarlock.ir.symbolic import Size
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import movement
+from oarlock.sharding.boundaries import follow
+from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor, views, wrap
 
 __all__ = [
@@ -325,7 +327,10 @@ def expand_as(
 ) -> Tensor:
     """Broadcast to the shape that `other` has now, or to `shape` where there is no such tensor."""
     if other is not None and shape is None:
-        return broadcast_to(x, tensor_of(other).shape)
+        result, model = broadcast_to(x, tensor_of(other).shape), sharding_of(tensor_of(other).value)
+        if model is None or sharding_of(result.value) is None:
+            return result
+        return views.view(result, follow, sharding=model)
     if other is None and shape is not None:
         return expand(x, shape)
     raise TypeError("give either a tensor or shape=")

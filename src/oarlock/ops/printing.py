@@ -12,6 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import raw
 from oarlock.ir.graph import Node, spell_spec
 from oarlock.ops.operator import method
+from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor
 
 __all__ = ["set_printoptions"]
@@ -92,8 +93,13 @@ def __repr__(x: Tensor) -> str:
             notes.append(f"vmap_axes={data.ndim - x.ndim}")
         if "..." in body or (not data.size and data.ndim > 1):
             notes.append(f"shape={data.shape}")
+        if data.device != "cpu":
+            notes.append(f"device={data.device!r}")
         if data.dtype not in (_IMPLIED_DTYPES if data.size else [dtypes.float32]):
             notes.append(f"dtype={data.dtype}")
+    if (sharding := sharding_of(x.value)) is not None:  # printing must not need the other ranks
+        notes = [note for note in notes if not note.startswith("shape=")]
+        notes += [f"global_shape={x.shape}", f"placements={sharding.placements}"]
     if requires_grad(x):
         notes.append("requires_grad=True")
     return f"{_OPENING}{', '.join([body, *notes])})"

@@ -6,17 +6,22 @@ import numpy as np
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.gradients import detached
+from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
 from oarlock.ir.graph import Node, escaped, spell_spec
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.operator import method
+from oarlock.sharding.values import Sharded, redistributed
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
 
 
 def data_of(x: Tensor, reader: str) -> Any:
-    """The NumPy array that holds the values of `x`. `reader` names the caller in errors."""
+    """The NumPy array that holds the values of `x`, or a copy from a GPU.
+
+    `reader` names the caller in errors.
+    """
     value = detached(x.value)
     if isinstance(value, Batched):
         if value.level.finished:
@@ -25,6 +30,8 @@ def data_of(x: Tensor, reader: str) -> Any:
             f"{user_line()}: under vmap a tensor stands for many examples, so {reader} has no "
             "one answer; use ol.where, or return the tensor"
         )
+    if type(value) is Sharded:
+        value = value.inner if isinstance(value.inner, Node) else _gathered(value)
     if isinstance(value, Node):
         if context.record is None:
             raise escaped(value)
@@ -36,8 +43,17 @@ def data_of(x: Tensor, reader: str) -> Any:
     return np.asarray(value)
 
 
+def _gathered(value: Sharded) -> Any:
+    """A read-only copy of the whole, since a write to it would not reach the shards."""
+    whole = np.array(redistributed(value, None))
+    whole.flags.writeable = False
+    return whole
+
+
 def shared_data_of(x: Tensor, reader: str) -> Any:
     """Like `data_of`, for another library, in which derivatives would silently be lost."""
+    if (device := x.value.device) != "cpu":
+        raise TypeError(f"{reader} needs a tensor on the CPU, not on {device}; call .cpu() first")
     data = data_of(x, reader)
     if followers(x.value):
         raise RuntimeError(
@@ -48,7 +64,7 @@ def shared_data_of(x: Tensor, reader: str) -> Any:
 
 @method
 def numpy(x: Tensor, *, force: bool = False) -> Any:
-    """A NumPy array on the same memory. With `force`, also of a tensor that requires grad."""
+    """A NumPy array on the same memory. `force` allows a tensor that requires grad or is on a GPU."""
     return (data_of if force else shared_data_of)(x, "numpy()").view()
 
 
@@ -60,6 +76,8 @@ def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 @method
 def data_ptr(x: Tensor) -> int:
     """The address of the first element."""
+    if x.value.device != "cpu":
+        raise TypeError(f"data_ptr() is for tensors on the CPU, not on {x.device}; use DLPack")
     return int(data_of(x, "data_ptr()").ctypes.data)
 
 
@@ -112,5 +130,5 @@ def __index__(x: Tensor) -> int:
 
 @method
 def __format__(x: Tensor, spec: str) -> str:
-    is_number = not x.ndim and (spec or isinstance(detached(x.value), np.ndarray))
+    is_number = not x.ndim and (spec or isinstance(detached(x.value), ARRAYS))
     return format(_only_element(x, "format()") if is_number else repr(x), spec)

@@ -15,6 +15,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
+from oarlock.ir.placements import Factors, aligned, labels
 from oarlock.ir.primitive import RESULT, Primitive, Spec
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.ir.symbolic import Symbolic
@@ -22,6 +23,10 @@ from oarlock.primitives.creation import number
 from oarlock.primitives.movement import broadcasted, sum_to, with_batched_rank
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": RESULT}
+# Products are not here: infinity times each term of a sum is NaN wherever one term is 0.
+_ADDITIVE: dict[str, Sequence[int]] = {"select": (1, 2)}
+_ADDITIVE |= dict.fromkeys(("add", "sub", "complex"), (0, 1))
+_ADDITIVE |= dict.fromkeys(("neg", "conj", "real", "imag"), (0,))
 _NUMBERS = (int, float, complex, Symbolic)
 
 
@@ -91,8 +96,12 @@ class Elementwise(Primitive):
 
     def batch(self, mapped: Sequence[bool], *operands: Value, **params: Any) -> Value:
         rank = max(len(x.shape) - m for m, x in zip(mapped, operands))
-        aligned = [with_batched_rank(x, rank) if m else x for m, x in zip(mapped, operands)]
-        return bind(self, *aligned, **params)
+        raised = [with_batched_rank(x, rank) if m else x for m, x in zip(mapped, operands)]
+        return bind(self, *raised, **params)
+
+    def shard(self, out: Value, *operands: Value, **params: Any) -> Factors:
+        given = [aligned(x.shape, out.shape) for x in operands]
+        return Factors(given, labels(out), _ADDITIVE.get(self.name, ()))
 
 
 class Select(Elementwise):

@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors, labels
 from oarlock.ir.primitive import Linear, Spec
 
 
@@ -32,6 +33,9 @@ class FFT(Linear):
         self, mapped: Sequence[bool], x: Value, *, axes: tuple[int, ...], inverse: bool
     ) -> Value:
         return fft(x, axes=tuple(axis + 1 for axis in axes), inverse=inverse)
+
+    def shard(self, out: Value, x: Value, *, axes: tuple[int, ...], inverse: bool) -> Factors:
+        return Factors([labels(x, axes)], labels(x, axes))
 
 
 fft = FFT("fft")

@@ -12,17 +12,23 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors, Labels, aligned, labels
 from oarlock.ir.primitive import Primitive, Spec
-from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel
+from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel, replaced
+from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
+from oarlock.primitives.collectives import Split
 from oarlock.primitives.creation import iota, positions
 from oarlock.primitives.movement import (
     all_batched,
     batch_size,
     broadcasted,
+    concat,
+    copy,
     dense,
     full,
     moved,
+    narrow,
     reshaped,
     sum_to,
     with_batched_rank,
@@ -46,6 +52,10 @@ def out_of_range(index: int, size: int) -> IndexError:
     return IndexError(f"index {index} is out of range for an axis of size {size}")
 
 
+def empty_axis() -> IndexError:
+    return IndexError("an axis of size 0 has no index")
+
+
 def _check_range(x: Any, indices: Sequence[Any], axis: int) -> None:
     for index, size in zip(indices, x.shape[axis:]):
         if index.size:
@@ -62,6 +72,25 @@ def _batched_indices(mapped: Sequence[bool], indices: Sequence[Value]) -> list[V
 def _each_example(indices: Sequence[Value], size: Any) -> Value:
     """The index that pairs each example of `x` with its own indices."""
     return positions(size, 0, max(len(index.shape) for index in indices))
+
+
+def _labelled(
+    x: Value, indices: Sequence[Value], axis: int, splits_indices: bool = True
+) -> tuple[Labels, list[Labels], Labels]:
+    """The labels of `x`, whose first indexed axis may be sharded, of `indices`, and of a lookup."""
+    shape, end, rank = index_shape(indices), axis + len(indices), len(x.shape)
+    own = labels(x, range(axis + 1, end))
+    new = [rank + i if splits_indices else None for i in range(len(shape))]
+    return own, [aligned(i.shape, shape, new) for i in indices], [*own[:axis], *new, *own[end:]]
+
+
+def _own_rows(split: Split, x: Value, index: Value, axis: int, size: Size) -> tuple[Value, Value]:
+    """A shard with one more row, of zeros, and an index that names it for other ranks' rows."""
+    start, length = split.span
+    zero = gather(full((size,), 0, dtypes.int64), index, axis=0)  # checks the whole range
+    row = ew.sub(ew.add(index, ew.select(ew.lt(index, 0), size, zero)), start)
+    row = ew.select(ew.and_(ew.le(0, row), ew.lt(row, length)), row, length)
+    return concat(x, full(replaced(x.shape, axis, 1), 0, x.dtype), axis=axis), row
 
 
 class Gather(Primitive):
@@ -95,11 +124,18 @@ class Gather(Primitive):
     def batch(self, mapped: Sequence[bool], x: Value, *indices: Value, axis: int) -> Value:
         if not any(mapped[1:]):
             return gather(x, *indices, axis=axis + 1)
-        aligned = _batched_indices(mapped[1:], indices)
+        raised = _batched_indices(mapped[1:], indices)
         if mapped[0]:
-            aligned.insert(0, _each_example(aligned, x.shape[0]))
+            raised.insert(0, _each_example(raised, x.shape[0]))
             x = moved(x, 0, axis)
-        return moved(gather(x, *aligned, axis=axis), axis, 0)
+        return moved(gather(x, *raised, axis=axis), axis, 0)
+
+    def shard(self, out: Value, x: Value, *indices: Value, axis: int) -> Factors:
+        def local(split: Split, own: Value, index: Value, *rest: Value) -> Value:
+            return gather(*_own_rows(split, own, index, axis, x.shape[axis]), *rest, axis=axis)
+
+        table, lookups, result = _labelled(x, indices, axis)
+        return Factors([table, *lookups], result, linear=(0,), special=(axis, local))
 
 
 class IndexPut(Primitive):
@@ -193,12 +229,25 @@ class IndexPut(Primitive):
         if not any(mapped[2:]):
             values = with_batched_rank(values, len(gathered_shape(x.shape[1:], indices, axis)))
             return index_put(x, values, *indices, axis=axis + 1, accumulate=accumulate)
-        aligned = _batched_indices(mapped[2:], indices)
-        aligned.insert(0, _each_example(aligned, size))
+        raised = _batched_indices(mapped[2:], indices)
+        raised.insert(0, _each_example(raised, size))
         x = moved(x, 0, axis)
-        shape = gathered_shape(x.shape, aligned, axis)
+        shape = gathered_shape(x.shape, raised, axis)
         values = broadcasted(moved(with_batched_rank(values, len(shape) - 1), 0, axis), shape)
-        return moved(index_put(x, values, *aligned, axis=axis, accumulate=accumulate), axis, 0)
+        return moved(index_put(x, values, *raised, axis=axis, accumulate=accumulate), axis, 0)
+
+    def shard(self, out: Value, x: Value, values: Value, *indices: Value, **params: Any) -> Factors:
+        """Writes that overwrite are not split, since ranks cannot tell which of them comes last."""
+        axis = params["axis"]
+
+        def local(split: Split, own: Value, values: Value, index: Value, *rest: Value) -> Value:
+            padded, row = _own_rows(split, own, index, axis, x.shape[axis])
+            written = index_put(padded, values, row, *rest, **params)
+            return copy(narrow(written, axis, 0, own.shape[axis]))
+
+        table, lookups, selected = _labelled(x, indices, axis, params["accumulate"])
+        given = aligned(values.shape, gathered_shape(x.shape, indices, axis), selected)
+        return Factors([table, given, *lookups], table, (0, 1), addend=0, special=(axis, local))
 
 
 gather = Gather("gather")

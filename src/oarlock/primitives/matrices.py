@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors, stacks
 from oarlock.ir.primitive import RESULT, Primitive, Spec
 from oarlock.ir.shapes import agree, numel, shapes_agree
 from oarlock.ir.symbolic import Size
@@ -97,6 +98,9 @@ class MatrixFunction(Primitive):
 
     def batch(self, mapped: Sequence[bool], *operands: Value, **params: Any) -> Value:
         return self(*all_batched(mapped, operands), **params)
+
+    def shard(self, out: Value, a: Value, *others: Value, **params: Any) -> Factors:
+        return stacks(len(a.shape) - 2, out, a, *others)
 
 
 class Solve(MatrixFunction):

@@ -106,8 +106,11 @@ class Reshape(View):
         cuts = {}
         for i, size in enumerate(x.shape):
             for j, other in enumerate(shape):
-                is_open = own[i] is None and new[j] is None and not (same(size, 1) or same(other, 1))
-                begins_here = is_open and same(numel(x.shape[:i]), numel(shape[:j]))
+                is_open = (
+                    own[i] is None and new[j] is None and not (same(size, 1) or same(other, 1))
+                )
+                before = numel(x.shape[:i])
+                begins_here = is_open and same(before, numel(shape[:j])) and not same(before, 0)
                 if begins_here and (cut := _regrouped(x.shape[i:], shape[j:])):
                     own[i] = new[j] = i
                     cuts[i] = cut
@@ -115,7 +118,7 @@ class Reshape(View):
 
 
 def _regrouped(old: Shape, new: Shape) -> Cut | None:
-    """How shards of the first axis carry over, if the rows of one shape hold whole rows of the other."""
+    """How the first axis's shards carry over, if one shape's rows hold whole rows of the other."""
     row, new_row = resolved(numel(old[1:])), resolved(numel(new[1:]))
     if same(row, 0) or same(new_row, 0):
         row, new_row = resolved(new[0]), resolved(old[0])

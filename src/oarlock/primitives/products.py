@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.ir.shapes import Shape, numel, shapes_agree
 from oarlock.primitives.elementwise import add_all, mul
@@ -51,6 +52,9 @@ class Matmul(Bilinear):
             return reshape(matmul(reshape(a, shape=(size * m, k)), b), shape=(size, m, b.shape[1]))
         return matmul(*all_batched(mapped, (a, b)))
 
+    def shard(self, out: Value, a: Value, b: Value) -> Factors:
+        return contract.shard(out, a, b, batch=len(a.shape) - 2, inner=1)
+
 
 def contracted_shapes(a: Shape, b: Shape, batch: int, inner: int) -> tuple[Shape, ...]:
     """The shapes that a contraction's batch, m, k and n stand for."""
@@ -87,6 +91,11 @@ class Contract(Bilinear):
         if not (batch or mapped[1]):  # the examples' rows share one matrix
             return contract(a, b, batch=0, inner=inner)
         return contract(*all_batched(mapped, (a, b)), batch=batch + 1, inner=inner)
+
+    def shard(self, out: Value, a: Value, b: Value, *, batch: int, inner: int) -> Factors:
+        left, split = range(len(a.shape)), len(a.shape) - inner
+        n = range(len(left), len(left) + len(b.shape) - batch - inner)
+        return Factors([left, [*left[:batch], *left[split:], *n]], [*left[:split], *n])
 
 
 def _exchanged(x: Value, batch: int, rows: int) -> Value:

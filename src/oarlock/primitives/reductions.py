@@ -8,10 +8,13 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors, labels
 from oarlock.ir.primitive import Discrete, Primitive, Spec
 from oarlock.ir.shapes import Shape, numel, replaced
 from oarlock.primitives import elementwise as ew
+from oarlock.primitives.collectives import Split
 from oarlock.primitives.conversion import converted
+from oarlock.primitives.creation import positions
 from oarlock.primitives.movement import broadcasted, permute, reshaped
 from oarlock.primitives.scans import COMBINERS, carried, identity, previous, scan
 
@@ -73,6 +76,10 @@ class Reduce(Primitive):
     def batch(self, mapped: Sequence[bool], x: Value, *, op: str, axes: tuple[int, ...]) -> Value:
         return reduce(x, op=op, axes=tuple(axis + 1 for axis in axes))
 
+    def shard(self, out: Value, x: Value, *, op: str, axes: tuple[int, ...]) -> Factors:
+        kept = [axis for axis in labels(x) if axis not in axes]
+        return Factors([labels(x)], kept, linear=(0,) * (op == "add"), combine=op)
+
 
 class ArgReduce(Discrete):
     """The first position of the max or min along a non-empty axis, or of the first NaN."""
@@ -87,6 +94,26 @@ class ArgReduce(Discrete):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, op: str, axis: int) -> Value:
         return argreduce(x, op=op, axis=axis + 1)
+
+    def shard(self, out: Value, x: Value, *, op: str, axis: int) -> Factors:
+        """A shard may be empty, so each offers the first of its elements that equal the best."""
+
+        def local(split: Split, own: Value) -> Value:
+            best = combined(split, reduce(own, op=op, axes=(axis,)), op)
+            wins = ew.or_(
+                ew.eq(own, reshaped(best, kept_shape(own.shape, [axis]))), ew.ne(own, own)
+            )
+            start, length = split.span
+            places = ew.add(positions(length, axis, len(own.shape)), start)
+            return reduce(ew.select(wins, places, x.shape[axis]), op="min", axes=(axis,))
+
+        kept = [label for label in labels(x) if label != axis]
+        return Factors([labels(x)], kept, combine="min", special=(axis, local))
+
+
+def combined(split: Split, x: Value, op: str) -> Value:
+    """Every rank's `x`, reduced here. MPI's own max and min may drop a NaN."""
+    return reduce(split.stacked(x), op=op, axes=(len(x.shape),))
 
 
 reduce = Reduce("reduce")

@@ -12,11 +12,14 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
+from oarlock.ir.placements import Factors, labels
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.ir.shapes import replaced, shapes_agree
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.conversion import convert
-from oarlock.primitives.movement import all_batched, concat, full, narrow
+from oarlock.primitives.collectives import Split
+from oarlock.primitives.conversion import convert, converted
+from oarlock.primitives.creation import number, positions
+from oarlock.primitives.movement import all_batched, broadcasted, concat, narrow, slice_
 
 COMBINERS = {
     "add": ew.add,
@@ -41,9 +44,23 @@ def carried(dtype: DType) -> DType:
 
 def previous(x: Value, fill: Any, axis: int, reverse: bool) -> Value:
     """Each element's predecessor in the direction of a scan, and `fill` for the first."""
-    edge = full(replaced(x.shape, axis, 1), fill, x.dtype)
-    padded = concat(x, edge, axis=axis) if reverse else concat(edge, x, axis=axis)
-    return narrow(padded, axis, int(reverse), x.shape[axis])
+    return narrow(_after(x.dtype.type(fill), x, axis, reverse), axis, int(reverse), x.shape[axis])
+
+
+def _after(first: Value, x: Value, axis: int, reverse: bool) -> Value:
+    """`x` with one more element, which a scan meets first."""
+    edge = broadcasted(first, replaced(x.shape, axis, 1))
+    return concat(x, edge, axis=axis) if reverse else concat(edge, x, axis=axis)
+
+
+def _last(x: Value, fill: Any, axis: int, reverse: bool) -> Value:
+    """The element that a scan meets last, or `fill` if there is none."""
+    padded = _after(x.dtype.type(fill), x, axis, reverse)
+    return narrow(padded, axis, 0 if reverse else x.shape[axis], 1)
+
+
+def _without_first(x: Value, dtype: DType, axis: int, reverse: bool) -> Value:
+    return convert(narrow(x, axis, int(not reverse), x.shape[axis] - 1), dtype=dtype)
 
 
 class Scan(Primitive):
@@ -85,6 +102,19 @@ class Scan(Primitive):
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
         return scan(x, axis=axis + 1, **params)
 
+    def shard(self, out: Value, x: Value, *, op: str, **way: Any) -> Factors:
+        """The ranks share their totals, and each starts from that of the ranks before it."""
+        axis, blank = way["axis"], identity(op, carried(x.dtype))
+
+        def local(split: Split, own: Value) -> Value:
+            own = converted(own, carried(x.dtype))
+            totals = split.gathered(_last(scan(own, op=op, **way), blank, **way), axis)
+            before = previous(scan(totals, op=op, **way), blank, **way)
+            begun = _after(narrow(before, axis, split.group.index, 1), own, **way)
+            return _without_first(scan(begun, op=op, **way), x.dtype, **way)
+
+        return Factors([labels(x)], labels(x), (0,) * (op == "add"), special=(axis, local))
+
 
 class LinearScan(Primitive):
     """y[i] = a[i] * y[i-1] + b[i], from the last element if `reverse`. The first `a` is unused."""
@@ -119,6 +149,32 @@ class LinearScan(Primitive):
 
     def batch(self, mapped: Sequence[bool], *operands: Value, axis: int, reverse: bool) -> Value:
         return linear_scan(*all_batched(mapped, operands), axis=axis + 1, reverse=reverse)
+
+    def shard(self, out: Value, a: Value, b: Value, **way: Any) -> Factors:
+        """A whole shard is one step of the same recurrence, so the ranks share those steps."""
+        axis, size, wide = way["axis"], b.shape[way["axis"]], carried(b.dtype)
+
+        def local(split: Split, a: Value, b: Value) -> Value:
+            start, length = split.span
+            places = ew.add(positions(length, axis, len(a.shape)), start)
+            is_first = ew.eq(places, size - 1 if way["reverse"] else 0)
+            a, b = ew.select(is_first, 0, converted(a, wide)), converted(b, wide)
+            leads = ew.eq(
+                number(size - start - length if way["reverse"] else start, dtypes.int64), 0
+            )
+            factor = ew.select(leads, 0, _last(scan(a, op="mul", **way), 1, **way))
+            step = concat(factor, _last(linear_scan(a, b, **way), 0, **way), axis=axis)
+            steps = split.gathered(step, axis, (2,) * split.group.size)
+            parts = (
+                slice_(steps, axis=axis, start=i, size=split.group.size, step=2) for i in (0, 1)
+            )
+            before = narrow(
+                previous(linear_scan(*parts, **way), 0, **way), axis, split.group.index, 1
+            )
+            begun = linear_scan(_after(wide.type(0), a, **way), _after(before, b, **way), **way)
+            return _without_first(begun, out.dtype, **way)
+
+        return Factors([labels(a), labels(b)], labels(b), special=(axis, local))
 
 
 scan = Scan("scan")

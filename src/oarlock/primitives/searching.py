@@ -8,11 +8,13 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, Wrapped, raw
 from oarlock.ir.graph import Node
+from oarlock.ir.placements import Factors, labels, stacks
 from oarlock.ir.primitive import Discrete, Spec
 from oarlock.ir.symbolic import Size
+from oarlock.primitives.collectives import Split
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.elementwise import lt
-from oarlock.primitives.movement import all_batched
+from oarlock.primitives.elementwise import abs_, lt
+from oarlock.primitives.movement import all_batched, copy, narrow
 from oarlock.primitives.reductions import reduce
 
 
@@ -33,6 +35,9 @@ class ArgSort(Discrete):
     def batch(self, mapped: Sequence[bool], x: Value) -> Value:
         return argsort(x)
 
+    def shard(self, out: Value, x: Value) -> Factors:
+        return stacks(len(x.shape) - 1, out, x)
+
 
 class SearchSorted(Discrete):
     """Where `values` [..., m] belong in the ascending rows `table` [..., n]."""
@@ -51,6 +56,9 @@ class SearchSorted(Discrete):
     def batch(self, mapped: Sequence[bool], *operands: Value, right: bool) -> Value:
         return searchsorted(*all_batched(mapped, operands), right=right)
 
+    def shard(self, out: Value, table: Value, values: Value, *, right: bool) -> Factors:
+        return Factors([labels(table, [len(table.shape) - 1]), labels(values)], labels(out))
+
 
 class Nonzero(Discrete):
     """The positions of the `size` true elements in each row of a mask."""
@@ -64,6 +72,19 @@ class Nonzero(Discrete):
     def batch(self, mapped: Sequence[bool], mask: Value, *, size: Size) -> Value:
         return nonzero(mask, size=size)
 
+    def shard(self, out: Value, mask: Value, *, size: Size) -> Factors:
+        """The positions are sharded as the mask was, so that what they select is too."""
+        last = len(mask.shape) - 1
+
+        def cut(given: Any, even: Any) -> Any:
+            return [given[0] or even(mask.shape[last])], even(size)
+
+        def local(split: Split, mask: Value) -> Value:
+            whole = nonzero(split.gathered(mask, last, split.lengths), size=size)
+            return copy(narrow(whole, last, *split.result_span))
+
+        return Factors([labels(mask)], labels(out), cuts={last: cut}, special=(last, local))
+
 
 argsort = ArgSort("argsort")
 searchsorted = SearchSorted("searchsorted")
@@ -72,7 +93,7 @@ nonzero = Nonzero("nonzero")
 
 def as_run_time_size(count: Value) -> Size:
     """A non-negative 0-d int64 value as a size: an int eagerly, and a new symbol in a trace."""
-    data = raw(count)
+    data = raw(abs_(count) if isinstance(count, Wrapped) else count)  # which sums a `Partial`
     if isinstance(count, Wrapped) and data.shape:
         raise RuntimeError(
             "under vmap, a result's shape cannot depend on the data; use ol.where to keep it fixed"

@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size
@@ -60,6 +61,9 @@ class SegmentExtreme(Primitive):
         values, slots = (reshaped(part, (numel(part.shape),)) for part in (values, slots))
         out = segment_extreme(values, slots, op=op, size=examples * size)
         return reshaped(out, (examples, size))
+
+    def shard(self, out: Value, values: Value, slots: Value, *, op: str, size: Size) -> Factors:
+        return Factors([[0], [0]], [None], combine=op)
 
 
 segment_extreme = SegmentExtreme("segment_extreme")

@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.placements import Factors, labels
 from oarlock.ir.primitive import Linear, Spec
 from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.elementwise import add
@@ -27,6 +28,13 @@ def _strided(x: Any, axis: int, shape: Any, steps: Steps) -> Any:
         (*x.shape[:axis], *shape, *x.shape[end:]),
         (*x.strides[:axis], *own, *x.strides[end:]),
     ).view(x.dtype)
+
+
+def _outside_windows(out: Value, x: Value, axis: int, count: int) -> Factors:
+    """The rule of a linear function that turns `count` axes into others, and keeps the rest."""
+    own = labels(x, range(axis, axis + count))
+    new = [None] * (len(out.shape) - len(own) + count)
+    return Factors([own], [*own[:axis], *new, *own[axis + count :]], linear=(0,))
 
 
 class Windows(View):
@@ -50,6 +58,9 @@ class Windows(View):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
         return windows(x, axis=axis + 1, **params)
+
+    def shard(self, out: Value, x: Value, *, axis: int, shape: Shape, steps: Steps) -> Factors:
+        return _outside_windows(out, x, axis, len(steps) // 2)
 
 
 class OverlapAdd(Linear):
@@ -77,6 +88,9 @@ class OverlapAdd(Linear):
 
     def batch(self, mapped: Sequence[bool], x: Value, *, axis: int, **params: Any) -> Value:
         return overlap_add(x, axis=axis + 1, **params)
+
+    def shard(self, out: Value, x: Value, *, axis: int, shape: Shape, steps: Steps) -> Factors:
+        return _outside_windows(out, x, axis, len(steps))
 
 
 windows = Windows("windows")

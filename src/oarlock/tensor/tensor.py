@@ -22,6 +22,7 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_grad", "_leaf", "_link", "_value")
     __array_priority__ = 100
+    _is_parameter = False  # if so, its gradient is sharded exactly as it is
     _value: Value
     _link: Link | None
     _grad: Tensor | None
@@ -64,6 +65,8 @@ class Tensor:
             isinstance(grad, Tensor) and grad.dtype == self.dtype and grad.shape == self.shape
         ):
             raise TypeError(f"grad must be None or a {self.dtype} tensor of shape {self.shape}")
+        if grad is not None and grad.value.device != self.value.device:
+            raise TypeError(f"grad must be on {self.value.device}, as its tensor is")
         if context.trace is not None:
             context.trace.set_grad(self, grad)
         else:

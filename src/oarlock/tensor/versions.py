@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.backends.gpu.arrays import ARRAYS, DeviceArray
+
 tick = count(1).__next__
 last_write = 0
 
@@ -13,7 +15,9 @@ _written: dict[int, int] = {}
 
 
 def storage_id(array: Any) -> int:
-    """The same number for all NumPy views of one block of memory."""
+    """The same number for all views of one block of memory."""
+    if type(array) is DeviceArray:
+        return id(array.base)
     owner = array
     while (array := getattr(array, "base", None)) is not None:
         if isinstance(array, np.ndarray):
@@ -33,4 +37,4 @@ def note_writes(storages: list[int]) -> None:
 
 
 def written_since(array: Any, time: int) -> bool:
-    return isinstance(array, np.ndarray) and _written.get(storage_id(array), 0) > time
+    return isinstance(array, ARRAYS) and _written.get(storage_id(array), 0) > time

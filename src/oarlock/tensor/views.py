@@ -7,14 +7,18 @@ gives the base a new value, and each view repeats its steps when it is next read
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.ir.dispatch import Params, Value, bind, changed, context, raw, with_raw
+from oarlock.backends.gpu.arrays import ARRAYS
+from oarlock.ir.dispatch import Params, Value, Wrapped, bind, changed, context, raw, with_raw
+from oarlock.ir.hollow import hollow
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.movement import copy, reshape
+from oarlock.sharding.values import Sharded, core
+from oarlock.tensor import versions
 from oarlock.tensor.tensor import Tensor, current, wrap
 
 
@@ -43,11 +47,11 @@ class ViewOf:
         value = self.base.value
         if value is self.source:
             return
-        if isinstance(raw(value), np.ndarray) and raw(value) is not raw(self.source):
+        if isinstance(raw(value), ARRAYS) and raw(value) is not raw(self.source):
             tensor._link = None  # the base was pointed at other memory
             return
         self.source = value
-        with changed(paused=self.paused):
+        with changed(paused=self.paused, device="cpu"):
             for step in self.steps():
                 value = bind(step.primitive, value, **step.params)
         tensor._value = value
@@ -61,6 +65,18 @@ class ViewOf:
         for step, value in zip(reversed(steps), reversed(values)):
             new = step.primitive.restore(value, new, **step.params)
         return new
+
+
+@dataclass(slots=True, eq=False)
+class ShardedViewOf(ViewOf):
+    """Its elements may have come from other ranks, and so share no memory with the base's."""
+
+    time: int = field(default_factory=versions.tick)
+
+    def refresh(self, tensor: Tensor) -> None:
+        if versions.written_since(raw(self.source), self.time):
+            self.source, self.time = raw(self.source), versions.tick()
+        ViewOf.refresh(self, tensor)
 
 
 @dataclass(slots=True, eq=False)
@@ -80,20 +96,48 @@ def view(x: Tensor, primitive: Primitive, **params: Any) -> Tensor:
     x = current(x)
     value = x.value
     result = wrap(bind(primitive, value, **params))
-    if primitive is reshape and not _shares_memory(x, result):
+    kind = ViewOf
+    if context.trace is None and isinstance(value, Wrapped) and type(core(value)) is Sharded:
+        kind = ShardedViewOf
+        if primitive is reshape and _whole(x, Step(None, primitive, params)) is None:
+            return wrap(copy(result._value))
+    elif primitive is reshape and not _shares_memory(x, result):
         return result
     link = x._link
     if isinstance(link, ViewOf):
         step = Step(link.last, primitive, params)
-        result._link = ViewOf(link.base, step, link.source, max(link.paused, context.paused))
+        result._link = kind(link.base, step, link.source, max(link.paused, context.paused))
     else:
-        result._link = ViewOf(x, Step(None, primitive, params), value, context.paused)
+        result._link = kind(x, Step(None, primitive, params), value, context.paused)
     return result
+
+
+def _whole(x: Tensor, *further: Step) -> Any:
+    """The layout that a sharded tensor would have on one rank, or None if it would be a copy."""
+    link = x._link
+    base, steps = (link.base, link.steps()) if isinstance(link, ViewOf) else (x, [])
+    array = hollow(base.shape, base.dtype)
+    for _, primitive, params in (*steps, *further):
+        try:
+            array = (
+                array.reshape(params["shape"], copy=False)
+                if primitive is reshape
+                else primitive.reference(array, **params)
+            )
+        except ValueError:
+            return None
+    return array
+
+
+def _laid_out(x: Tensor) -> Any:
+    """What tells the layout of `x`, in the same way on every rank."""
+    data = core(x.value)
+    return raw(data) if type(data) is not Sharded or context.trace is not None else _whole(x)
 
 
 def _shares_memory(x: Tensor, reshaped: Tensor) -> bool:
     data = raw(x._value)
-    if not isinstance(data, np.ndarray):
+    if not isinstance(data, ARRAYS):
         return context.trace is None or bool(context.trace.layouts.reshape_is_view(x, reshaped))
     return data.flags.c_contiguous or np.may_share_memory(data, raw(reshaped._value))
 
@@ -118,18 +162,19 @@ def set_history(x: Tensor, value: Value) -> None:
 
 def strides(x: Tensor) -> tuple[Any, ...]:
     """How many elements apart neighbours along each axis are in memory."""
-    data = raw(x.value)
-    if not isinstance(data, np.ndarray):
+    data = _laid_out(x)
+    if not isinstance(data, ARRAYS):
         return context.trace.layouts.strides(current(x))  # type: ignore[no-any-return]
     return tuple(stride // data.itemsize for stride in data.strides[data.ndim - x.ndim :])
 
 
 def is_contiguous(x: Tensor) -> bool:
-    data = raw(x.value)
-    if not isinstance(data, np.ndarray):
+    data = _laid_out(x)
+    if not isinstance(data, ARRAYS):
         return bool(context.trace.layouts.is_contiguous(current(x)))
-    first_example: Any = (*[0] * (data.ndim - x.ndim), ...)
-    return data.size == 0 or bool(data[first_example].flags.c_contiguous)
+    mapped = data.ndim - x.ndim
+    example = hollow(data.shape[mapped:], data.dtype, data.strides[mapped:]) if mapped else data
+    return data.size == 0 or bool(example.flags.c_contiguous)
 
 
 def compacted(x: Tensor) -> Tensor:

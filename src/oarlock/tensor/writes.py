@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.backends.numpy import quiet
 from oarlock.ir.dispatch import Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.graph import Node, escaped
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.primitives.elementwise import select
 from oarlock.primitives.indexing import index_put
-from oarlock.primitives.movement import UNWRITABLE, broadcasted
+from oarlock.primitives.movement import UNWRITABLE, broadcasted, transferred
+from oarlock.sharding.values import Sharded, core, placed_like, with_core
 from oarlock.tensor.tensor import Tensor, current
 from oarlock.tensor.versions import note_write
 from oarlock.tensor.views import DataOf, ViewOf
@@ -19,7 +21,7 @@ from oarlock.tensor.views import DataOf, ViewOf
 def followers(value: Value) -> set[int]:
     """The levels of the transformations that would notice an operation on `value`."""
     levels = set()
-    while isinstance(value, Wrapped):
+    while isinstance(value, Wrapped) and type(value) is not Sharded:
         level = value.level
         if not (level.finished or (level.differentiates_in_reverse and level <= context.paused)):
             levels.add(int(level))
@@ -33,7 +35,10 @@ def _base(x: Tensor) -> Tensor:
 
 def _is_plain_write(x: Tensor, *sources: Value) -> bool:
     """Whether changing the memory is all there is to do."""
-    return context.trace is None and not any(map(followers, (x.value, _base(x).value, *sources)))
+    return context.trace is None and not any(
+        isinstance(value, Wrapped) and (followers(value) or type(core(value)) is Sharded)
+        for value in (x.value, _base(x).value, *sources)
+    )
 
 
 def _memory(value: Value) -> Any:
@@ -59,7 +64,7 @@ def assign(x: Tensor, new: Value) -> None:
     if _is_plain_write(x, new):
         np.copyto(_writable_memory(old), _memory(new))
         return
-    base = _base(x)
+    base, new = _base(x), transferred(new, old.device)
     before = base.value
     if followers(before) - followers(new):
         new = select(np.True_, new, old)  # what was there gets a zero derivative, not none
@@ -67,7 +72,7 @@ def assign(x: Tensor, new: Value) -> None:
         if followers(before) | followers(new):
             _check_mode(x._link)
         new = x._link.written(new)
-    after = _overwritten(before, new)
+    after = _overwritten(before, placed_like(new, before))
     if context.trace is None:
         np.copyto(_writable_memory(before), _memory(after))
         base._value = with_raw(after, raw(before))
@@ -81,11 +86,12 @@ def assign(x: Tensor, new: Value) -> None:
 
 
 def _batched_like(model: Value, data: Value) -> Value:
-    """`data` in those wrappers of `model` that hide a batch axis."""
+    """`data` in those wrappers of `model` that hide a batch axis or other ranks' parts."""
     if not isinstance(model, Wrapped):
         return data
     inner = _batched_like(model.inner, data)
-    return inner if len(inner.shape) == len(model.shape) else model.around(inner)
+    hides = type(model) is Sharded or len(inner.shape) != len(model.shape)
+    return model.around(inner) if hides else inner
 
 
 def _check_mode(link: ViewOf) -> None:
@@ -108,7 +114,7 @@ def check_writable(*tensors: Tensor) -> None:
     """Raise now if one is a leaf or read-only, so that none of several writes is left alone."""
     for x in map(current, tensors):
         _overwritten(_base(x).value, _base(x).value)
-        if isinstance(data := raw(x.value), np.ndarray) and not data.flags.writeable:
+        if isinstance(data := raw(x.value), ARRAYS) and not data.flags.writeable:
             raise RuntimeError(UNWRITABLE)
 
 
@@ -126,7 +132,7 @@ def _overwritten(old: Value, new: Value) -> Value:
 
 def put(x: Tensor, values: Value, *indices: Value, axis: int, accumulate: bool) -> None:
     """`index_put` in place."""
-    if not _is_plain_write(x, values, *indices):
+    if x.value.device != "cpu" or not _is_plain_write(x, values, *indices):
         assign(x, index_put(x.value, values, *indices, axis=axis, accumulate=accumulate))
         return
     operands = _writable_memory(x.value), *map(_memory, (values, *indices))
@@ -140,5 +146,6 @@ def rebind(x: Tensor, data: Tensor) -> None:
         raise TraceError(
             f"{user_line()}: a compiled function cannot replace a tensor's memory; use copy_"
         )
-    x._value = with_raw(x.value, _memory(data.value))
+    _memory(data.value)
+    x._value = with_core(x.value, core(data.value))
     x._link = None

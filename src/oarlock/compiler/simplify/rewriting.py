@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from oarlock.ir.dispatch import Params, Value, changed
+from oarlock.ir.dispatch import Params, Value, changed, context
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
 from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import resolved
 from oarlock.ir.symbolic import SymInt
 from oarlock.primitives.indexing import index_put
-from oarlock.primitives.movement import broadcast, broadcasted
+from oarlock.primitives.movement import broadcast, broadcasted, transferred
 
 Rule: TypeAlias = Callable[[Node, "Rewriter"], Value]
 Rules: TypeAlias = Mapping[Primitive, Sequence[Rule]]
@@ -48,10 +48,10 @@ class Rewriter:
         new = {}
         for node in graph.inputs:
             builder.line = node.line
-            new[node] = builder.input(_resolved(node.shape), node.dtype)
-        with changed(record=self._record, trace=None):
+            new[node] = builder.input(_resolved(node.shape), node.dtype, node.device)
+        with changed(record=self._record, trace=None, device="cpu"):
             for node in self._nodes:
-                self.current, builder.line = node, node.line
+                self.current, builder.line, context.device = node, node.line, node.device
                 if node.primitive is not None:
                     params = {name: _resolved(value) for name, value in node.params.items()}
                     new[node] = self._record(
@@ -60,8 +60,10 @@ class Rewriter:
                 elif node.data is not None:
                     new[node] = builder.node(node.data)
                 self._origins[new[node]].append(node)
-        inputs, outputs = ([new[node] for node in nodes] for nodes in (graph.inputs, graph.outputs))
-        return Graph(graph.scope, inputs, outputs, [(size, new[x]) for size, x in graph.counts])
+            outputs = [transferred(new[node], node.device) for node in graph.outputs]
+        inputs = [new[node] for node in graph.inputs]
+        counts = [(size, new[x]) for size, x in graph.counts]
+        return Graph(graph.scope, inputs, outputs, counts, [new[x] for x in graph.effects])
 
     def _record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
         node = self.builder.record(primitive, operands, params)

@@ -1,0 +1,99 @@
+"""Fixes which collectives a program runs and in what order, before anything is simplified.
+
+Up to here every rank's graph has the same structure. Simplification sees a rank's own sizes, so
+from here on graphs may differ, and may neither drop a collective nor move one past another.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from oarlock.ir.graph import Graph, Node
+from oarlock.ir.mesh import agree_on
+from oarlock.ir.scope import symbols_in
+from oarlock.primitives.collectives import Collective, all_reduce, signature
+from oarlock.primitives.movement import slice_
+
+
+def is_collective(node: Node) -> bool:
+    return isinstance(node.primitive, Collective)
+
+
+def _rounds(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
+    """The nodes, by how many collectives must run one after another before each can."""
+    counted = {node for _, node in graph.counts}
+    depths: dict[Node, int] = {}
+    rounds = defaultdict(list)
+    floor = 0  # nodes made after a size was found may rely on it
+    for node in nodes:
+        depth = max([floor * bool(node.primitive), *map(depths.__getitem__, node.operands)])
+        rounds[depth].append(node)
+        depths[node] = depth + is_collective(node)
+        if node in counted:
+            floor = max(floor, depths[node])
+    return [rounds[depth] for depth in sorted(rounds)]
+
+
+def scheduled(graph: Graph) -> Graph:
+    """The graph with its collectives as `effects`. The all-reduces of one round become one."""
+    nodes = graph.nodes()
+    if not any(map(is_collective, nodes)):
+        return graph
+    numbers, effects = count(), []
+    new = {node: dataclasses.replace(node, number=next(numbers)) for node in graph.inputs}
+
+    def remade(node: Node, operands: Sequence[Node], **changes: Any) -> Node:
+        return dataclasses.replace(node, number=next(numbers), operands=tuple(operands), **changes)
+
+    for members in _rounds(graph, nodes):
+        buckets = defaultdict(list)
+        for node in members:
+            if node.primitive is all_reduce:
+                buckets[node.params["group"], node.dtype].append(node)
+            elif is_collective(node):
+                buckets[node, node.dtype].append(node)
+            elif node not in new:
+                new[node] = remade(node, [new[x] for x in node.operands])
+        for first, *rest in buckets.values():
+            operands = [new[x] for node in (first, *rest) for x in node.operands]
+            shape = (sum(node.shape[0] for node in (first, *rest)),) if rest else first.shape
+            new[first] = whole = remade(first, operands, shape=shape)
+            effects.append(whole)
+            start: Any = 0
+            for node in (first, *rest) if rest else ():
+                params = {"axis": 0, "start": start, "size": node.shape[0], "step": 1}
+                new[node] = remade(node, [whole], primitive=slice_, params=params)
+                start += node.shape[0]
+    inputs, outputs = ([new[node] for node in listed] for listed in (graph.inputs, graph.outputs))
+    counts = [(size, new[node]) for size, node in graph.counts]
+    return Graph(graph.scope, inputs, outputs, counts, effects)
+
+
+class Agreement:
+    """Called with the symbols' values, checks that all ranks are about to run the same schedule."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._world = graph.effects[0].params["group"].world
+        self._schedule = signature([(x.params["mark"], len(x.operands)) for x in graph.effects])
+        found = {size.text for size, _ in graph.counts}
+        self._sizes = graph.scope.evaluator(
+            node.shape
+            for node in graph.effects
+            if node.primitive is all_reduce
+            and node.params["group"].is_world
+            and not symbols_in(node.shape) & found
+        )
+
+    def __call__(self, symbols: Sequence[Any]) -> None:
+        agree_on(self._world, signature(self._schedule, self._sizes(symbols)), is_program=True)
+
+
+def describe_collective(node: Node, symbols: Sequence[Any]) -> str:
+    """Its kind, and the bytes that this rank sends: a formula if data decides them."""
+    kind, sent = node.primitive.traffic(*node.operands, **node.params)  # type: ignore[union-attr]
+    if not isinstance(sent, int) and all(symbols[int(s[1:])] is not None for s in symbols_in(sent)):
+        (sent,) = sent.scope.evaluator([sent])(symbols)
+    what = f"{len(node.operands)} tensors" if len(node.operands) > 1 else "1 tensor"
+    return f"{kind} of {what} over {node.params['group']}: sends {sent} bytes, at {node.line}"

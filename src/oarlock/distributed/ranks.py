@@ -1,0 +1,111 @@
+"""Finds this job's ranks, and arranges them in meshes."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from operator import index
+from typing import Any
+
+from oarlock.ir.mesh import Communicator, DeviceMesh
+from oarlock.ops.conversion import asarray
+from oarlock.ops.generator import get_rng_state, set_rng_state
+from oarlock.primitives.collectives import Traffic, logs
+
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # launchers set one of these, or else `PMIX_RANK`
+
+
+class Alone:
+    """The communicator of a program that was started on its own."""
+
+    rank, size = 0, 1
+
+    def split(self, colour: int) -> Alone:
+        return self
+
+    def sum(self, array: Any) -> None:
+        pass
+
+    def exchange(self, sent: dict[int, Any], received: dict[int, Any]) -> None:
+        pass
+
+    def gather(self, item: Any) -> list[Any]:
+        return [item]
+
+
+@cache
+def world() -> Communicator:
+    is_launched = "PMIX_RANK" in os.environ or any(os.environ.get(x, "1") != "1" for x in _SIZES)
+    if not (is_launched or "mpi4py.MPI" in sys.modules):
+        return Alone()
+    try:
+        from oarlock.distributed.mpi import connect  # late: importing it starts MPI
+    except ImportError as error:
+        raise ImportError(f'{error}. Several ranks need: pip install "oarlock[mpi]"') from error
+    return connect()
+
+
+def get_world_size() -> int:
+    """How many ranks `mpiexec` started: 1 if it was not used."""
+    return world().size
+
+
+def get_rank() -> int:
+    """This process's number among them."""
+    return world().rank
+
+
+def init_device_mesh(
+    device_type: str, mesh_shape: Sequence[int], *, mesh_dim_names: Sequence[str] | None = None
+) -> DeviceMesh:
+    """All ranks, arranged along one or more axes. Every rank must call it.
+
+    A new mesh gives each rank the first one's random state, so plain random tensors are the same
+    on all.
+
+    >>> ol.distributed.init_device_mesh("cpu", (ol.distributed.get_world_size(),))
+    DeviceMesh('cpu', (1,))
+    """
+    if device_type != "cpu":
+        raise ValueError(
+            f'init_device_mesh: only "cpu" tensors can be sharded, not {device_type!r}'
+        )
+    if not isinstance(mesh_shape, Sequence):
+        raise TypeError(f"init_device_mesh: the shape must be a tuple of sizes, not {mesh_shape!r}")
+    shape, count = tuple(map(index, mesh_shape)), get_world_size()
+    if not shape or min(shape) < 1 or math.prod(shape) != count:
+        raise ValueError(
+            f"init_device_mesh: a mesh of shape {shape} does not hold this job's {count} "
+            f"rank{'s' * (count > 1)}; start the program with mpiexec -n N"
+        )
+    names = None if mesh_dim_names is None else tuple(mesh_dim_names)
+    if names is not None and not len(names) == len(set(names)) == len(shape):
+        raise ValueError(f"init_device_mesh: {names} are not distinct names for {len(shape)} axes")
+    return _mesh(shape, names)
+
+
+@cache
+def _mesh(shape: tuple[int, ...], names: tuple[str, ...] | None) -> DeviceMesh:
+    meshes, states = zip(*world().gather(((shape, names), get_rng_state().numpy())))
+    if len(set(meshes)) > 1:
+        raise ValueError(f"init_device_mesh: the ranks ask for different meshes, {meshes}")
+    set_rng_state(asarray(states[0]))
+    return DeviceMesh(world(), shape, names)
+
+
+@contextmanager
+def record_collectives() -> Iterator[list[Traffic]]:
+    """A list of the collectives that this thread runs in the block, eager or compiled.
+
+    Each has its `kind`, the number of its `ranks`, and the `bytes` that this rank sends.
+    """
+    log: list[Traffic] = []
+    outer, logs.open = logs.open, (*logs.open, log)
+    try:
+        yield log
+    finally:
+        logs.open = outer

@@ -1,0 +1,1 @@
+"""Values that lie on several ranks: how a primitive is applied to them, and how they move."""
