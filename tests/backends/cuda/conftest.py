@@ -1,10 +1,23 @@
+"""These tests use the GPU if there is one, and otherwise the stand-in, which runs on the CPU."""
+
+import sys
+from contextlib import ExitStack
+
 import pytest
 
-from oarlock.backends.cuda.driver import CUDA
-from tests.backends.cuda import stand_in
+from oarlock.backends.gpu import devices
+
+collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cuda():
-    with stand_in.installed():
-        yield CUDA()
+    with ExitStack() as stack:
+        try:
+            devices.driver_of("cuda")
+        except RuntimeError:
+            from tests.backends.cuda import stand_in
+
+            stack.enter_context(stand_in.installed())
+            stack.callback(devices.opened.pop, "cuda", None)
+        yield devices.driver_of("cuda")

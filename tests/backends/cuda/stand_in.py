@@ -19,6 +19,7 @@ import scipy.linalg
 from oarlock.backends.cuda import nvrtc
 from tests.backends.cuda import emulator
 
+REAL_COMPILER = nvrtc.cached
 MEMORY_BYTES = 4 << 30
 MARGIN = 256  # bytes on each side of a block, which nothing may write to
 

@@ -85,7 +85,7 @@ class Bench:
 
     def run(self):
         source = self.dialect.source(str(self.code), len(self.arguments))
-        assert nvrtc.cached(source, 75).startswith(b"\x7fELF")
+        assert nvrtc.compiled(source, 75).startswith(b"\x7fELF")
         kernel = self.driver.build(self.dialect, source)
         self.driver.launch(kernel, self.arguments, -(-self.count // 256))
         return [self.driver.read(self.arguments[number], size) for number, size in self.results]
@@ -128,6 +128,8 @@ def test_functions_follow_their_references(cuda, dtype):
         ulps = 0 if name in ROUNDED_ONCE else 1 if dtype in dtypes.HALF else 6
         if (name, dtype) == ("erfc", dtypes.float64):  # SciPy's loses x * x units in the last place
             values = np.vectorize(math.erfc)(x)
+        if (name, dtype) == ("lgamma", dtypes.float64):  # SciPy's has no digit right so near to 1
+            values = np.where(x == 1 - 2**-53, np.euler_gamma * 2**-53, values)
         if name == "exponent":  # which C leaves open for these
             values = np.where(np.isfinite(x), values, 0)
         if name == "nextafter":  # NumPy's dtypes disagree on the way from 0 to -0

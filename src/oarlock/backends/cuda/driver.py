@@ -46,7 +46,9 @@ class CUDA(Driver):
             import cupy
 
             from oarlock.backends.cuda import nvrtc
-        except ImportError as error:
+
+            known = nvrtc.architectures()
+        except (ImportError, RuntimeError) as error:
             raise RuntimeError(f"device 'cuda' needs CuPy and NVRTC; {_INSTALL}") from error
         self.cupy, self._process = cupy, os.getpid()
         try:
@@ -55,7 +57,7 @@ class CUDA(Driver):
             model = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise RuntimeError(_unavailable(error)) from None
-        if architecture not in (known := nvrtc.architectures()):
+        if architecture not in known:
             raise RuntimeError(
                 f"the {model} has compute capability {architecture / 10}, and this NVRTC compiles "
                 f"for {min(known) / 10} to {max(known) / 10}; use device='webgpu', or upgrade "
