@@ -13,7 +13,7 @@ from oarlock.autograd.grad_mode import no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, raw, settled
 from oarlock.ir.graph import spell_spec
-from oarlock.ir.primitive import Spec
+from oarlock.ir.primitive import Outline, outline
 from oarlock.ir.shapes import broadcasts_to, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.movement import copy, dense, sum_to
@@ -116,13 +116,13 @@ class Function:
 
 
 def _specs(items: Sequence[Any]) -> list[Any]:
-    return [Spec(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in items]
+    return [outline(x.value) if isinstance(x, Tensor) else x for x in items]
 
 
 def _filled(template: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
     """`template` with one of `tensors` in the place of each spec."""
     rest = iter(tensors)
-    return [next(rest) if type(x) is Spec else x for x in template]
+    return [next(rest) if type(x) is Outline else x for x in template]
 
 
 class _Position(int):
@@ -189,7 +189,7 @@ class _Call:
 
     def backward(self, saved: Values, cotangents: Values, wanted: Sequence[bool]) -> Values:
         ctx = self._context(saved)
-        needed = _filled([x if type(x) is Spec else False for x in self.arguments], wanted)
+        needed = _filled([x if type(x) is Outline else False for x in self.arguments], wanted)
         ctx.needs_input_grad = tuple(needed)
         gradients = [None if g is None else conjugated(g) for g in cotangents]
         found = self.function.backward(ctx, *self._vectors(gradients, self.outputs))
@@ -215,7 +215,7 @@ class _Call:
 
     def _vectors(self, values: Values, template: Sequence[Any]) -> list[Tensor | None]:
         """A tangent or gradient for each item of `template`, which the method may overwrite."""
-        slots = [x if type(x) is Spec else None for x in template]
+        slots = [x if type(x) is Outline else None for x in template]
         return [
             None
             if like is None or (x is None and not self._ctx._materialize)
@@ -233,10 +233,12 @@ class _Call:
         values: list[Value] = []
         for i, (x, like) in enumerate(zip(found, template)):
             if x is None:
-                values += [None] * (type(like) is Spec)
+                values += [None] * (type(like) is Outline)
                 continue
-            if not (isinstance(x, Tensor) and type(like) is Spec):
-                allowed = "a tensor or None" if type(like) is Spec else "None, as that is no tensor"
+            if not (isinstance(x, Tensor) and type(like) is Outline):
+                allowed = (
+                    "a tensor or None" if type(like) is Outline else "None, as that is no tensor"
+                )
                 raise TypeError(f"{where} must return for {role} {i} {allowed}")
             if not fits(like.shape, x.shape):
                 raise RuntimeError(

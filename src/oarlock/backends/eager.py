@@ -1,4 +1,4 @@
-"""Runs each primitive as it is bound: small arrays with NumPy, large ones with generated code."""
+"""Runs each primitive as it is bound: with NumPy if it is small, and else with generated code."""
 
 import math
 import os
@@ -8,10 +8,12 @@ from typing import Any
 from numpy import ndarray
 
 from oarlock.backends import numpy
+from oarlock.backends.gpu.devices import opened
 from oarlock.ir.dispatch import Context, Params, Value, context
 from oarlock.ir.graph import Node, escaped
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.movement import copy, transfer
 
 LARGE = 1 << 16  # elements
 
@@ -30,11 +32,22 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         if type(x) is Node:
             raise escaped(x)
         most *= x.size
+    if opened and (
+        (device := primitive.device(operands, params)) != "cpu" or primitive is transfer
+    ):
+        return _on_gpu(primitive, operands, params, device)
     if most >= LARGE and not primitive.is_view:
         result = _generated(primitive, operands, params)
         if result is not None:
             return result
     return numpy.run(primitive, operands, params)
+
+
+def _on_gpu(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+    from oarlock.backends.gpu import eager  # late: most programs have no use for it
+
+    by_reference = interprets() and not primitive.is_view and primitive not in (copy, transfer)
+    return (eager.on_host if by_reference else eager.run)(primitive, operands, params, device)
 
 
 def _generated(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:

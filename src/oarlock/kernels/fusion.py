@@ -1,7 +1,7 @@
 """Fuses the ops of one region into loops with several results, and orders those loops."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from oarlock.ir.shapes import estimate
 from oarlock.kernels.loops import Op
@@ -30,8 +30,11 @@ def inner_axes(op: Op) -> tuple[int, ...] | None:
     return None
 
 
-def fuse(ops: Sequence[Op]) -> list[Group]:
-    """Groups that each become one kernel, in running order. Joins get groups of their own."""
+def fuse(ops: Sequence[Op], loops_of: Callable[[Op], Hashable] = inner_axes) -> list[Group]:
+    """Groups that each become one kernel, in running order. Joins get groups of their own.
+
+    `loops_of` gives what an op demands of its kernel's loops, or None.
+    """
     inside = set(ops)
     sources = {op: _sources(op, inside) for op in ops}
     level: dict[Op, int] = {}
@@ -55,7 +58,7 @@ def fuse(ops: Sequence[Op]) -> list[Group]:
 
     for op in sorted(ops, key=lambda op: op.kind != "map"):
         near = [x for x, fuses in sources[op].items() if fuses and level[x] == level[op]]
-        orders = {inner_axes(y) for x in (op, *near) for y in group_of[x]} - {None}
+        orders = {loops_of(y) for x in (op, *near) for y in group_of[x]} - {None}
         if op.kind == "map" or len(orders) <= 1:
             for source in near:
                 merge(group_of[source], group_of[op])

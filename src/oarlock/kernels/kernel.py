@@ -5,7 +5,7 @@ size: those are its numbered arguments. It is called for a range of rows, and it
 takes `extents[0]` steps for each row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir.dtypes import DType
@@ -33,7 +33,7 @@ class Access(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """A "load" of the access in `detail`, a "literal", or a function of earlier instructions."""
+    """A function of earlier instructions, or a "load", "literal" or "passed" value in `detail`."""
 
     name: str
     dtype: DType
@@ -96,13 +96,19 @@ class Passed(NamedTuple):
     value: int
 
 
+class CheckNumber(NamedTuple):
+    """As an argument: which of a program's index checks a fault is reported for."""
+
+    value: int
+
+
 class Accumulator(NamedTuple):
     """As an argument: this thread's own row of a private op's buffer."""
 
     op: Op
 
 
-class _Arguments:
+class Arguments:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self._known: dict[Any, Argument] = {}
@@ -139,7 +145,7 @@ def make_kernel(
     group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool]
 ) -> tuple[Kernel, list[Any]]:
     """The kernel, and what each argument is: an op's buffer, a size or one of the classes above."""
-    arguments, op = _Arguments(), group[0]
+    arguments, op = Arguments(), group[0]
     if op.kind != "product":
         return _loop(group, rows, is_kept, arguments), arguments.values
     assert op.target is not None
@@ -150,40 +156,85 @@ def make_kernel(
     return Product(op.name, op.dtype, extents, a, b, c, blas), arguments.values
 
 
-def _loop(
-    group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool], arguments: _Arguments
-) -> Loop:
-    targets = {op: op.target or whole(op) for op in group if op.kind != "map" or is_kept(op)}
-    inside = set(group)
-    views = [view for op in group for view in op.operands if view.op not in inside]
-    arrange = _loops(group, [*views, *targets.values()])
-    body: dict[Instruction, int] = {}
-    results: dict[Op, int] = {}
+class Body:
+    """The instructions of a group of ops, over the loops that `arrange` makes of their domain."""
 
-    def emit(*fields: Any) -> int:
-        return body.setdefault(Instruction(*fields), len(body))
+    def __init__(self, arguments: Arguments, arrange: Callable[[View], View]) -> None:
+        self.instructions: dict[Instruction, int] = {}
+        self._arguments, self._arrange = arguments, arrange
+        self._results: dict[Op, int] = {}
 
-    def access(buffer: Any, view: View) -> Access:
-        return arguments.access(buffer, arrange(view), [read(index) for index, _ in view.lookups])
+    def emit(self, *fields: Any) -> int:
+        return self.instructions.setdefault(Instruction(*fields), len(self.instructions))
 
-    def read(view: View) -> int:
+    def access(self, buffer: Any, view: View) -> Access:
+        lookups = [self.read(index) for index, _ in view.lookups]
+        return self._arguments.access(buffer, self._arrange(view), lookups)
+
+    def read(self, view: View) -> int:
         op = view.op
-        if op in inside:
-            return results[op]
+        if op in self._results:
+            return self._results[op]
         if op.kind == "literal":
-            return emit("literal", op.dtype, (), op.detail)
-        return emit("load", op.dtype, (), access(None if op.kind == "iota" else op, view))
+            return self.emit("literal", op.dtype, (), op.detail)
+        if op.kind == "passed":
+            return self.emit("passed", op.dtype, (), self._arguments.of(op))
+        return self.emit("load", op.dtype, (), self.access(None if op.kind == "iota" else op, view))
 
-    writes = []
+    def map(self, op: Op) -> int:
+        of, views, detail = self._arguments.of, op.operands, None
+        if op.name == "index":
+            detail = of(Fault()), of(CheckNumber(op.detail))
+        elif op.name == "search":
+            (length, right), views = op.detail, views[:1]
+            rows = self.access(op.operands[1].op, op.operands[1])
+            detail = rows, self._arguments.index(length), right
+        operands = tuple(map(self.read, views))
+        is_copy = op.name == "copy"
+        self._results[op] = (
+            operands[0] if is_copy else self.emit(op.name, op.dtype, operands, detail)
+        )
+        return self._results[op]
+
+
+def written(group: Sequence[Op], is_kept: Callable[[Op], bool]) -> dict[Op, View]:
+    """The ops whose results reach memory, and where each puts them."""
+    return {op: op.target or whole(op) for op in group if op.kind != "map" or is_kept(op)}
+
+
+def merged_loops(
+    group: Sequence[Op], targets: Iterable[View], inner: Sequence[int], merges_inner: bool
+) -> tuple[Callable[[View], View], int]:
+    """Orders the group's axes with `inner` last, and merges those that every view walks as one.
+
+    Returns what does that to a view, and how many of the loops are inner ones.
+    """
+    domain, inside = group[0].domain, set(group)
+    views = [*(view for op in group for view in op.operands if view.op not in inside), *targets]
+    order = [axis for axis in range(len(domain)) if axis not in inner] + list(inner)
+    axes, shape = [order[0]], [domain[order[0]]]
+    for axis in order[1:]:
+        apart = axis in inner and not (merges_inner and axes[-1] in inner)
+        if not apart and all(view.runs_on(axes[-1], axis) for view in views):
+            axes[-1], shape[-1] = axis, shape[-1] * domain[axis]
+        else:
+            axes.append(axis)
+            shape.append(domain[axis])
+    return lambda view: view.arranged(axes, tuple(shape)), sum(axis in inner for axis in axes)
+
+
+def _loop(
+    group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool], arguments: Arguments
+) -> Loop:
+    targets = written(group, is_kept)
+    inner = next((own for op in group if (own := inner_axes(op)) is not None), ())
+    scans = any(op.kind == "scan" for op in group)
+    arrange, _ = merged_loops(group, targets.values(), inner, not scans)
+    body, writes = Body(arguments, arrange), []
     for op in group:
-        operands = tuple(map(read, op.operands))
+        operands = (body.map(op),) if op.kind == "map" else tuple(map(body.read, op.operands))
         if op.kind == "map":
-            fault = op.name == "index" and (arguments.of(Fault()), arguments.of(Passed(op.detail)))
-            is_copy = op.name == "copy"
-            results[op] = (
-                operands[0] if is_copy else emit(op.name, op.dtype, operands, fault or None)
-            )
-            mode, combine, wide, operands = "set", "copy", op.dtype, (results[op],)
+            mode, combine, wide = "set", "copy", op.dtype
         elif op.kind == "scan":
             mode, combine, wide = "scan", op.name, carried(op.dtype)
         else:
@@ -191,36 +242,19 @@ def _loop(
             wide = op.dtype if op.detail is None else op.detail
             mode, combine = "update" if updates else "set", op.name
         if op in targets:
-            target = access(_destination(op), targets[op])
+            target = body.access(_destination(op), targets[op])
             writes.append(Write(mode, combine, op.dtype, wide, operands, target))
 
     owned = group[0].owned_rows is not None
     domain = arrange(next(iter(targets.values()))).shape
     extents = arguments.extents(domain, None if owned else rows)
     owner = writes[0].target.lookups[-1][0] if owned else None
-    return Loop(extents, tuple(body), tuple(writes), owner)
-
-
-def _loops(group: Sequence[Op], views: Sequence[View]) -> Callable[[View], View]:
-    """Orders the group's axes as loops, and merges those that every view walks as one."""
-    domain = group[0].domain
-    inner = next((own for op in group if (own := inner_axes(op)) is not None), ())
-    scans = any(op.kind == "scan" for op in group)
-    order = [axis for axis in range(len(domain)) if axis not in inner] + list(inner)
-    axes, shape = [order[0]], [domain[order[0]]]
-    for axis in order[1:]:
-        apart = axis in inner and (scans or axes[-1] not in inner)
-        if not apart and all(view.runs_on(axes[-1], axis) for view in views):
-            axes[-1], shape[-1] = axis, shape[-1] * domain[axis]
-        else:
-            axes.append(axis)
-            shape.append(domain[axis])
-    return lambda view: view.arranged(axes, tuple(shape))
+    return Loop(extents, tuple(body.instructions), tuple(writes), owner)
 
 
 def fill_kernel(op: Op, value: Any) -> tuple[Kernel, list[Any]]:
     """A kernel that, called for one row, sets this thread's accumulator of `op` to `value`."""
-    arguments = _Arguments()
+    arguments = Arguments()
     target = Access(arguments.of(Accumulator(op)), 0, (1,), ())
     count = op.shape[1]
     extent = arguments.of(Passed(count) if isinstance(count, int) else count)

@@ -14,7 +14,7 @@ from oarlock.ir.shapes import Shape, estimate, numel, replaced, same, same_shape
 from oarlock.ir.symbolic import Size, exact_quotient, size_max
 from oarlock.primitives.scans import COMBINERS, identity
 
-Kind = Literal["input", "literal", "iota", "map", "store", "scan", "product", "join"]
+Kind = Literal["input", "passed", "literal", "iota", "map", "store", "scan", "product", "join"]
 
 
 _COMBINER_OPS = {primitive.name: op for op, primitive in COMBINERS.items()}
@@ -36,7 +36,9 @@ class Op:
       A letter repeats where one stride cannot walk that side of a matrix.
     - A *join* has no loop: it is the buffer that the stores in `after` have filled.
 
-    The domain's first axis is the one that threads and tiles divide.
+    - A *passed* value is a 0-d input that a GPU's kernels get among their arguments.
+
+    On a CPU, the domain's first axis is the one that threads and tiles divide.
     """
 
     number: int
@@ -53,6 +55,8 @@ class Op:
     into: Op | None = None  # whose buffer it writes, if not its own
     private: bool = False  # each thread accumulates into its own row of the buffer
     owned_rows: Size | None = None  # each thread visits all, and writes only rows that it owns
+    serial: tuple[int, ...] = ()  # on a GPU: the axes that one thread walks
+    parts: Size | None = None  # on a GPU: how many threads share those, each with its own result
 
     def __repr__(self) -> str:
         return f"%{self.number}:{self.kind}.{self.name}{list(self.domain)}"
@@ -63,7 +67,7 @@ class Op:
 
     @property
     def has_buffer(self) -> bool:
-        return self.kind not in ("literal", "iota")
+        return self.kind not in ("passed", "literal", "iota")
 
     def reads(self) -> Iterator[View]:
         """The views of buffers that the loop loads from."""

@@ -25,6 +25,9 @@ class IndexCheck(NamedTuple):
     indices: Size  # how many
     line: str
 
+    def failure(self, reason: IndexError) -> IndexError:
+        return IndexError(f"{self.name}: {reason}, at {self.line}") if self.line else reason
+
 
 @dataclass
 class Lowered:

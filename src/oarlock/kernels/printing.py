@@ -5,6 +5,9 @@ from pathlib import PurePath
 
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_min
+from oarlock.kernels.gpu.kernel import Launch
+from oarlock.kernels.gpu.plan import GpuPlan
+from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.plan import Call, Plan, Stage
 
 _SHOWN = 4  # functions, and lines, for one kernel
@@ -23,18 +26,29 @@ def describe(plan: Plan) -> str:
             lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
             lines += map(_listed, stage.calls)
     if commits := [stage.calls[0] for stage in plan.stages if stage.commits]:
-        lines.append(
-            f"  overwrite {len(plan.lowered.commits)} inputs, if no index was out of range"
-        )
-        lines += map(_listed, commits)
+        lines += [_overwriting(plan.lowered), *map(_listed, commits)]
     return "\n".join(lines)
 
 
-def _listed(call: Call) -> str:
+def describe_launches(plan: GpuPlan, device: str) -> str:
+    launches, first_commit = plan.launches, len(plan.launches) - plan.commits
+    distinct = len({launch.kernel for launch in launches})
+    lines = [f"segment on {device}: {len(launches)} kernels ({distinct} distinct)"]
+    lines += map(_listed, launches[:first_commit])
+    if plan.commits:
+        lines += [_overwriting(plan.lowered), *map(_listed, launches[first_commit:])]
+    return "\n".join(lines)
+
+
+def _overwriting(lowered: Lowered) -> str:
+    return f"  overwrite {len(lowered.commits)} inputs, if no index was out of range"
+
+
+def _listed(call: Call | Launch) -> str:
     return f"    {title(call)}  {source_lines(call)}".rstrip()
 
 
-def title(call: Call) -> str:
+def title(call: Call | Launch) -> str:
     if not call.ops:
         return "clear an accumulator"
     first = call.ops[0]
@@ -57,17 +71,18 @@ def title(call: Call) -> str:
     return f"{', '.join(shown)}{', ...' * (len(ranked) > _SHOWN)} {where}"
 
 
-def source_lines(call: Call) -> str:
+def source_lines(call: Call | Launch) -> str:
     lines = Counter(PurePath(op.line).name for op in call.ops if op.line)
     return " ".join(line for line, _ in lines.most_common(_SHOWN))
 
 
-def traffic(stage: Stage, call: Call) -> list[Size]:
+def traffic(stage: Stage | None, call: Call | Launch) -> list[Size]:
     """The bytes that a call moves from and to each buffer that outlives a tile."""
     touched = {view.op: numel(view.shape) for op in call.ops for view in op.reads()}
     touched |= {op.into or op: numel(op.domain) for op in call.ops}
     return [
         size_min(op.nbytes, count * op.dtype.itemsize)
         for op, count in touched.items()
-        if op not in stage.row_bytes and any(op is argument for argument in call.arguments)
+        if not (stage and op in stage.row_bytes)
+        and any(op is argument for argument in call.arguments)
     ]

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from oarlock.autograd.function import Function
 from oarlock.autograd.grad_mode import is_grad_enabled
-from oarlock.ir.primitive import Spec
+from oarlock.ir.primitive import outline
 from oarlock.ops.creation import zeros
 from oarlock.tensor import Tensor
 
@@ -97,7 +97,7 @@ def _forward_with_taps(
 ) -> Any:
     arrived: list[Items] = []
     inputs_vary = bool(_varied(args))
-    specs = [Spec(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in args]
+    specs = [outline(x.value) if isinstance(x, Tensor) else None for x in args]
 
     def at_inputs(gradients: Items) -> Items:
         if not arrived:  # a second derivative can get here without passing through the outputs

@@ -11,14 +11,14 @@ from oarlock.autodiff.gradients import detach
 from oarlock.autodiff.tape import Entry, spelled_out, tracked
 from oarlock.ir import dtypes, shapes
 from oarlock.ir.dispatch import Value, context, raw
-from oarlock.ir.primitive import Spec
+from oarlock.ir.primitive import Outline, outline
 from oarlock.ir.shapes import Shape, normalize_axis, shapes_agree
 from oarlock.ir.symbolic import Size, SymInt
-from oarlock.ops.devices import CPU
+from oarlock.ops.devices import DEVICES
 from oarlock.ops.operator import method
 from oarlock.ops.parts import imag, real
 from oarlock.primitives.conversion import conjugated
-from oarlock.primitives.movement import copy
+from oarlock.primitives.movement import copy, transferred
 from oarlock.tensor import Tensor, views, wrap
 from oarlock.tensor.writes import rebind
 
@@ -148,7 +148,7 @@ class Hook:
 
     hooks: list[Callable[[Value], Value]]
     function: Callable[[Tensor], Tensor | None]
-    spec: Spec
+    spec: Outline
 
     def __call__(self, g: Value) -> Value:
         g = spelled_out(g, self.spec)
@@ -157,7 +157,7 @@ class Hook:
         value = (gradient if result is None else result).value
         if value.dtype != g.dtype or not shapes_agree(value.shape, g.shape):
             raise RuntimeError(f"a hook must return None or a {g.dtype} tensor of shape {g.shape}")
-        return conjugated(value)
+        return conjugated(transferred(value, g.device))
 
     def remove(self) -> None:
         if self in self.hooks:
@@ -169,7 +169,7 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Hook:
     """Call `hook` on each gradient of this tensor. What it returns replaces the gradient."""
     entry = _hooked_entry(x)
     hooks = entry.hooks = [] if entry.hooks is None else entry.hooks
-    handle = Hook(hooks, hook, Spec(x.shape, x.dtype))
+    handle = Hook(hooks, hook, outline(x.value))
     hooks.insert(sum(not isinstance(other, _Retainer) for other in hooks), handle)
     return handle
 
@@ -185,7 +185,7 @@ class _Retainer:
             follower = tracked(x.value)
             if follower is None or self not in (follower.entry.hooks or ()):
                 raise RuntimeError("a tensor was written to after retain_grad(); call that later")
-            gradient = wrap(copy(conjugated(spelled_out(g, x))))
+            gradient = wrap(copy(conjugated(spelled_out(g, x.value))))
             gradients.accumulate(x, gradient, context.paused < follower.level)
         return g
 
@@ -208,7 +208,7 @@ for _function in (detach, gradients.requires_grad_, views.is_contiguous):
 
 for _name, _attribute in {
     "size": property(_size),
-    "device": property(lambda x: CPU),
+    "device": property(lambda x: DEVICES[x.value.device]),
     "is_cpu": property(lambda x: x.device.type == "cpu"),
     "is_cuda": property(lambda x: x.device.type == "cuda"),
     "ndimension": dim,

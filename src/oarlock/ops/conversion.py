@@ -14,13 +14,14 @@ from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ir.symbolic import Symbolic
-from oarlock.ops.creation import batched_like, cast, check_cast, created, dtype_or, filling
-from oarlock.ops.devices import check_device
+from oarlock.ops.creation import cast, check_cast, created, created_like, dtype_or, filling
+from oarlock.ops.devices import usable
 from oarlock.ops.dlpack import imported
 from oarlock.ops.operands import Operand, as_operand, result_dtype, scalar_rank, value_of
 from oarlock.ops.operator import method, operator
 from oarlock.ops.reading import data_of
 from oarlock.primitives import movement
+from oarlock.primitives.movement import transferred
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import compacted
 from oarlock.tensor.writes import assign
@@ -103,19 +104,21 @@ def asarray(
     """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(obj, Tensor):
-        value, shared = obj.value, True
+        value = transferred(obj.value, obj.value.device if device is None else usable(device))
+        shared = value is obj.value
     elif isinstance(obj, _NESTED) or scalar_rank(obj) is not None:
         value, shared = _from_numbers(obj, dtype), False
     else:
         value, shared = _from_memory(obj)
     if dtype is not None and value.dtype != dtype:
         value, shared = cast(value, dtype), False
+    if shared and not isinstance(obj, Tensor) and value.device != context.device:
+        shared = device is None and value.device != "cpu"
     if copy is False and not shared:
         raise ValueError(f"copy=False, but this {type(obj).__name__} has to be copied")
     if shared and copy:
         value = movement.copy(value)
     elif shared and isinstance(obj, Tensor):
-        check_device(device)
         return requires_grad_(obj) if requires_grad else obj
     return created(value, device, requires_grad)
 
@@ -156,7 +159,7 @@ def new_tensor(
 ) -> Tensor:
     """Like `tensor`, with the dtype of this one."""
     value = tensor(data, dtype=dtype_or(dtype, x.dtype)).value
-    return created(batched_like(value, x.value), device, requires_grad)
+    return created_like(value, x.value, device, requires_grad)
 
 
 @operator(method=True)
@@ -191,8 +194,10 @@ def to(
     for target in targets:
         if isinstance(target, str):
             device = target
+        elif isinstance(target, Tensor):
+            dtype, device = target.dtype, target.device
         else:
-            dtype = target.dtype if isinstance(target, Tensor) else target
+            dtype = target
     return astype(x, x.dtype if dtype is None else dtype, copy=copy, device=device)
 
 
@@ -200,19 +205,25 @@ def to(
 def to_device(x: Tensor, device: str, /, *, stream: Any = None) -> Tensor:
     """This tensor on a device."""
     if stream is not None:
-        raise ValueError("to_device: the CPU has no streams")
+        raise ValueError("to_device: each device has one stream, so stream must be None")
     return to(x, device=device)
 
 
 @method
 def cpu(x: Tensor) -> Tensor:
     """This tensor on the CPU."""
-    return x
+    return to(x, "cpu")
+
+
+@method
+def cuda(x: Tensor, device: str | int | None = None, non_blocking: bool = False) -> Tensor:
+    """This tensor on the CUDA device."""
+    return to(x, device if isinstance(device, str) else f"cuda:{device or 0}")
 
 
 @method
 def type_as(x: Tensor, other: Tensor) -> Tensor:
-    """This tensor with the dtype of another."""
+    """This tensor with the dtype and the device of another."""
     return to(x, other)
 
 
@@ -236,15 +247,17 @@ def zero_(x: Tensor) -> Tensor:
     return fill_(x, 0)
 
 
-def restored(kind: type[Tensor], data: Any, requires_grad: bool) -> Tensor:
+def restored(kind: type[Tensor], data: Any, requires_grad: bool, device: str = "cpu") -> Tensor:
     """Pickles name this function, so it keeps its name and place."""
     data = np.require(data, requirements="W")
-    return requires_grad_(wrap(data.view(data.dtype.type), kind), requires_grad)
+    return requires_grad_(
+        wrap(transferred(data.view(data.dtype.type), usable(device)), kind), requires_grad
+    )
 
 
 @method
 def __reduce__(x: Tensor) -> tuple[Any, ...]:
-    arguments = type(x), data_of(x, "pickling"), is_followed(x)
+    arguments = type(x), data_of(x, "pickling"), is_followed(x), x.value.device
     return restored, arguments, getattr(x, "__dict__", None) or None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ops.devices import CPU, check_device, device
+from oarlock.ops.devices import CPU, available, check_device, device, dtypes_of
 from oarlock.ops.operands import result_dtype, scalar_rank
 from oarlock.ops.operator import method
 from oarlock.tensor import Tensor
@@ -157,7 +157,7 @@ class Info:
         return CPU
 
     def devices(self) -> tuple[device, ...]:
-        return (CPU,)
+        return available()
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         check_device(device)
@@ -170,8 +170,8 @@ class Info:
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes of a kind. The half types are not among them."""
-        check_device(device)
-        standard = sorted(dtypes.ALL - dtypes.HALF, key=lambda dtype: dtype.num)
+        held = dtypes_of(CPU if device is None else device)
+        standard = sorted(held - dtypes.HALF, key=lambda dtype: dtype.num)
         return {str(dtype): dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

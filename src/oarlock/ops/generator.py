@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.autodiff.batching import Batched
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, context
+from oarlock.ir.dispatch import Value, changed, context
 from oarlock.ir.shapes import Shape, numel
 from oarlock.ops.devices import CPU, check_device
 from oarlock.ops.operands import value_of
@@ -107,7 +107,7 @@ def draw_bits(shape: Shape, generator: Generator | None) -> Value:
                 "under vmap, say whether the examples share random numbers: pass "
                 "randomness='same' or randomness='different'"
             )
-    with advancing:
+    with advancing, changed(device="cpu"):
         state = copy(generator._state.value)
         key, drawn = (narrow(state, 0, i, 1) for i in range(2))
         assign(generator._state, concat(key, ew.add(drawn, count), axis=0))

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from oarlock.backends.gpu.devices import opened
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.origin import user_line
 from oarlock.ir.shapes import shapes_agree
+from oarlock.ops.placing import call_on_device
 from oarlock.ops.precision import POLICY, call_with_casts
 from oarlock.primitives.conversion import converted
 from oarlock.tensor import Tensor
@@ -50,18 +52,21 @@ def operator(
 
     It then accepts `out=` and PyTorch's keywords, such as `dim=` for `axis=` and `input=` for `x`,
     and its errors name it, its tensors' shapes and dtypes and the user's line. Autocast casts its
-    operands if `POLICY` names it.
+    operands if `POLICY` names it. It runs on its tensors' device, or on the one in `device=`.
     """
 
     def decorate(function: Function) -> Function:
         title = name or function.__name__
         precision = POLICY.get(title)
+        apply = functools.partial(_with_keywords, function)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if precision is not None and context.autocast is not None:
                 return call_with_casts(call, precision, args, kwargs)
             try:
+                if opened or "device" in kwargs:
+                    return call_on_device(title, apply, args, kwargs)
                 return _with_keywords(function, args, kwargs) if kwargs else function(*args)
             except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
                 explain(error, title, (*args, *kwargs.values()))

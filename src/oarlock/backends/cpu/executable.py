@@ -18,9 +18,10 @@ from oarlock.ir.shapes import Shape, numel, resolved
 from oarlock.kernels import costs
 from oarlock.kernels.lowering import is_lowerable, lower
 from oarlock.kernels.plan import Call, Stage, make_plan
+from oarlock.kernels.printing import describe
 from oarlock.kernels.threads import ThreadedBuilder
 from oarlock.primitives.elementwise import Elementwise
-from oarlock.primitives.indexing import out_of_range
+from oarlock.primitives.indexing import empty_axis, out_of_range
 from oarlock.primitives.searching import searchsorted
 
 _WAKING_CYCLES = 60_000  # less work than this runs on the calling thread alone
@@ -135,8 +136,10 @@ class Executable:
 
     def _bad_index(self, number: int, index: int | None, symbols: Sequence[Any]) -> IndexError:
         check, (size, _) = self.plan.lowered.checks[number], self._checks(symbols)[number]
-        reason = "an axis of size 0 has no index" if index is None else out_of_range(index, size)
-        return IndexError(f"{check.name}: {reason}, at {check.line}" if check.line else str(reason))
+        return check.failure(empty_axis() if index is None else out_of_range(index, size))
+
+    def describe(self) -> str:
+        return describe(self.plan)
 
     def timed(
         self, arrays: Sequence[Any], symbols: Sequence[Any]

@@ -14,7 +14,7 @@ from oarlock.backends.cpu import blas, jit
 from oarlock.backends.cpu.buffers import ALIGNMENT
 from oarlock.ir.scope import Scope
 from oarlock.ir.symbolic import Size, size_min
-from oarlock.kernels.kernel import Accumulator, Fault, Passed, Routine
+from oarlock.kernels.kernel import Accumulator, CheckNumber, Fault, Passed, Routine
 from oarlock.kernels.loops import Op
 from oarlock.kernels.plan import Call, Plan, Stage
 
@@ -80,7 +80,7 @@ class Table:
             return _ARENA, zero, self._place(REPORT_BYTES), zero
         if isinstance(argument, Routine):
             argument = blas.address(argument.dtype)
-        elif isinstance(argument, Passed):
+        elif isinstance(argument, Passed | CheckNumber):
             argument = argument.value
         return _NO_ARRAY, self._place(argument), zero, zero
 

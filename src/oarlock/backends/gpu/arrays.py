@@ -69,6 +69,11 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def ctypes(self) -> Any:
+        """Its `data` is an address that can be compared with others in the same block."""
+        return self.layout().ctypes
+
     def layout(self) -> Any:
         """A NumPy array that lies in an imaginary block as this one does in its own."""
         return hollow(self.shape, self.dtype, self.strides, _ORIGIN + self.offset)
@@ -84,12 +89,18 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.functions[np.asarray](self), dtype)
 
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         known = self.functions.get(function)
         return NotImplemented if known is None else known(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on {self.device}>"
+
+
+ARRAYS = (np.ndarray, DeviceArray)
 
 
 def empty(driver: Driver, shape: tuple[int, ...], dtype: DType) -> DeviceArray:

@@ -20,6 +20,7 @@ class Dialect(ABC):
     group: ClassVar[str]  # the workgroup's number, as an index; spare groups may follow the last
     lane: ClassVar[str]  # the thread's number in its workgroup, as an index
     barrier: ClassVar[str]  # the statement that makes shared arrays' writes visible
+    looping: ClassVar[frozenset[str]] = frozenset()  # functions whose steps count toward a limit
 
     @staticmethod
     @abstractmethod

@@ -33,9 +33,8 @@ class Matrices(NamedTuple):
 class Check(NamedTuple):
     """What a kernel's report of a bad index refers to."""
 
-    name: str
     size: int
-    line: str
+    failure: Callable[[IndexError], IndexError]
 
 
 class Driver(ABC):
@@ -112,9 +111,8 @@ class Driver(ABC):
             words = self.read(self.faults, 4)
             if words[0]:
                 self._clear_faults()
-                name, size, line = unread[words[1]]
-                error = out_of_range(int(words[2:].view(dtypes.int64)[0]), size)
-                raise IndexError(f"{name}: {error}, at {line}") if line else error
+                size, failure = unread[words[1]]
+                raise failure(out_of_range(int(words[2:].view(dtypes.int64)[0]), size))
 
     def _clear_faults(self) -> None:
         self.write(self.faults.memory, dtypes.uint32.type(0).repeat(4))

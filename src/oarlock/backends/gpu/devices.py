@@ -1,0 +1,23 @@
+"""Opens each GPU when it is first used."""
+
+import importlib
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from oarlock.backends.gpu.driver import Driver
+
+DRIVERS = {"cuda": "CUDA", "webgpu": "WebGPU"}
+
+opened: dict[str, "Driver"] = {}
+_opening = threading.Lock()
+
+
+def driver_of(device: str) -> "Driver":
+    """Raises an error that says what to install if the device is not there."""
+    if device not in opened:
+        with _opening:
+            if device not in opened:
+                module = importlib.import_module(f"oarlock.backends.{device}.driver")
+                opened[device] = getattr(module, DRIVERS[device])()
+    return opened[device]

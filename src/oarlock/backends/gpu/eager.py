@@ -1,0 +1,145 @@
+"""Runs one primitive on a GPU: as a view, with generated code, by a routine, or else on the host."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends import numpy
+from oarlock.backends.gpu import pairs, single, sorting
+from oarlock.backends.gpu.arrays import DeviceArray, empty
+from oarlock.backends.gpu.devices import driver_of
+from oarlock.backends.gpu.driver import Driver
+from oarlock.backends.gpu.memory import downloaded, mirrored, uploaded
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Params, changed
+from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Primitive
+from oarlock.primitives.conversion import imag, real
+from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.indexing import gather, index_put
+from oarlock.primitives.movement import copy, reshape, transfer
+from oarlock.primitives.searching import argsort, nonzero
+
+_ROUTINES: dict[Primitive, Callable[..., Any]] = {
+    argsort: sorting.argsort,
+    nonzero: sorting.nonzero,
+}
+
+
+def run(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+    if primitive is transfer:
+        return copied(operands[0], device)
+    driver, (shape, dtype) = driver_of(device), primitive.infer(*operands, **params)
+    if primitive.is_view:
+        return _view(primitive, _on(driver, operands[0]), params, dtype)
+    arrays = [x if _is_passed(x) else _on(driver, x) for x in operands]
+    if isinstance(primitive, Elementwise) and all(
+        _is_passed(x) or (x.flags.c_contiguous and x.shape == shape) for x in arrays
+    ):
+        flat = [x if _is_passed(x) else _reshaped(x, (x.size,)) for x in arrays]
+        results = single.run(driver, primitive, flat, params)
+    else:
+        results = single.run(driver, primitive, arrays, params)
+    if results is not None:
+        if primitive in (gather, index_put):
+            with driver.lock:
+                driver.raise_fault()
+        return _reshaped(results[0], shape)
+    found = routine(driver, primitive, params, [*(x.dtype for x in operands), dtype])
+    if found is None:
+        return on_host(primitive, operands, params, device)
+    with changed(device=device, record=None):
+        return found(*(_on(driver, x) for x in arrays), **params)
+
+
+def routine(
+    driver: Driver, primitive: Primitive, params: Params, all_dtypes: Sequence[DType]
+) -> Callable[..., Any] | None:
+    """What runs a primitive on the device, if generated code does not. The result's dtype is last."""
+    if (library := driver.routine(primitive, all_dtypes[0])) is not None:
+        return lambda *arrays, **params: library(*map(contiguous, arrays), **params)
+    if not dtypes.COMPLEX.isdisjoint(all_dtypes):
+        return pairs.by_parts(primitive, params)
+    return _ROUTINES.get(primitive)
+
+
+def on_host(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+    """The reference's result, on the device."""
+    return copied(numpy.run(primitive, list(map(np.asarray, operands)), params), device)
+
+
+def _is_passed(x: Any) -> bool:
+    return type(x) is not DeviceArray and not x.shape and x.dtype not in dtypes.COMPLEX
+
+
+def _on(driver: Driver, x: Any) -> DeviceArray:
+    if type(x) is DeviceArray and x.driver is driver:
+        return x
+    return mirrored(driver, np.asarray(x))
+
+
+def _reshaped(x: DeviceArray, shape: Any) -> DeviceArray:
+    """Of a contiguous array."""
+    return DeviceArray(x.driver, x.base, x.dtype, shape, None, x.offset, x.flags.writeable)
+
+
+def _view(primitive: Primitive, x: DeviceArray, params: Params, dtype: DType) -> DeviceArray:
+    if primitive is not reshape:
+        return x.laid_out(primitive.reference(x.layout(), **params), dtype)
+    if not x.flags.c_contiguous:
+        try:
+            return x.laid_out(x.layout().reshape(params["shape"], copy=False), dtype)
+        except ValueError:
+            x = contiguous(x)
+    return _reshaped(x, params["shape"])
+
+
+def contiguous(x: DeviceArray) -> DeviceArray:
+    return x if x.flags.c_contiguous else copied(x, x.device)
+
+
+def copied(x: Any, device: str) -> Any:
+    """A fresh, contiguous copy on any device, from any."""
+    if device == "cpu":
+        return downloaded(contiguous(x)) if type(x) is DeviceArray else np.array(x, order="C")
+    if x.device == device:
+        return run(copy, [x], {}, device)
+    array = np.asarray(x)
+    if 0 not in array.strides:
+        return uploaded(driver_of(device), array)
+    result = empty(driver_of(device), array.shape, array.dtype)
+    overwrite(result, array)
+    return result
+
+
+def overwrite(target: Any, source: Any) -> None:
+    """`np.copyto`, for arrays of one dtype."""
+    if type(target) is not DeviceArray:
+        np.copyto(target, np.asarray(source))
+    elif target.dtype in dtypes.COMPLEX:
+        source = copied(source, target.device)
+        for part in real, imag:
+            overwrite(*(run(part, [x], {}, target.device) for x in (target, source)))
+    elif _is_passed(source):
+        single.overwrite(target, source)
+    else:
+        source = _on(target.driver, source)
+        overlaps = np.may_share_memory(target, source)  # type: ignore[call-overload]
+        single.overwrite(target, copied(source, target.device) if overlaps else source)
+
+
+def _sharing(ask: Callable[..., bool]) -> Callable[[Any, Any], bool]:
+    def shares(a: Any, b: Any) -> bool:
+        return type(a) is type(b) and a.base is b.base and ask(a.layout(), b.layout())
+
+    return shares
+
+
+DeviceArray.functions |= {
+    np.asarray: lambda x: copied(x, "cpu"),
+    np.copy: lambda x, order: copied(x, x.device),
+    np.copyto: overwrite,
+    np.may_share_memory: _sharing(np.may_share_memory),
+    np.shares_memory: _sharing(np.shares_memory),
+}

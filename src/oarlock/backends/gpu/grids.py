@@ -1,0 +1,184 @@
+"""Writes the statements of a `Grid`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.gpu import combiners
+from oarlock.backends.gpu.code import Code, Variable
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.kernels.gpu.kernel import Grid
+from oarlock.kernels.gpu.target import GROUP
+from oarlock.kernels.kernel import Access, Instruction, Write
+
+
+def passed_as(dtype: DType) -> DType:
+    """The dtype whose bits carry a value among a kernel's arguments."""
+    return dtypes.working(dtype) if dtype in dtypes.FLOATING else dtypes.int64
+
+
+def _buffer(access: Access) -> int:
+    assert access.buffer is not None
+    return access.buffer.number
+
+
+class GridWriter:
+    def __init__(self, code: Code, grid: Grid) -> None:
+        self._code, self._dialect, self._grid = code, code.dialect, grid
+        self._values: dict[int, Variable] = {}
+        self._coordinates: list[Variable] = []
+
+    def write(self) -> None:
+        code, grid = self._code, self._grid
+        self._find_thread()
+        if grid.unless_failed is not None:
+            code.leave_if(self._dialect.has_failed(grid.unless_failed.number))
+        if not grid.serial:
+            self._step()
+            for write in grid.writes:
+                self._put(write)
+            return
+        totals = {w: self._start(w) for w in grid.writes if w.mode in ("total", "scan")}
+        extents, points = list(map(code.size, grid.serial)), self._coordinates
+        with code.steps(*self._range(code.position(" * ".join(extents)))) as step:
+            self._coordinates = [*points, *code.coordinates(step, extents)]
+            self._step()
+            for write in grid.writes:
+                if write in totals:
+                    self._take(write, totals[write], step)
+                else:
+                    self._put(write)
+        self._coordinates = points
+        for write, total in totals.items():
+            if write.mode == "total":
+                self._store(write, total, f" + {self._part} * {self._points}")
+
+    def _find_thread(self) -> None:
+        code, grid, dialect = self._code, self._grid, self._dialect
+        extents = list(map(code.size, grid.threads))
+        self._points = code.position(" * ".join(extents) or 1)
+        self._parts = code.size(1 if grid.parts is None else grid.parts)
+        point = code.position(f"{dialect.group} * {GROUP} + {dialect.lane}")
+        code.leave_if(f"{point} >= {self._points} * {self._parts}")
+        if grid.parts is None:
+            self._part = code.position(0)
+        elif grid.sharing == "neighbours":
+            point, self._part = code.coordinates(point, [self._points, self._parts])
+        else:
+            self._part, point = code.coordinates(point, [self._parts, self._points])
+        self._coordinates = code.coordinates(point, extents)
+
+    def _range(self, length: Variable) -> tuple[Any, Any, Any]:
+        """The start, stop and stride of this thread's steps."""
+        if self._grid.sharing != "runs":
+            return self._part, length, self._parts
+        code = self._code
+        run = code.position(f"({length} + {self._parts} - 1) / {self._parts}")
+        self._first = code.position(f"{self._part} * {run}")
+        return self._first, code.position(f"min({self._first} + {run}, {length})"), 1
+
+    def _start(self, write: Write) -> Variable:
+        code, last = self._code, self._grid.body[write.operands[-1]]
+        total = code.literal(combiners.start(write.combine, write.wide), write.wide)
+        if last.name == "carry":
+            with code.block(f"if ({self._part} > 0)"):
+                before = f" + ({self._part} - 1) * {self._points}"
+                code.set(total, self._load(last.detail, write.wide, before))
+        return total
+
+    def _take(self, write: Write, total: Variable, step: Variable) -> None:
+        code = self._code
+        own = [self._values[i] for i in write.operands if i in self._values]
+        operands = [code.converted(x, write.wide) for x in own]
+        result = combiners.combined(code, write.combine, total, operands)
+        if self._grid.sharing == "runs":  # a scan begins with its first element, whatever that is
+            first = self._first if len(own) == len(write.operands) else 0
+            begins = code.let(dtypes.bool_, f"{step} == {first}")
+            result = code.apply("select", begins, operands[-1], result)
+        code.set(total, result)
+        if write.mode == "scan":
+            self._store(write, total)
+
+    def _put(self, write: Write) -> None:
+        code, (value, *condition) = self._code, [self._values[i] for i in write.operands]
+        with ExitStack() as stack:
+            if condition:
+                stack.enter_context(code.block(f"if ({condition[0]})"))
+            if write.mode == "set":
+                self._store(write, value)
+            else:
+                where = _buffer(write.target), self._position(write.target).name
+                code.line(self._dialect.atomic(write.combine, *where, value.name, write.dtype))
+
+    def _store(self, write: Write, value: Variable, further: str = "") -> None:
+        value = self._code.converted(value, write.dtype)
+        where = _buffer(write.target), self._position(write.target, further).name
+        self._code.line(self._dialect.store(*where, value.name, write.dtype))
+
+    def _position(self, access: Access, further: str = "") -> Variable:
+        code, index = self._code, self._dialect.index
+        factors = [*zip(self._coordinates, access.strides)]
+        factors += [(code.converted(self._values[i], index), n) for i, n in access.lookups]
+        terms = [f"{x}" if n == 1 else f"{x} * {code.size(n)}" for x, n in factors if n != 0]
+        return code.position(" + ".join([code.size(access.offset), *terms]) + further)
+
+    def _load(self, access: Access, dtype: DType, further: str = "") -> Variable:
+        position = self._position(access, further)
+        if access.buffer is None:
+            return self._code.converted(position, dtype)
+        return self._code.let(dtype, self._dialect.load(_buffer(access), position.name, dtype))
+
+    def _step(self) -> None:
+        for number, instruction in enumerate(self._grid.body):
+            if instruction.name != "carry":
+                operands = [self._values[i] for i in instruction.operands]
+                self._values[number] = self._value(instruction, operands)
+
+    def _value(self, instruction: Instruction, operands: Sequence[Variable]) -> Variable:
+        code, (name, dtype, _, detail) = self._code, instruction
+        match name:
+            case "load":
+                return self._load(detail, dtype)
+            case "literal":
+                return code.literal(np.frombuffer(detail, dtype)[0], dtype)
+            case "passed":
+                bits = self._dialect.passed(detail.number, passed_as(dtype))
+                return code.converted(code.let(passed_as(dtype), bits), dtype)
+            case "convert":
+                return code.converted(operands[0], dtype)
+            case "unguard":
+                return combiners.unguarded(code, operands[0])
+            case "index":
+                return self._checked(*operands, *detail)
+            case "search":
+                return self._searched(operands[0], *detail)
+        return code.apply(name, *operands, dtype=dtype)
+
+    def _checked(self, index: Variable, size: Variable, faults: Any, check: Any) -> Variable:
+        code, zero = self._code, self._code.literal(0, dtypes.int64)
+        is_negative = code.apply("lt", index, zero)
+        wrapped = code.apply("select", is_negative, code.apply("add", index, size), index)
+        fits = code.apply("and", code.apply("le", zero, wrapped), code.apply("lt", wrapped, size))
+        with code.block(f"if (!{fits})"):
+            code.line(self._dialect.report(faults.number, code.size(check), index.name))
+            code.set(wrapped, zero)
+        return wrapped
+
+    def _searched(self, value: Variable, row: Access, length: Any, right: bool) -> Variable:
+        """How many of the row's elements sort before `value`, or with `right`, not after it."""
+        code = self._code
+        low, high = code.position(0), code.position(code.size(length))
+        with code.block(f"while ({low} < {high})"):
+            middle = code.position(f"{low} + ({high} - {low}) / 2")
+            element = self._load(row, value.dtype, f" + {middle}")
+            a, b = (value, element) if right else (element, value)
+            only_b_is_nan = code.apply("and", code.apply("eq", a, a), code.apply("ne", b, b))
+            before = code.apply("or", code.apply("lt", a, b), only_b_is_nan)
+            with code.block(f"if ({'!' * right}{before})"):
+                code.set(low, f"{middle} + 1")
+            with code.block("else"):
+                code.set(high, middle)
+        return code.converted(low, dtypes.int64)

@@ -1,0 +1,100 @@
+"""Where a program's native segments run: on the CPU, or on the GPU that its tensors are on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends import eager, numpy
+from oarlock.backends.gpu.devices import driver_of
+from oarlock.ir import dtypes
+from oarlock.ir.dispatch import Params, changed
+from oarlock.ir.graph import Graph, Node
+from oarlock.primitives.movement import transfer
+
+
+class Host:
+    device = "cpu"
+
+    def is_native(self, node: Node) -> bool:
+        """Whether a segment can compute a node, or for an input or a constant, copy it."""
+        from oarlock.backends.cpu.executable import generates, holds  # late: brings in LLVM
+
+        return generates(node) if node.primitive else holds(node.dtype)
+
+    def executable(self, graph: Graph, writes: Sequence[int] = ()) -> Any:
+        from oarlock.backends.cpu.executable import Executable
+
+        return Executable(graph, writes)
+
+    def operand(self, value: Any) -> Any:
+        """`value` as a segment takes it."""
+        return np.asarray(value, order="C")
+
+    def run(self, node: Node, operands: Sequence[Any], params: Params) -> Any:
+        """A node that is not native."""
+        assert node.primitive is not None
+        return numpy.run(node.primitive, operands, params)
+
+    def route(self, node: Node) -> str:
+        """How `run` does that."""
+        return "reference"
+
+    def fresh(self, value: Any, device: str) -> Any:
+        return np.array(value, order="C")
+
+    def finish(self) -> None:
+        """End a call."""
+
+
+class Gpu(Host):
+    """What is on any other device runs eagerly, between the segments."""
+
+    def __init__(self, device: str) -> None:
+        from oarlock.backends.gpu import eager, executable  # late, as for the CPU
+
+        self.device, self._driver = device, driver_of(device)
+        self._eager, self._generator = eager, executable
+
+    def is_native(self, node: Node) -> bool:
+        if node.device != self.device:
+            return False
+        if node.primitive is None:
+            return node.dtype not in dtypes.COMPLEX
+        return self._generator.generates(self._driver, node)
+
+    def executable(self, graph: Graph, writes: Sequence[int] = ()) -> Any:
+        return self._generator.GpuExecutable(self._driver, graph, writes)
+
+    def operand(self, value: Any) -> Any:
+        if value.device == self.device:
+            return self._eager.contiguous(value)
+        is_passed = value.device == "cpu" and not value.shape
+        return value if is_passed else self.fresh(value, self.device)
+
+    def run(self, node: Node, operands: Sequence[Any], params: Params) -> Any:
+        assert node.primitive is not None
+        with changed(device=node.device):
+            return eager.run(node.primitive, operands, params)
+
+    def route(self, node: Node) -> str:
+        assert node.primitive is not None
+        if node.primitive.is_view or node.primitive is transfer:
+            return "move"
+        if node.device == "cpu":
+            return "on the CPU,"
+        used = [x.dtype for x in (*node.operands, node)]
+        routine = self._eager.routine(driver_of(node.device), node.primitive, node.params, used)
+        return "copy to host and back for" if routine is None or eager.interprets() else "routine"
+
+    def fresh(self, value: Any, device: str) -> Any:
+        return self._eager.copied(value, device)
+
+    def finish(self) -> None:
+        with self._driver.lock:
+            self._driver.submit()
+
+
+def target_of(graph: Graph) -> Host:
+    devices = (node.device for node in (*graph.inputs, *graph.nodes()) if node.device != "cpu")
+    return Host() if (device := next(devices, None)) is None else Gpu(device)

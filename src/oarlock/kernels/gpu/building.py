@@ -1,0 +1,234 @@
+"""Builds loops for a GPU, where no thread waits for another or walks far.
+
+A long reduction or scan is several ops. Threads of the first each take a part of the long axes, and
+the next does the same with their results. The order of every sum but a scatter's is thus fixed.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import Shape, estimate, numel, same
+from oarlock.ir.symbolic import Size, size_max, size_min
+from oarlock.kernels.building import LoopBuilder, loop_order, or_one, restored
+from oarlock.kernels.contractions import suits_blas, summed
+from oarlock.kernels.gpu.target import Target
+from oarlock.kernels.loops import Kind, Op, View, unsqueezed_axes, whole
+from oarlock.primitives.scans import COMBINERS, carried
+
+_LONGEST_WALK = 256  # more steps than this are divided into parts
+_PART = 64  # steps
+_MOST_PARTS = 1 << 16
+_ANY_LENGTH = 1 << 31
+_NARROW = 8  # a product with a shorter side would leave most of each tile idle
+_PRODUCT_PART, _LONGEST_PRODUCT_PART = 512, 1 << 14  # steps along k
+_BUSY = 1 << 20  # results that are enough to occupy a GPU
+
+
+def _parts(length: Size, steps: int) -> Size:
+    return (length + steps - 1) // steps
+
+
+def atomic_dtype(dtype: DType) -> DType:
+    """The dtype in which a scatter combines elements."""
+    return dtypes.working(dtype) if dtype.itemsize > 2 or dtype in dtypes.HALF else dtypes.int32
+
+
+class GridBuilder(LoopBuilder):
+    """If `bounded`, no symbol will be more than twice its estimate."""
+
+    def __init__(self, target: Target, bounded: bool) -> None:
+        self._target, self._bounded = target, bounded
+        super().__init__()
+
+    def _longest(self, length: Size) -> int:
+        return estimate(length) if isinstance(length, int) or self._bounded else _ANY_LENGTH
+
+    def _split(self, length: Size, longest: int) -> tuple[Size, int]:
+        """The number of parts, and their `longest`. The third op walks on, for up to 1024 steps."""
+        parts = size_max(size_min(_parts(length, _PART), _MOST_PARTS), 1)
+        most = min(-(-longest // _PART), _MOST_PARTS)
+        return parts, most if longest > _MOST_PARTS else min(most, _LONGEST_WALK)
+
+    def op(
+        self,
+        kind: Kind,
+        name: str,
+        dtype: DType,
+        shape: Shape,
+        domain: Shape,
+        operands: Sequence[View],
+        **rest: Any,
+    ) -> Op:
+        views = [*operands, *filter(None, [rest.get("target")])]
+        if sum(1 + len(view.lookups) for view in views) + 2 > self._target.most_buffers:
+            operands = list(map(self._with_one_lookup, operands))
+            if rest.get("target") is not None:
+                rest["target"] = self._with_one_lookup(rest["target"])
+        return super().op(kind, name, dtype, shape, domain, operands, **rest)
+
+    def _with_one_lookup(self, view: View) -> View:
+        if len(view.lookups) < 2:
+            return view
+        still = (0,) * len(view.shape)
+        terms = [
+            self.map("mul", dtypes.int64, index, self.iota(view.shape, still, scale))
+            for index, scale in view.lookups
+        ]
+        total = reduce(lambda a, b: self.map("add", dtypes.int64, a, b), terms)
+        return view._replace(lookups=((total, 1),))
+
+    def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> View:
+        if shape or device != "cpu":
+            return super().input(shape, dtype)
+        return whole(self.op("passed", "passed", dtype, (), (), (), shared=False))
+
+    def reduce(self, view: View, how: str, axes: Sequence[int]) -> View:
+        dtype, name = view.op.dtype, COMBINERS[how].name
+        order = loop_order([view], unsqueezed_axes(view.shape))
+        kept = [axis for axis in order if axis not in axes]
+        outer = [axis for axis in range(len(view.shape)) if axis not in axes]
+        if len(kept) == len(order):
+            return view.arranged(outer)
+        source, shape = view.arranged(order), tuple(view.shape[axis] for axis in kept)
+        spots = [kept.index(axis) if axis in kept else None for axis in order]
+        longest = self._longest(numel(view.shape[axis] for axis in axes))
+        if how == "mul" and dtype in dtypes.FLOATING and longest > _LONGEST_WALK:
+            total = self._reduced("guarded mul", carried(dtype), source, spots, shape, longest)
+            result = self.converted(self.map("unguard", total.op.dtype, total), dtype)
+        else:
+            result = self._reduced(name, dtype, source, spots, shape, longest)
+        final = tuple(view.shape[axis] for axis in outer)
+        return restored(result, [outer.index(axis) for axis in kept], final)
+
+    def _reduced(
+        self,
+        name: str,
+        dtype: DType,
+        source: View,
+        spots: Sequence[int | None],
+        shape: Shape,
+        longest: int,
+    ) -> View:
+        """`spots` has each source axis's place in `shape`, or None if it is combined."""
+        serial = tuple(axis for axis, spot in enumerate(spots) if spot is None)
+        target, wide = self.place(shape).arranged(spots, source.shape), dtypes.working(dtype)
+        loops: Any = {"target": target, "detail": wide, "serial": serial}
+        if longest <= _LONGEST_WALK:
+            op = self.op("store", name, dtype, shape or (1,), source.shape, [source], **loops)
+            return whole(op, shape)
+        parts, longest = self._split(numel(source.shape[axis] for axis in serial), longest)
+        stored = parts, *shape
+        op = self.op("store", name, wide, stored, source.shape, [source], parts=parts, **loops)
+        return self._reduced(name, dtype, whole(op), [None, *range(len(shape))], shape, longest)
+
+    def scanned(self, how: str, operands: Sequence[View], target: View, shape: Shape) -> Op:
+        dtype, longest = operands[0].op.dtype, self._longest(target.shape[-1])
+        return self._scanned(how, dtype, operands, target, shape, longest)
+
+    def _scanned(
+        self,
+        how: str,
+        dtype: DType,
+        operands: Sequence[View],
+        target: View,
+        shape: Shape,
+        longest: int,
+    ) -> Op:
+        """Each part's total, then a scan of those, and then each part from the total before it."""
+        *rows, length = domain = target.shape
+        is_exact = how in ("maximum", "minimum", "logaddexp")
+        wide = dtypes.working(dtype) if is_exact else carried(dtype)
+        loops: Any = {"detail": wide, "serial": (len(rows),)}
+        if longest <= _LONGEST_WALK:
+            return self.op("scan", how, dtype, shape, domain, operands, target=target, **loops)
+        loops["parts"], longest = self._split(length, longest)
+        stored = loops["parts"], *rows
+        each_row = self.place(tuple(rows)).arranged([*range(len(rows)), None], domain)
+
+        def totals(name: str, *views: View) -> View:
+            op = self.op("scan", name, wide, stored, domain, views, target=each_row, **loops)
+            return whole(op).arranged([*range(1, len(stored)), 0])
+
+        guards = how in ("mul", "linear") and dtype in dtypes.FLOATING
+        upper = f"guarded {how}" if guards else how
+        found = [totals(upper if how == "mul" else how, *operands)]
+        if len(operands) == 2:
+            found.insert(0, totals("guarded mul", operands[0]))
+        place = self.place(stored).arranged([*range(1, len(stored)), 0])
+        before = self._scanned(upper, wide, found, place, stored, longest)
+        if guards and how == "mul":
+            before = self.op("map", "unguard", wide, stored, stored, [whole(before)])
+        carry = each_row._replace(op=before)
+        return self.op(
+            "scan", how, dtype, shape, domain, [*operands, carry], target=target, **loops
+        )
+
+    def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
+        dtype = base.op.dtype
+        if how and atomic_dtype(dtype) != dtype:
+            base, source = (self.converted(view, atomic_dtype(dtype)) for view in (base, source))
+            return self.converted(self.scatter(base, source, target, rows, how), dtype)
+        start = self.part(base, self.place(base.shape))
+        if how or not target.lookups:
+            write = self.part(
+                source, target, COMBINERS[how].name if how else "copy", after=(start,)
+            )
+            return self.join([start, write], base.shape)
+        # The last write wins: find each element's latest, and make only those.
+        index = self._target.index
+        turn = self.converted(self.iota(target.shape), index)
+        latest = self.scatter(self.literal(-1, index, base.shape), turn, target, rows, "max")
+        wins = self.map("eq", dtypes.bool_, target._replace(op=latest.op), turn)
+        loops = or_one(unsqueezed_axes(target.shape))
+        source, wins, target = (view.arranged(loops) for view in (source, wins, target))
+        write = self.op(
+            "store", "copy", dtype, (), target.shape, [source, wins],
+            shared=False, target=target, after=(start,),
+        )  # fmt: skip
+        return self.join([start, write], base.shape)
+
+    def overlap_add(self, source: View, shape: Shape, axis: int, steps: Sequence[int]) -> View:
+        dtype = source.op.dtype
+        source = self.converted(source, atomic_dtype(dtype))
+        return self.converted(super().overlap_add(source, shape, axis, steps), dtype)
+
+    def product(self, a: View, b: View) -> View:
+        dtype = a.op.dtype
+        if dtype in dtypes.HALF:
+            a, b = (self.converted(view, dtypes.float32) for view in (a, b))
+            return self.converted(self.product(a, b), dtype)
+        *batch, m, k = a.shape
+        n, count = b.shape[-1], numel(batch)
+        if dtype not in dtypes.FLOATING or min(map(self._longest, (m, k, n))) < _NARROW:
+            return summed(self, a, b, len(batch), 1)
+        a, b = self.reshaped(a, (count, m, k)), self.reshaped(b, (count, k, n))
+        by_library = self._target.has_blas
+        a, b = (
+            view if (suits_blas(view) if by_library else view.is_plain()) else self.dense(view)
+            for view in (a, b)
+        )
+        shape, domain = (count, m, n), (count, m, k, n)
+        parts = None
+        if not by_library and self._longest(k) > _PRODUCT_PART:
+            useful = size_min(_parts(k, _PRODUCT_PART), _BUSY // size_max(numel(shape), 1))
+            parts = size_max(size_max(useful, _parts(k, _LONGEST_PRODUCT_PART)), 1)
+            parts = None if same(parts, 1) else parts
+        op = self.op(
+            "product",
+            "bmkn",
+            dtype,
+            shape if parts is None else (parts, *shape),
+            domain,
+            [a.arranged([0, 1, 2, None], domain), b.arranged([0, None, 1, 2], domain)],
+            target=self.place(shape).arranged([0, 1, None, 2], domain),
+            detail="blas" if by_library else "generated",
+            parts=parts,
+        )
+        result = whole(op)
+        if parts is not None:
+            longest = min(self._longest(k) // _PRODUCT_PART, _BUSY // _NARROW**2)
+            result = self._reduced("add", dtype, result, [None, 0, 1, 2], shape, longest)
+        return self.reshaped(result, (*batch, m, n))
