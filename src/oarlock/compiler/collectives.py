@@ -6,11 +6,11 @@ from here on graphs may differ, and may neither drop a collective nor move one p
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from oarlock.ir.graph import Graph, Node
+from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import agree_on
 from oarlock.ir.scope import symbols_in
 from oarlock.primitives.collectives import Collective, all_reduce, signature
@@ -69,6 +69,15 @@ def scheduled(graph: Graph) -> Graph:
     inputs, outputs = ([new[node] for node in listed] for listed in (graph.inputs, graph.outputs))
     counts = [(size, new[node]) for size, node in graph.counts]
     return Graph(graph.scope, inputs, outputs, counts, effects)
+
+
+def within_last_segment(graph: Graph, is_native: Callable[[Node], bool]) -> Sequence[Node]:
+    """The collectives, if no step of Python's needs one, so that one plan can pause for each."""
+    if not graph.effects:
+        return ()
+    steps = [node for node in graph.nodes() if node.primitive and not is_native(node)]
+    early = ancestors([*steps, *(node for _, node in graph.counts)])
+    return () if any(map(is_collective, early)) else graph.effects
 
 
 class Agreement:

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends import eager
-from oarlock.compiler.collectives import Agreement, describe_collective, is_collective, scheduled
+from oarlock.compiler.collectives import (
+    Agreement,
+    describe_collective,
+    is_collective,
+    scheduled,
+    within_last_segment,
+)
 from oarlock.compiler.profile import Profile, Recorder
 from oarlock.compiler.segments import Count, Segment, Step, split
 from oarlock.compiler.simplify import simplify
@@ -33,13 +39,19 @@ class Program:
         self.writes, scope = writes, graph.scope
         self._target = target = target_of(graph)
 
+        within = [] if interprets else within_last_segment(graph, target.is_native)
+
         def is_native(node: Node) -> bool:
-            return not interprets and target.is_native(node)
+            return (
+                not interprets
+                and target.is_native(node)
+                and (bool(within) or not is_collective(node))
+            )
 
         self._kept = len(graph.outputs) - len(writes)
         self._is_native = [is_native(node) for node in graph.outputs]
         results = list(compress(graph.outputs, self._is_native))
-        self._steps, last = split(graph, is_native, results)
+        self._steps, last = split(graph, is_native, [*results, *within])
         self._native = {
             id(step): target.executable(Graph(scope, *step))
             for step in self._steps
@@ -49,13 +61,16 @@ class Program:
         self._operands = list(dict.fromkeys([*given, *last.inputs]))
         own_writes = compress(writes, self._is_native[self._kept :])
         self._last: Any = None
-        if results:
+        if results or within:
             positions = {node: i for i, node in enumerate(given)}
             written = [positions[graph.inputs[i]] for i in own_writes]
-            self._last = target.executable(Graph(scope, self._operands, results), written)
+            self._last = target.executable(
+                Graph(scope, self._operands, results, (), within), written
+            )
         self._is_all_native = (
             bool(results) and not self._steps and all(self._is_native) and target.device == "cpu"
-        )
+        ) and not within
+        self._within = within
         self._unknown = [None] * len(scope.labels)
         self._constants = {node: node.data for node in graph.nodes() if node.data is not None}
         self._params = {step: self._reader(step) for step in self._steps if isinstance(step, Node)}
@@ -153,18 +168,22 @@ class Program:
 
     def explain(self, symbols: Sequence[Any] = ()) -> str:
         """The segments, regions and kernels, and what runs through its reference."""
-        lines = []
+        lines, known = [], [*symbols, *self._unknown[len(symbols) :]]
         for step in self._steps:
             if isinstance(step, Segment):
                 lines.append(self._native[id(step)].describe())
             elif isinstance(step, Count):
                 lines.append(f"find {step.size}, {self.graph.scope.describe(step.size.text)}")
             elif is_collective(step):
-                lines.append(describe_collective(step, [*symbols, *self._unknown[len(symbols) :]]))
+                lines.append(describe_collective(step, known))
             elif step.primitive is not scalar:
                 route = self._target.route(step)
                 lines.append(f"{route} {step.primitive}: {spell_spec(step)}, at {step.line}")
-        return "\n".join(lines + ([self._last.describe()] if self._last else []))
+        if self._within:
+            lines.append(self._last.describe(lambda i: describe_collective(self._within[i], known)))
+        elif self._last:
+            lines.append(self._last.describe())
+        return "\n".join(lines)
 
 
 def _reads(step: Step) -> Sequence[Node]:

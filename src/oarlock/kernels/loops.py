@@ -14,7 +14,9 @@ from oarlock.ir.shapes import Shape, estimate, numel, replaced, same, same_shape
 from oarlock.ir.symbolic import Size, exact_quotient, size_max
 from oarlock.primitives.scans import COMBINERS, identity
 
-Kind = Literal["input", "passed", "literal", "iota", "map", "store", "scan", "product", "join"]
+Kind = Literal[
+    "input", "passed", "literal", "iota", "map", "store", "scan", "product", "join", "pause"
+]
 
 
 _COMBINER_OPS = {primitive.name: op for op, primitive in COMBINERS.items()}
@@ -35,6 +37,7 @@ class Op:
     - A *product* multiplies matrices; `name` spells its domain's axes with b, m, k and n.
       A letter repeats where one stride cannot walk that side of a matrix.
     - A *join* has no loop: it is the buffer that the stores in `after` have filled.
+    - A *pause* leaves native code: the primitive and parameters in `detail` fill the buffer.
 
     - A *passed* value is a 0-d input that a GPU's kernels get among their arguments.
 

@@ -14,6 +14,7 @@ from oarlock.kernels.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.contractions import contraction
 from oarlock.kernels.loops import Op, View, unsqueezed_axes, whole
 from oarlock.primitives import creation, indexing, movement, products, reductions, scans, segments
+from oarlock.primitives.collectives import Collective
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.searching import searchsorted
 from oarlock.primitives.windows import overlap_add, windows
@@ -36,10 +37,11 @@ class Lowered:
     outputs: list[Op] = field(default_factory=list)
     commits: list[Op] = field(default_factory=list)  # copies to inputs, run once all checks pass
     checks: list[IndexCheck] = field(default_factory=list)
+    pauses: list[Op] = field(default_factory=list)  # they run in this order, used or not
 
 
 def is_lowerable(node: Node) -> bool:
-    known = isinstance(node.primitive, Elementwise) or node.primitive in _RULES
+    known = isinstance(node.primitive, Elementwise | Collective) or node.primitive in _RULES
     return known and all(x.dtype not in dtypes.COMPLEX for x in (node, *node.operands))
 
 
@@ -57,7 +59,8 @@ def lower(
         lowered.inputs.append(views[node].op)
     for node, steps in zip(graph.inputs, strides):
         views[node] = views[node]._replace(strides=steps)
-    for node in ancestors(graph.outputs, views.__contains__):  # inputs may have operands too
+    roots = [*graph.outputs, *graph.effects]
+    for node in ancestors(roots, views.__contains__):  # inputs may have operands too
         if node not in views:
             builder.line = node.line
             views[node] = lowering.node(node)
@@ -92,6 +95,8 @@ class _Lowering:
     def node(self, node: Node) -> View:
         shape = tuple(map(resolved, node.shape))
         operands = [self.views[x] for x in node.operands]
+        if isinstance(node.primitive, Collective):
+            return self._pause(node, shape, operands)
         indexes = node.primitive in (indexing.gather, indexing.index_put)
         if not indexes and any(same(size, 0) for size in shape):
             return self.loops.literal(0, node.dtype, shape)
@@ -101,6 +106,19 @@ class _Lowering:
             operands = [view.broadcast(shape) for view in operands]
             return self.loops.map(node.primitive.name, node.dtype, *operands)
         return _RULES[node.primitive](self, shape, *operands, **node.params)
+
+    def _pause(self, node: Node, shape: Shape, operands: Sequence[View]) -> View:
+        pauses, sources = self.lowered.pauses, [self.loops.dense(view) for view in operands]
+        # One row that it owns makes it a region of its own, which needs its operands whole.
+        how = {
+            "detail": (node.primitive, node.params),
+            "after": tuple(pauses[-1:]),
+            "owned_rows": 1,
+        }
+        pauses.append(
+            self.loops.op("pause", "pause", node.dtype, shape, (1,), sources, shared=False, **how)
+        )
+        return whole(pauses[-1])
 
     def _constant(self, data: Any) -> View:
         if data.size == 1:

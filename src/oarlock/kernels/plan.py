@@ -48,18 +48,20 @@ class Plan:
     lowered: Lowered
     stages: list[Stage]
     arena: Slots
+    pauses: list[tuple[int, Op]]  # each comes before the stages of its phase
 
 
 def make_plan(lowered: Lowered, machine: Machine) -> Plan:
-    groups = commit_groups(lowered.commits, lowered.outputs)
+    groups = commit_groups(lowered.commits, [*lowered.outputs, *lowered.pauses])
     late = {op for group in groups for op in group}
     read = (view.op for group in groups for op in group for view in op.reads())
-    results = [*lowered.outputs, *(op for op in read if op not in late)]
+    results = [*lowered.outputs, *lowered.pauses, *(op for op in read if op not in late)]
     needs = Dependencies(reachable(results), machine)
     regions = schedule(needs, results)
     fill_regions(regions, needs, machine)
     end = max((region.phase for region in regions), default=0) + 1
-    stages = [_stage(region, machine) for region in regions]
+    pauses = [(x.phase, x.stored[0]) for x in regions if x.stored[0].kind == "pause"]
+    stages = [_stage(x, machine) for x in regions if x.stored[0].kind != "pause"]
     for group in groups:
         rows = group[0].domain[0]
         call = Call(*make_kernel(group, rows, lambda op: op.into is not None), group)
@@ -72,13 +74,16 @@ def make_plan(lowered: Lowered, machine: Machine) -> Plan:
                 op = argument.op if isinstance(argument, Accumulator) else argument
                 if isinstance(op, Op) and op not in stage.row_bytes:
                     spans.setdefault(op, []).append(stage.phase)
+    for phase, pause in pauses:
+        for op in (pause, *(view.op for view in pause.operands)):
+            spans.setdefault(op, []).append(phase)
     outside = {*lowered.inputs, *lowered.outputs}
     arena = share(
         Lifetime(op, op.nbytes, min(phases), max(phases))
         for op, phases in spans.items()
         if op not in outside
     )
-    return Plan(lowered, stages, arena)
+    return Plan(lowered, stages, arena, pauses)
 
 
 def _stage(region: Region, machine: Machine) -> Stage:

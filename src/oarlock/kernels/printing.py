@@ -1,6 +1,7 @@
 """Describes a plan to the person who wrote the function."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import PurePath
 
 from oarlock.ir.shapes import numel
@@ -13,18 +14,22 @@ from oarlock.kernels.plan import Call, Plan, Stage
 _SHOWN = 4  # functions, and lines, for one kernel
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, spell_pause: Callable[[int], str] = str) -> str:
     calls = [call for stage in plan.stages for call in stage.calls]
     barriers = len({stage.phase for stage in plan.stages}) - 1
     lines = [
         f"native segment: {len(plan.stages)} regions, {barriers} barriers, "
         f"{len(calls)} kernels ({len({call.kernel for call in calls})} distinct)"
     ]
+    pauses = [(phase, f"  {spell_pause(i)}") for i, (phase, _) in enumerate(plan.pauses)]
     for stage in plan.stages:
+        while pauses and pauses[0][0] <= stage.phase:
+            lines.append(pauses.pop(0)[1])
         if not stage.commits:
             tiles = f" in tiles of {stage.tile}" if stage.tile else ""
             lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
             lines += map(_listed, stage.calls)
+    lines += [line for _, line in pauses]
     if commits := [stage.calls[0] for stage in plan.stages if stage.commits]:
         lines += [_overwriting(plan.lowered), *map(_listed, commits)]
     return "\n".join(lines)
@@ -53,6 +58,8 @@ def title(call: Call | Launch) -> str:
         return "clear an accumulator"
     first = call.ops[0]
     where = f"{call.ops[-1].dtype}{list(first.domain)}"
+    if first.kind == "pause":
+        return f"{first.detail[0]} {first.dtype}{list(first.shape)}"
     if first.kind == "product":
         return f"{'BLAS ' * (first.detail == 'blas')}product {first.name} {where}"
     names: Counter[str] = Counter()

@@ -10,7 +10,8 @@ import numpy as np
 
 from oarlock.backends.cpu import blas, buffers, host, runtime
 from oarlock.backends.cpu.functions import has_function
-from oarlock.backends.cpu.tables import REPORT_BYTES, Table
+from oarlock.backends.cpu.pauses import Pauses, Timing
+from oarlock.backends.cpu.tables import LOG_ENTRY_BYTES, REPORT_BYTES, Table
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node
@@ -78,6 +79,7 @@ class Executable:
         lowered = lower(graph, ThreadedBuilder(graph, host.machine()), writes, strides)
         self.plan = make_plan(lowered, host.machine())
         self._table = Table(self.plan, scope)
+        self._pauses = Pauses(self.plan, self._table, scope) if lowered.pauses else None
         self._constants = lowered.constants
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
@@ -120,7 +122,9 @@ class Executable:
             raise self._bad_index(number - 1, index, symbols)
         return results
 
-    def _layout(self, symbols: Sequence[Any], log_bytes: int = 0) -> _Layout:
+    def _layout(
+        self, symbols: Sequence[Any], log_bytes: int = 0, timings: list[Timing] | None = None
+    ) -> _Layout:
         for number, (size, count) in enumerate(self._checks(symbols)):
             if count and not size:  # a kernel would go on with index 0, and there is none
                 raise self._bad_index(number, None, symbols)
@@ -131,15 +135,17 @@ class Executable:
         for shape, dtype in zip(self._shapes(symbols), self._dtypes):
             is_large = math.prod(shape) * dtype.itemsize >= buffers.RECYCLED_FROM
             outputs.append((buffers.recycled if is_large else np.empty, shape, dtype))
-        run = runtime.run_shared if workers > 1 else runtime.run_alone
+        run: Any = runtime.run_shared if workers > 1 else runtime.run_alone
+        if self._pauses is not None:
+            run = self._pauses.around(run, symbols, timings)
         return _Layout(*self._table.values(symbols, workers, log_bytes), outputs, run)
 
     def _bad_index(self, number: int, index: int | None, symbols: Sequence[Any]) -> IndexError:
         check, (size, _) = self.plan.lowered.checks[number], self._checks(symbols)[number]
         return check.failure(empty_axis() if index is None else out_of_range(index, size))
 
-    def describe(self) -> str:
-        return describe(self.plan)
+    def describe(self, spell_pause: Callable[[int], str] = str) -> str:
+        return describe(self.plan, spell_pause)
 
     def timed(
         self, arrays: Sequence[Any], symbols: Sequence[Any]
@@ -149,13 +155,15 @@ class Executable:
         for stage, rows in zip(stages, self.scope.evaluator(s.rows for s in stages)(symbols)):
             tiles = rows // stage.tile + 1 if stage.tile else 1
             entries += len(stage.setup) + tiles * len(stage.calls)
-        layout = self._layout(symbols, log_bytes=entries * 3 * 8)
+        timings: list[Timing] = []
+        layout = self._layout(symbols, entries * LOG_ENTRY_BYTES, timings)
         workers, start = layout.values[:2]
         logs = buffers.arena(layout.arena_bytes)[start : layout.arena_bytes].view(np.int64)
         logs[:] = 0
         results = self._run(layout, arrays, symbols)
         first = self._table.words.ctypes.data
-        return results, [
+        pauses = [(Stage(phase, 1), Call(None, [], [op])) for phase, op in self.plan.pauses]  # type: ignore[arg-type]
+        return results, [Interval(*pauses[number], 0, *span) for number, *span in timings] + [
             Interval(*self._table.calls[(address - first) // 8], worker, began, ended)
             for worker, log in enumerate(logs.reshape(workers, -1, 3).tolist())
             for address, began, ended in log

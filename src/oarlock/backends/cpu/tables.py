@@ -19,6 +19,7 @@ from oarlock.kernels.loops import Op
 from oarlock.kernels.plan import Call, Plan, Stage
 
 REPORT_BYTES = 64
+LOG_ENTRY_BYTES = 24
 _NO_ARRAY, _ARENA, _FIRST_OPERAND = -1, 2, 3  # positions in a job
 _FOLLOWS_BARRIER, _CHECKS = 1, 2
 _HEADER = 3  # values that the runtime reads by position
@@ -43,9 +44,19 @@ class Table:
 
         calls = [call for stage in plan.stages for call in (*stage.setup, *stage.calls)]
         addresses = iter(jit.addresses([call.kernel for call in calls]))
-        words = [len(plan.stages), max((len(call.arguments) for call in calls), default=1)]
-        phase, first_slot = min(s.phase for s in plan.stages), _HEADER + 1 + len(plan.arena.sizes)
+        widest = max((len(call.arguments) for call in calls), default=1)
+        words, starts = [0, widest], [0]
+        phase = min((stage.phase for stage in plan.stages), default=0)
+        first_slot = _HEADER + 1 + len(plan.arena.sizes)
+
+        def begin_pieces(count: int) -> None:
+            while len(starts) <= count:
+                starts.append(len(words))
+                words.extend([0, widest])
+
         for stage in plan.stages:
+            begin_pieces(sum(before <= stage.phase for before, _ in plan.pauses))
+            words[starts[-1]] += 1
             # Other workers' reports of bad indices can be read only behind a barrier.
             flags = (_FOLLOWS_BARRIER + _CHECKS * stage.commits) * (stage.phase != phase)
             count = len(stage.setup) + len(stage.calls)
@@ -56,7 +67,9 @@ class Table:
                 for argument in call.arguments:
                     words += self._recipe(argument, stage, first_slot)
             phase, first_slot = stage.phase, first_slot + len(stage.scratch.sizes)
+        begin_pieces(len(plan.pauses))
         self.words = np.array(words, np.int64)
+        self.pieces = [self.words[start:] for start in starts]  # the tables that pauses separate
         self._slot_sizes, self._sizes = scope.evaluator(slots), scope.evaluator(self._places)
 
     def _place(self, size: Size) -> int:
@@ -83,6 +96,14 @@ class Table:
         elif isinstance(argument, Passed | CheckNumber):
             argument = argument.value
         return _NO_ARRAY, self._place(argument), zero, zero
+
+    def buffer(self, job: Sequence[Any], op: Op, shape: tuple[int, ...]) -> Any:
+        """The whole buffer of an op in a job, as an array."""
+        if op in self._arrays:
+            return job[self._arrays[op]].reshape(shape)
+        return np.ndarray(
+            shape, op.dtype, job[_ARENA], job[1][_HEADER + 1 + self._plan.arena.of[op]]
+        )
 
     def values(self, symbols: Sequence[Any], workers: int, log_bytes: int = 0) -> tuple[Any, int]:
         """The values for one run, and the size of the arena that it needs."""
