@@ -117,6 +117,23 @@ def test_edge_values_find_what_normal_ones_miss(name, dtype, draw):
     assert (finding.verdict, finding.draw) == ("mismatch", draw)
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('paddle.sign(Tensor([4],"float32"), )', "sign of NaN"),
+        ('paddle.floor_divide(Tensor([8],"float32"), 1.0, )', "floor(x / y)"),
+        ('paddle.gcd(Tensor([2, 1],"int32"), Tensor([40],"int32"), )', "negative"),
+        ('paddle.i0(Tensor([4],"float64"), )', "there is a limit"),
+        ('paddle.mm(Tensor([2, 9],"complex64"), Tensor([9, 2],"complex64"), )', "complex infinity"),
+        ('paddle.pdist(Tensor([6, 8],"float32"), 2.5, )', "finite differences agree"),
+    ],
+)
+def test_a_known_difference_holds_at_its_edge_alone(line, words):
+    assert judge(line, Settings()).verdict == "pass"
+    finding = judge(line, Settings(values="edge"))
+    assert finding.verdict == "known_difference" and words in finding.detail, finding
+
+
 def test_a_pass_names_the_draws_that_both_sides_rejected():
     assert judged("finite", values="edge").detail.endswith("in the draws infinities, nan")
 

@@ -18,7 +18,6 @@ _NUDGES = 3
 _NEIGHBOURS = 12
 _REACH = 2048  # units in the last place: about the square root of float32's precision
 _MARGIN = 4
-_STEP = 1e-6
 
 
 def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None, reach: int) -> Any:
@@ -142,14 +141,14 @@ class Arbiter:
                 terms.append(np.ravel(weights.conj() * value).real)
         return np.concatenate(terms)
 
-    def slopes(self, order: int, spec: TensorSpec, at: int, unit: complex) -> list[float] | None:
-        """The slopes on either side of one input element, in the direction `unit`."""
+    def slopes(self, order: int, spec: TensorSpec, at: int, step: complex) -> list[float] | None:
+        """The slopes on either side of one input element, over `step`."""
         runs = []
-        for step in (-_STEP, 0, _STEP):
+        for offset in (-step, 0, step):
             moved = self.wide_arrays[spec].copy()
-            moved.reshape(-1)[at] += step * unit
+            moved.reshape(-1)[at] += offset
             runs.append(self._objective(order, self.wide_arrays | {spec: moved}))
         if any(run is None or run.shape != runs[0].shape for run in runs):
             return None
-        slopes = [float(np.sum(after - before)) / _STEP for before, after in pairwise(runs)]
+        slopes = [float(np.sum(after - before)) / abs(step) for before, after in pairwise(runs)]
         return slopes if np.all(np.isfinite(slopes)) else None

@@ -109,6 +109,13 @@ def wrong_elements(actual: Any, expected: Any, tolerance: Tolerance) -> Any:
     return beyond(widened(actual), expected, tolerance.allowed(expected, dtype))
 
 
+def are_complex_infinities(actual: Any, expected: Any, wrong: Any) -> bool:
+    """Whether the `wrong` elements are complex, and finite on neither side."""
+    return np.iscomplexobj(actual) and not any(
+        np.any(np.isfinite(values) & wrong) for values in (actual, expected)
+    )
+
+
 def worst_first(actual: Any, expected: Any, wrong: Any) -> Any:
     """The flat positions of the wrong elements."""
     positions = np.flatnonzero(wrong)

@@ -25,6 +25,7 @@ from oarlock.verify.values import EDGES, drawn, seed_of
 # Both sides' inputs, results and two orders of gradients, and the float64 copies that are compared.
 _BYTES_PER_ELEMENT = 256
 _PROBES = 4
+_STEP = 1e-6
 _JUMP = 1e4  # a steeper slope over one step is taken for a discontinuity
 _NO_MEMORY = re.compile(r"can.?t allocate|bad_alloc|out of memory|ResourceExhausted", re.IGNORECASE)
 _NO_HALF = re.compile(r"Half|BFloat16|float16|low precision", re.IGNORECASE)
@@ -240,7 +241,9 @@ class _Trial:
         for name, value in expected.items():
             if is_numeric(value) and (wrong := self._wrong(0, name, actual[name], value)).any():
                 detail = comparison.value_difference(name, actual[name], value, wrong)
-                return Finding("mismatch", detail)
+                if not comparison.are_complex_infinities(actual[name], value, wrong):
+                    return Finding("mismatch", detail)
+                self.excuse = f"which parts of a complex infinity are NaN is not defined ({detail})"
         if self._is_outside_domain(results):
             return Finding("reference_error", "nothing to compare: every result is NaN")
         return None
@@ -299,13 +302,15 @@ class _Trial:
         self.compared.append(label)
         return None
 
-    def _probe(self, order: int, spec: TensorSpec, at: int, gradient: Any) -> str:
+    def _probe(
+        self, order: int, spec: TensorSpec, at: int, gradient: Any, step: float = _STEP
+    ) -> str:
         """What finite differences say of an element: right, kink, wrong, jump or unknown."""
         value, scale = complex(np.ravel(gradient)[at]), comparison.typical(abs(widened(gradient)))
         relative = max(1e-4, 4 * self.tolerance.relative(gradient.dtype))
         answer = "right"
         for unit, part in [(1, value.real), (1j, value.imag)][: 1 + (gradient.dtype.kind == "c")]:
-            if (slopes := self.arbiter.slopes(order, spec, at, unit)) is None:
+            if (slopes := self.arbiter.slopes(order, spec, at, unit * step)) is None:
                 return "unknown"
             low, high = sorted(slopes)
             allowed = relative * (min(abs(low), abs(high)) + scale + 0.1)
@@ -315,12 +320,15 @@ class _Trial:
         return answer
 
     def _excused(self, order: int, spec: TensorSpec, at: int, ours: Any, theirs: Any) -> str:
-        match self._probe(order, spec, at, ours):
+        answer, is_finite = self._probe(order, spec, at, ours), np.isfinite(np.ravel(theirs)[at])
+        if answer == "wrong" and not is_finite:  # differences converge slowly near |x| ** 0.5
+            answer = self._probe(order, spec, at, ours, _STEP / 1000)
+        match answer:
             case "kink":
                 return "the function has a kink, and the target's slope is within its two sides'"
             case "right" if self._probe(order, spec, at, theirs) == "wrong":
                 return "finite differences agree with the target, and not with PyTorch"
-            case "jump" | "unknown" if not np.isfinite(np.ravel(theirs)[at]):
+            case "jump" | "unknown" if not is_finite:
                 return "neither PyTorch nor finite differences find a derivative there"
         return ""
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from oarlock.verify import renames, require, rule
 from oarlock.verify.constraints import Draw, between, nonzero, positive
-from oarlock.verify.rules.elementwise import SIGN_OF_NAN, namesakes, spellings, stored, where_any
+from oarlock.verify.rules import differences
+from oarlock.verify.rules.elementwise import namesakes, spellings, stored
 from oarlock.verify.rules.promotion import as_tensors, inexact, kind, promoted
 
 
@@ -51,12 +52,6 @@ def _shift(draw: Draw) -> Any:
     return between(0, 8 * draw.values.itemsize - 1)(draw)
 
 
-_FLOORED = where_any(
-    np.isinf,
-    "x y",
-    "with an infinity, PyTorch's // is Python's and the Array API's is floor(x / y)",
-)
-
 _operator("Tensor.__add__ Tensor.__radd__", operator.add)
 _operator("Tensor.__sub__", operator.sub)
 _operator("Tensor.__rsub__", _reflected(operator.sub))
@@ -73,7 +68,7 @@ for _names, _mirror, _apply in [
     (spellings("floor_divide") + " Tensor.__floordiv__", "__rfloordiv__", operator.floordiv),
     (spellings("remainder mod floor_mod") + " Tensor.__mod__", "__rmod__", operator.mod),
 ]:
-    _steps = {"grad": False, "known": _FLOORED} if _apply is operator.floordiv else {}
+    _steps = {"grad": False, "known": differences.FLOOR} if _apply is operator.floordiv else {}
     _operator(_names, _apply, inputs={"y": nonzero}, **_steps)
     _operator(f"Tensor.{_mirror}", _reflected(_apply), inputs={"x": nonzero}, **_steps)
 _operator(
@@ -111,7 +106,8 @@ def _logic(word: str) -> None:
 for _word in ("and", "or", "xor"):
     _logic(_word)
 
-_functions(namesakes("gcd lcm hypot"))
+_functions(namesakes("gcd lcm"), known=differences.NEGATIVE_DIVISOR)
+_functions(namesakes("hypot"))
 _functions(namesakes("maximum minimum fmax fmin logaddexp", in_place=False))
 _functions(namesakes("nextafter", in_place=False), grad=False)
 renames(
@@ -158,7 +154,7 @@ def copysign(xp: Any, x: Any, y: Any) -> Any:
     return x.clone() if kind(x) == 0 else xp.where(y < 0, -xp.abs(x), xp.abs(x))
 
 
-@rule("heaviside Tensor.heaviside", known=SIGN_OF_NAN)
+@rule("heaviside Tensor.heaviside", known=differences.SIGN_OF_NAN)
 def heaviside(xp: Any, x: Any, y: Any) -> Any:
     x, y = promoted(xp, x, y)
     return xp.where(x == 0, y, xp.clamp(xp.sign(x), 0))

@@ -1,12 +1,10 @@
 """Functions of each element of one tensor."""
 
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from oarlock.verify import renames, require, rule
 from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.promotion import inexact, kind
 
 
@@ -19,15 +17,6 @@ def spellings(names: str, *, in_place: bool = True) -> str:
 def namesakes(names: str, *, in_place: bool = True) -> dict[str, str]:
     """The rows for APIs that have the same name in `xp`."""
     return {spellings(name, in_place=in_place): name for name in names.split()}
-
-
-def where_any(test: Callable[[Any], Any], names: str, reason: str) -> Callable[[Any], str | None]:
-    """A known difference, for calls in which `test` holds for an element of one of `names`."""
-    return lambda a: reason if any(np.any(test(getattr(a, n))) for n in names.split()) else None
-
-
-SIGN_OF_NAN = where_any(np.isnan, "x", "PyTorch's sign of NaN is 0, and the Array API's is NaN")
-_UNBOUNDED = where_any(np.isinf, "x", "PyTorch gives NaN at infinity, where the limit is infinite")
 
 
 def _off_the_poles(draw: Draw) -> Any:
@@ -44,8 +33,8 @@ renames("x", namesakes("angle deg2rad rad2deg", in_place=False))
 renames("x", namesakes("isfinite isinf isnan isneginf isposinf isreal signbit", in_place=False))
 renames("x", {"Tensor.__abs__": "abs", "negative Tensor.negative Tensor.__neg__": "neg"})
 renames("x", {"positive Tensor.__pos__": "positive"})
-renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, known=SIGN_OF_NAN)
-renames("x", namesakes("i0"), known=_UNBOUNDED)
+renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, known=differences.SIGN_OF_NAN)
+renames("x", namesakes("i0"), known=differences.LIMIT)
 renames("x", namesakes("log log2 log10 log1p rsqrt sqrt"), inputs={"x": positive})
 renames("x", namesakes("acos asin atanh erfinv"), inputs={"x": between(-0.95, 0.95)})
 renames("x", namesakes("acosh"), inputs={"x": between(1.1, 4)})
@@ -96,7 +85,7 @@ def _bessel(name: str, **options: Any) -> None:
 
 _bessel("i0e")
 _bessel("i1e")
-_bessel("i1", known=_UNBOUNDED)
+_bessel("i1", known=differences.LIMIT)
 
 
 @rule(spellings("frac"))
@@ -116,7 +105,7 @@ def logit(xp: Any, x: Any, eps: float | None = None) -> Any:
     return xp.logit(x, eps or None)
 
 
-@rule(spellings("polygamma"), inputs={"x": positive})
+@rule(spellings("polygamma"), inputs={"x": positive}, known=differences.LIMIT)
 def polygamma(xp: Any, x: Any, n: int) -> Any:
     return xp.polygamma(n, x)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, between, indices
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import in_incubate, in_nn
 from oarlock.verify.rules.nn_dropouts import comparison
 
@@ -43,6 +44,7 @@ def _mask(draw: Draw) -> Any:
     in_nn("scaled_dot_product_attention"),
     inputs={"attn_mask": _mask},
     constant=("attn_mask",),
+    known=differences.MASKED,
     compare=lambda a: comparison(a.training, a.dropout_p),
 )
 def scaled_dot_product_attention(
@@ -165,6 +167,7 @@ def _columns(draw: Draw) -> Any:
         **dict.fromkeys(("key_padding_mask", "attn_mask"), lambda d: d.rng.random(d.shape) < 0.9),
     },
     constant=("key_padding_mask", "attn_mask"),
+    known=differences.MASKED,
 )
 def sparse_attention(
     xp: Any,

@@ -4,6 +4,7 @@ from typing import Any
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import between
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import by_channel, in_nn, number, space_of
 
 
@@ -15,6 +16,7 @@ _RATE: dict[str, Any] = {
     "static": ("p",),
     "inputs": {"p": between(0.1, 0.9)},
     "compare": lambda a: comparison(a.training, a.p),
+    "known": differences.MASKED,
 }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, between, fixed
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import (
     by_channel,
     by_plane,
@@ -93,6 +94,7 @@ def grid_sample(
     in_nn("affine_grid"),
     static=("out_shape",),
     inputs={"out_shape": fixed(lambda a: [len(a.theta), 2, 5, 4, 3][: a.theta.shape[1] + 2])},
+    known=differences.CENTRE,
 )
 def affine_grid(xp: Any, theta: Any, out_shape: Any, align_corners: bool = True) -> Any:
     batch = theta.shape[0]

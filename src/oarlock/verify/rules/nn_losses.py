@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from oarlock.verify import Unsupported, require, rule
 from oarlock.verify.constraints import Draw, between, indices, positive
-from oarlock.verify.rules.elementwise import where_any
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import in_nn
 
 _CHANCE, _SHARE = between(0.02, 0.98), between(0, 1)
@@ -84,7 +82,7 @@ def binary_cross_entropy(
     inputs={"label": _SHARE, "pos_weight": positive},
     constant=("label", "pos_weight"),
     aliases={"input": "logit", **_TARGET},
-    known=where_any(np.isinf, "logit", "PyTorch gives NaN at -inf, where the loss is infinite"),
+    known=differences.LIMIT,
 )
 def binary_cross_entropy_with_logits(
     xp: Any,
@@ -103,6 +101,7 @@ def binary_cross_entropy_with_logits(
     in_nn("sigmoid_focal_loss"),
     inputs={"label": _SHARE, "normalizer": positive},
     constant=("label",),
+    known=differences.LIMIT,
 )
 def sigmoid_focal_loss(
     xp: Any,
@@ -241,7 +240,11 @@ def triplet_margin_with_distance_loss(
     return triplet_margin_loss(xp, input, positive, negative, margin, 2, 1e-6, swap, reduction)
 
 
-@rule(in_nn("multi_margin_loss"), inputs={"label": indices(lambda a: a.input.shape[-1])})
+@rule(
+    in_nn("multi_margin_loss"),
+    inputs={"label": indices(lambda a: a.input.shape[-1])},
+    known=differences.DROPPED_NAN,
+)
 def multi_margin_loss(
     xp: Any,
     input: Any,

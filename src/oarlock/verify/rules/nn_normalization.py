@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import positive
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import by_channel, in_nn, widened
 
 _EPS = {"eps": "epsilon"}
@@ -42,7 +43,7 @@ def layer_norm(
     return xp.nn.functional.layer_norm(wide, shape, weight, bias, epsilon).to(x.dtype)
 
 
-@rule(in_nn("group_norm"), aliases=_EPS)
+@rule(in_nn("group_norm"), aliases=_EPS, known=differences.SCALE)
 def group_norm(
     xp: Any,
     x: Any,
@@ -60,7 +61,7 @@ def group_norm(
     return y.to(x.dtype)
 
 
-@rule(in_nn("instance_norm"), constant=("running_mean", "running_var"))
+@rule(in_nn("instance_norm"), constant=("running_mean", "running_var"), known=differences.SCALE)
 def instance_norm(
     xp: Any,
     x: Any,
@@ -91,6 +92,7 @@ def instance_norm(
     inputs={"running_var": positive},
     constant=("running_mean", "running_var"),
     writes=True,
+    known=differences.SCALE,
 )
 def batch_norm(
     xp: Any,

@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock.verify import dtype_of, require, rule
 from oarlock.verify.constraints import Draw, ascending
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.elementwise import only, spellings
 from oarlock.verify.rules.promotion import inexact, kind
 
@@ -179,7 +180,10 @@ def _integral(name: str) -> Callable[..., Any]:
     return function
 
 
+_SAMPLES: dict[str, Any] = {
+    "inputs": {"x": ascending},
+    "constant": ("dx",),
+    "known": differences.END_POINT,
+}
 for _name in ("trapezoid", "cumulative_trapezoid"):
-    rule(spellings(_name, in_place=False), inputs={"x": ascending}, constant=("dx",))(
-        _integral(_name)
-    )
+    rule(spellings(_name, in_place=False), **_SAMPLES)(_integral(_name))

@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock.verify import Unsupported, dtype_of, require, rule
 from oarlock.verify.constraints import between, positive
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.sizes import entries, single
 
 random = partial(rule, compare="distribution")
@@ -99,6 +100,7 @@ def poisson(xp: Any, x: Any) -> Any:
 @random(
     "standard_gamma",
     inputs={"x": positive},
+    known=differences.DROPPED_NAN,
     reference=lambda torch, x: torch._standard_gamma(x.double()).to(x.dtype),
 )
 def standard_gamma(xp: Any, x: Any) -> Any:
