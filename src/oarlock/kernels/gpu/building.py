@@ -111,10 +111,12 @@ class GridBuilder(LoopBuilder):
         spots: Sequence[int | None],
         shape: Shape,
         longest: int,
+        wide: DType | None = None,
     ) -> View:
         """`spots` has each source axis's place in `shape`, or None if it is combined."""
         serial = tuple(axis for axis, spot in enumerate(spots) if spot is None)
-        target, wide = self.place(shape).arranged(spots, source.shape), dtypes.working(dtype)
+        target = self.place(shape).arranged(spots, source.shape)
+        wide = dtypes.working(dtype) if wide is None else wide
         loops: Any = {"target": target, "detail": wide, "serial": serial}
         if longest <= _LONGEST_WALK:
             op = self.op("store", name, dtype, shape or (1,), source.shape, [source], **loops)
@@ -122,7 +124,9 @@ class GridBuilder(LoopBuilder):
         parts, longest = self._split(numel(source.shape[axis] for axis in serial), longest)
         stored = parts, *shape
         op = self.op("store", name, wide, stored, source.shape, [source], parts=parts, **loops)
-        return self._reduced(name, dtype, whole(op), [None, *range(len(shape))], shape, longest)
+        wide = carried(wide) if name == "add" else wide  # the parts are few, so this costs little
+        spots = [None, *range(len(shape))]
+        return self._reduced(name, dtype, whole(op), spots, shape, longest, wide)
 
     def scanned(self, how: str, operands: Sequence[View], target: View, shape: Shape) -> Op:
         dtype, longest = operands[0].op.dtype, self._longest(target.shape[-1])
