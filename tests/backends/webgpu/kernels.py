@@ -8,7 +8,14 @@ from oarlock.backends.gpu.driver import Pointer
 from oarlock.backends.webgpu.dialect import WGSL
 from oarlock.backends.webgpu.driver import WebGPU
 from oarlock.kernels.gpu.target import GROUP
+from oarlock.primitives import elementwise, random, special
 
+PRIMITIVES = {
+    p.name: p
+    for module in (elementwise, special, random)
+    for p in vars(module).values()
+    if isinstance(p, elementwise.Elementwise)
+}
 driver = cache(WebGPU)
 
 
@@ -51,3 +58,15 @@ def evaluated(expressions, *operands):
         driver().read(blocks[kinds.index(dtype)]._replace(start=row * count), count)
         for row, (_, dtype) in enumerate(expressions)
     ]
+
+
+def applied(names, *operands):
+    """Each primitive of as many of the operands as it takes."""
+    source, expressions = operands[0].dtype, []
+    for name in names:
+        primitive = PRIMITIVES[name]
+        dtype = source if primitive.returns is None else primitive.returns
+        variables = [f"x{k}" for k in range(len(primitive.partials))]
+        assert WGSL.has_function(name, source)
+        expressions.append((WGSL().apply(name, variables, source, dtype), dtype))
+    return evaluated(expressions, *operands)

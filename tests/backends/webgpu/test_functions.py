@@ -5,8 +5,7 @@ import pytest
 
 from oarlock.backends.webgpu.dialect import WGSL
 from oarlock.ir import dtypes
-from oarlock.primitives import elementwise, random, special
-from tests.backends.webgpu.kernels import evaluated
+from tests.backends.webgpu.kernels import PRIMITIVES, applied, evaluated
 from tests.backends.webgpu.values import (
     REAL,
     assert_nowhere,
@@ -17,12 +16,6 @@ from tests.backends.webgpu.values import (
     scattered,
 )
 
-PRIMITIVES = {
-    p.name: p
-    for module in (elementwise, special, random)
-    for p in vars(module).values()
-    if isinstance(p, elementwise.Elementwise)
-}
 MOVES = "neg abs sign copysign eq ne lt le maximum minimum"
 ARITHMETIC = "add sub mul div sqrt floor rint"
 BITWISE = "not and or xor shift_left shift_right gcd random_bits"
@@ -40,13 +33,7 @@ def exact_functions(dtype):
 def test_exact_functions_give_the_bits_of_their_references(dtype):
     x, y = pairs(dtype)
     primitives = exact_functions(dtype)
-    expressions = []
-    for p in primitives:
-        assert WGSL.has_function(p.name, dtype)
-        result = dtype if p.returns is None else p.returns
-        operands = ["x0", "x1"][: len(p.partials)]
-        expressions.append((WGSL().apply(p.name, operands, dtype, result), result))
-    for p, found in zip(primitives, evaluated(expressions, x, y)):
+    for p, found in zip(primitives, applied([p.name for p in primitives], x, y)):
         operands = [x, y][: len(p.partials)]
         with np.errstate(all="ignore"):
             expected = p.reference(*operands).astype(found.dtype)

@@ -1,8 +1,11 @@
 """Opens the machine's GPU through `wgpu`, with no optional features."""
 
+import ctypes
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 # Those of the specification's default limits that a compute kernel can meet.
@@ -62,7 +65,28 @@ def open_device() -> Any:
         except RuntimeError as error:
             raise RuntimeError(_NO_ADAPTER) from error
     limits: dict[str, Any] = _DEFAULT_LIMITS if choice == "default" else {}
-    return adapter.request_device_sync(required_limits=limits)
+    device = adapter.request_device_sync(required_limits=limits)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(_never_release, weakref.ref(device)))
+    return device
+
+
+def _never_release(device: weakref.ref[Any]) -> None:
+    """A forked child that closed the device as it ended would wait for the parent's threads."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(device()))
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """wgpu reports most failures to allocate as invalid calls."""
+    from wgpu import GPUError, GPUOutOfMemoryError
+
+    try:
+        yield
+    except GPUError as error:
+        if isinstance(error, GPUOutOfMemoryError) or "not enough memory" in str(error).lower():
+            raise MemoryError(str(error)) from error
+        raise
 
 
 @contextmanager

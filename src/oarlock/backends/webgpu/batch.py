@@ -37,8 +37,7 @@ class Batch:
         self._arguments += arguments + bytes(-len(arguments) % self._alignment)
         self.buffers.update(buffers)
 
-    def submit(self, *copies: tuple[Any, int, Any, int, int]) -> None:
-        """Start the launches, and then copies between buffers."""
+    def submit(self) -> None:
         launches, arguments = self._launches, self._arguments
         self._launches, self._arguments, self.buffers = [], bytearray(), set()
         encoder = self._device.create_command_encoder()
@@ -52,8 +51,6 @@ class Batch:
                 commands.set_bind_group(0, bind_group, (offset,))
                 commands.dispatch_workgroups(-(-groups // rows), rows)
             commands.end()
-        for copy in copies:
-            encoder.copy_buffer_to_buffer(*copy)
         self._device.queue.submit([encoder.finish()])
 
     def _new_layout(self, buffers: int) -> Any:

@@ -1,14 +1,17 @@
 """An open WebGPU device: its memory, and its queue of kernels."""
 
+import gc
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.backends.gpu.driver import Driver, Pointer
-from oarlock.backends.webgpu.adapter import open_device, refuse_if_forked
+from oarlock.backends.webgpu.adapter import memory_errors, open_device, refuse_if_forked
 from oarlock.backends.webgpu.batch import Batch
 from oarlock.backends.webgpu.dialect import WGSL
 from oarlock.backends.webgpu.elements import stored
@@ -58,7 +61,7 @@ class WebGPU(Driver):
                 f" {self.description} allows a tensor {self.largest:,}; work on it in pieces"
             )
         block = self.pool.take(size)
-        if self.pool.idle() > _MOST_IDLE_BYTES:
+        if self.pool.idle() > 2 * _MOST_IDLE_BYTES:  # the slack keeps most batches whole
             self.submit()
         return block
 
@@ -71,7 +74,7 @@ class WebGPU(Driver):
             self.submit()
         with np.errstate(invalid="ignore"):  # a signalling NaN
             data = array.astype(stored(array.dtype), copy=False).view(np.uint8)
-        self.device.queue.write_buffer(memory.buffer, 0, data)
+        self._with_room(data.size, self.device.queue.write_buffer, memory.buffer, 0, data)
         self._staged += data.size
 
     def read(self, first: Pointer, count: int) -> Any:
@@ -80,14 +83,12 @@ class WebGPU(Driver):
             return np.empty(0, first.dtype)
         form = stored(first.dtype)
         start, size = first.start * form.itemsize, count * form.itemsize
-        staging = self._buffer(size, "MAP_READ|COPY_DST")
-        try:
-            self._submit((first.memory.buffer, start, staging, 0, size))
-            staging.map_sync("READ")
-            with np.errstate(invalid="ignore"):
-                return np.frombuffer(staging.read_mapped(copy=False), form).astype(first.dtype)
-        finally:
-            staging.destroy()
+        self.submit()
+        data = self._with_room(
+            size, self.device.queue.read_buffer, first.memory.buffer, start, size
+        )
+        with np.errstate(invalid="ignore"):
+            return np.frombuffer(data, form).astype(first.dtype, copy=False)
 
     def build(self, dialect: Dialect, source: str) -> Kernel:
         refuse_if_forked()
@@ -115,20 +116,31 @@ class WebGPU(Driver):
     def submit(self) -> None:
         refuse_if_forked()
         if self._batch or self._staged:
-            self._submit()
-        else:
-            self.pool.trim(_MOST_IDLE_BYTES)
-
-    def wait(self) -> None:
-        self.read(self.faults, 1)
-
-    def _submit(self, *copies: tuple[Any, int, Any, int, int]) -> None:
-        self._batch.submit(*copies)
-        self._staged = 0
+            self._batch.submit()
+            self._staged = 0
         self.pool.trim(_MOST_IDLE_BYTES)
 
-    def _storage(self, size: int) -> Any:
-        return self._buffer(size, "STORAGE|COPY_SRC|COPY_DST")
+    def wait(self) -> None:
+        self.submit()
+        self.device.queue.on_submitted_work_done_sync()
 
-    def _buffer(self, size: int, usage: str) -> Any:
-        return self.device.create_buffer(size=size, usage=usage)
+    def _storage(self, size: int) -> Any:
+        usage = "STORAGE|COPY_SRC|COPY_DST"
+        return self._with_room(size, partial(self.device.create_buffer, size=size, usage=usage))
+
+    def _with_room(self, size: int, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Do something that takes `size` bytes. If they are lacking, free the pool and retry."""
+        with suppress(MemoryError), memory_errors():
+            return action(*arguments)
+        gc.collect()
+        self.submit()
+        self.pool.trim(0)
+        self.wait()
+        try:
+            with memory_errors():
+                return action(*arguments)
+        except MemoryError as error:
+            raise MemoryError(
+                f"{self.description} has no room for {size:,} more bytes on webgpu;"
+                " delete tensors that are no longer needed, or use a smaller batch"
+            ) from error

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 # Only a declaration's first line begins with a letter.
-_DECLARATION = re.compile(r"^(?:fn|const|struct|var<private>) (\w+).*(?:\n[ })].*)*", re.MULTILINE)
+_DECLARATION = re.compile(r"^(?:fn|const|struct|var<private>) (\w+).*(?:\n[ }].*)*", re.MULTILINE)
 
 
 @cache

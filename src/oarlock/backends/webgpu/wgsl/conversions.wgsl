@@ -12,7 +12,10 @@ fn u64_from_u32(x: u32) -> vec2u { return vec2u(x, 0u); }
 // Kept, or a compiler would cancel this with a conversion back.
 fn f32_from_i32(x: i32) -> f32 { return kept(f32(x)); }
 fn f32_from_u32(x: u32) -> f32 { return kept(f32(x)); }
-fn f32_from_i64(x: vec2u) -> f32 { return negated_if(f32_from_u64(i64_abs(x)), i64_is_negative(x)); }
+
+fn f32_from_i64(x: vec2u) -> f32 {
+    return negated_if(f32_from_u64(i64_abs(x)), i64_is_negative(x));
+}
 
 fn f32_from_u64(x: vec2u) -> f32 {
     let top = normalized(Split64(x, 32), 0u);
@@ -32,7 +35,11 @@ fn f16_from_f64(x: vec2u) -> f32 {
 }
 
 fn f64_from_u64(x: vec2u) -> vec2u { return f64_nearest(Split64(x, 0), false); }
-fn f64_from_i64(x: vec2u) -> vec2u { return f64_nearest(Split64(i64_abs(x), 0), i64_is_negative(x)); }
+
+fn f64_from_i64(x: vec2u) -> vec2u {
+    return f64_nearest(Split64(i64_abs(x), 0), i64_is_negative(x));
+}
+
 fn f64_from_u32(x: u32) -> vec2u { return f64_from_u64(u64_from_u32(x)); }
 fn f64_from_i32(x: i32) -> vec2u { return f64_from_i64(u64_from_i32(x)); }
 
@@ -51,7 +58,8 @@ fn whole_part(x: Split64) -> vec2u {
 
 fn i64_from_f64(x: vec2u) -> vec2u {
     let parts = f64_split(x);
-    return select(u64_negated_if(whole_part(parts), f64_has_sign(x)), LOWEST64, parts.exponent > 10);
+    let whole = u64_negated_if(whole_part(parts), f64_has_sign(x));
+    return select(whole, LOWEST64, parts.exponent > 10);
 }
 
 fn u64_from_f64(x: vec2u) -> vec2u {

@@ -144,7 +144,7 @@ fn f32_log10(x: f32) -> f32 { return log_times(x, Sum(0x1.bcp-2f, 7.0073190e-4))
 
 fn f32_log1p(x: f32) -> f32 {
     let total = kept(x + 1.0);
-    let lost = kept(x - kept(total - 1.0)) / total;  // what rounding the sum took from its logarithm
+    let lost = kept(x - kept(total - 1.0)) / total;  // what rounding took from the logarithm
     let result = f32_log(total) + select(0.0, lost, is_smaller(x, 0x1p24f) & !is_zero(total));
     return select(result, x, is_smaller(x, 0x1p-24f));
 }

@@ -14,13 +14,20 @@ fn f64_is_infinite(x: vec2u) -> bool { return u64_eq(f64_abs(x), INFINITE64); }
 fn f64_is_nan(x: vec2u) -> bool { return (f64_abs(x).y | min(x.x, 1u)) > INFINITE64.y; }
 fn f64_are_ordered(x: vec2u, y: vec2u) -> bool { return !(f64_is_nan(x) | f64_is_nan(y)); }
 fn f64_rank(x: vec2u) -> vec2u { return u64_negated_if(f64_abs(x), f64_has_sign(x)); }
-fn f64_signed(size: vec2u, negative: bool) -> vec2u { return size | vec2u(0u, u32(negative) << 31u); }
+
+fn f64_signed(size: vec2u, negative: bool) -> vec2u {
+    return size | vec2u(0u, u32(negative) << 31u);
+}
 
 fn f64_neg(x: vec2u) -> vec2u { return vec2u(x.x, x.y ^ SIGN); }
 fn f64_abs(x: vec2u) -> vec2u { return vec2u(x.x, x.y & ~SIGN); }
 fn f64_copysign(x: vec2u, y: vec2u) -> vec2u { return f64_abs(x) | vec2u(0u, y.y & SIGN); }
 fn f64_sub(x: vec2u, y: vec2u) -> vec2u { return f64_add(x, f64_neg(y)); }
-fn f64_eq(x: vec2u, y: vec2u) -> bool { return (u64_eq(x, y) | f64_is_zero(x | y)) & !f64_is_nan(y); }
+
+fn f64_eq(x: vec2u, y: vec2u) -> bool {
+    return (u64_eq(x, y) | f64_is_zero(x | y)) & !f64_is_nan(y);
+}
+
 fn f64_ne(x: vec2u, y: vec2u) -> bool { return !f64_eq(x, y); }
 
 fn f64_lt(x: vec2u, y: vec2u) -> bool {

@@ -3,16 +3,6 @@
 const LN2_FIXED = vec2u(0xd1cf79acu, 0xb17217f7u);
 const QUARTER_PI_FIXED = vec2u(0x2168c235u, 0xc90fdaa2u);
 
-// 64 zeros, then the binary fraction 2 / pi.
-const TWO_OVER_PI = array<u32, 40>(
-    0x00000000u, 0x00000000u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u,
-    0x3c439041u, 0xfe5163abu, 0xdebbc561u, 0xb7246e3au, 0x424dd2e0u, 0x06492eeau, 0x09d1921cu,
-    0xfe1deb1cu, 0xb129a73eu, 0xe88235f5u, 0x2ebb4484u, 0xe99c7026u, 0xb45f7e41u, 0x3991d639u,
-    0x835339f4u, 0x9c845f8bu, 0xbdf9283bu, 0x1ff897ffu, 0xde05980fu, 0xef2f118bu, 0x5a0a6d1fu,
-    0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du, 0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u,
-    0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u, 0xfc7b6babu,
-);
-
 // An angle of `quadrant` right angles, and then `rest` forward or back.
 struct Angle64 { rest: Split64, is_back: bool, quadrant: u32 }
 
@@ -101,11 +91,31 @@ fn f64_logaddexp(x: vec2u, y: vec2u) -> vec2u {
     return f64_add(f64_maximum(x, y), f64_log1p(f64_exp(f64_signed(gap, true))));
 }
 
-// The 64 bits of TWO_OVER_PI that begin at a position.
-fn two_over_pi_from(position: u32) -> vec2u {
-    let k = position >> 5u;
-    let words = vec3u(TWO_OVER_PI[k], TWO_OVER_PI[k + 1u], TWO_OVER_PI[k + 2u]);
-    return vec2u(funnel(words.y, words.z, position & 31u), funnel(words.x, words.y, position & 31u));
+// 64 zeros and then the binary fraction 2 / pi, in rows of 128 bits. An array would be plainer, but
+// lavapipe takes seconds to compile one that is indexed.
+fn two_over_pi_row(row: u32) -> vec4u {
+    var words = vec4u(0u, 0u, 0xa2f9836eu, 0x4e441529u);
+    words = select(words, vec4u(0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u), row == 1u);
+    words = select(words, vec4u(0xfe5163abu, 0xdebbc561u, 0xb7246e3au, 0x424dd2e0u), row == 2u);
+    words = select(words, vec4u(0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu), row == 3u);
+    words = select(words, vec4u(0xe88235f5u, 0x2ebb4484u, 0xe99c7026u, 0xb45f7e41u), row == 4u);
+    words = select(words, vec4u(0x3991d639u, 0x835339f4u, 0x9c845f8bu, 0xbdf9283bu), row == 5u);
+    words = select(words, vec4u(0x1ff897ffu, 0xde05980fu, 0xef2f118bu, 0x5a0a6d1fu), row == 6u);
+    words = select(words, vec4u(0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du), row == 7u);
+    words = select(words, vec4u(0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u, 0x8a5292eau), row == 8u);
+    words = select(words, vec4u(0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u, 0xfc7b6babu), row == 9u);
+    return words;
+}
+
+// The 128 bits that begin `offset` into two rows.
+fn row_between(first: vec4u, second: vec4u, offset: u32) -> vec4u {
+    let by_two = (offset & 64u) != 0u;
+    let front = select(first, vec4u(first.zw, second.xy), by_two);
+    let back = select(second.xy, second.zw, by_two);
+    let by_one = (offset & 32u) != 0u;
+    let high = select(front, vec4u(front.yzw, back.x), by_one);
+    let low = vec4u(high.yzw, select(back.x, back.y, by_one));
+    return (high << vec4u(offset & 31u)) | ((low >> vec4u(1u)) >> vec4u(~offset & 31u));
 }
 
 // As for float32, with 192 bits.
@@ -113,10 +123,13 @@ fn f64_angle_reduced(x: vec2u) -> Angle64 {
     let parts = f64_split(x);
     let m = parts.significand;
     let first = u32(max(parts.exponent + 62, 0));
-    let middle = u64_product(m, two_over_pi_from(first + 64u));
-    let low = fixed_fma(m, two_over_pi_from(first + 128u), middle.low);
+    let row = first >> 7u;
+    let front = row_between(two_over_pi_row(row), two_over_pi_row(row + 1u), first & 127u);
+    let back = row_between(two_over_pi_row(row + 1u), two_over_pi_row(row + 2u), first & 127u);
+    let middle = u64_product(m, front.wz);
+    let low = fixed_fma(m, back.yx, middle.low);
     let carried = u64_add(middle.high, u64_from_bool(u64_lt(low, middle.low)));
-    let turns = u64_add(u64_mul(m, two_over_pi_from(first)), carried);
+    let turns = u64_add(u64_mul(m, front.yx), carried);
     let is_back = (turns.y & 0x20000000u) != 0u;
     let flip = vec2u(select(0u, ~0u, is_back));
     let high = (turns ^ flip) & vec2u(~0u, 0x1fffffffu);

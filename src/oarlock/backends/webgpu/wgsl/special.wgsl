@@ -50,8 +50,9 @@ fn f32_erfinv(x: f32) -> f32 {
         vec4f(1.5014093, 0.24664028, -0.004177325, -0.0012527079),
         is_near,
     );
-    let size = infinite_if(x * horner(u, low, horner(u, middle, cubic(u, high))), magnitude(x) == UNIT);
-    return nan_if(f32_copysign(size, x), magnitude(x) > UNIT);
+    let ratio = horner(u, low, horner(u, middle, cubic(u, high)));
+    let size = infinite_if(f32_abs(x) * ratio, magnitude(x) == UNIT);
+    return nan_if(negated_if(size, is_below_zero(x)), magnitude(x) > UNIT);
 }
 
 // lgamma(1 + t), for t from 0 to 2.
