@@ -1,4 +1,4 @@
-"""Runs one primitive on a GPU: as a view, with generated code, by a routine, or else on the host."""
+"""Runs one primitive on a GPU: as a view, with generated code, by a routine or on the host."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,7 +56,7 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params, device: s
 def routine(
     driver: Driver, primitive: Primitive, params: Params, all_dtypes: Sequence[DType]
 ) -> Callable[..., Any] | None:
-    """What runs a primitive on the device, if generated code does not. The result's dtype is last."""
+    """What runs a primitive on the device in place of generated code. The result's dtype is last."""
     if (library := driver.routine(primitive, all_dtypes[0])) is not None:
         return lambda *arrays, **params: library(*map(contiguous, arrays), **params)
     if not dtypes.COMPLEX.isdisjoint(all_dtypes):
@@ -118,7 +118,7 @@ def overwrite(target: Any, source: Any) -> None:
     if type(target) is not DeviceArray:
         np.copyto(target, np.asarray(source))
     elif target.dtype in dtypes.COMPLEX:
-        source = copied(source, target.device)
+        source = copied(_on(target.driver, source), target.device)
         for part in real, imag:
             overwrite(*(run(part, [x], {}, target.device) for x in (target, source)))
     elif _is_passed(source):
@@ -131,7 +131,9 @@ def overwrite(target: Any, source: Any) -> None:
 
 def _sharing(ask: Callable[..., bool]) -> Callable[[Any, Any], bool]:
     def shares(a: Any, b: Any) -> bool:
-        return type(a) is type(b) and a.base is b.base and ask(a.layout(), b.layout())
+        if type(a) is not type(b) or a.driver is not b.driver:
+            return False
+        return (a.base is b.base or a.is_foreign or b.is_foreign) and ask(a.layout(), b.layout())
 
     return shares
 
