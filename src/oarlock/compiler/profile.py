@@ -85,7 +85,7 @@ class Recorder:
                 flops, *traffic = executable.scope.evaluator(sizes)(symbols)
                 name, lines = printing.title(call), printing.source_lines(call)
                 self._rows[id(call)] = _Row(name, lines, flops, sum(traffic))
-            self._rows[id(call)].spans.append(tuple(span))  # type: ignore[arg-type]
+            self._rows[id(call)].spans.append(tuple(span))
         return results
 
     def reference(self, node: Node, operands: Sequence[Any], params: Params) -> Any:

@@ -182,7 +182,8 @@ class Body:
         return self.emit("load", op.dtype, (), self.access(None if op.kind == "iota" else op, view))
 
     def map(self, op: Op) -> int:
-        of, views, detail = self._arguments.of, op.operands, None
+        of, views = self._arguments.of, op.operands
+        detail: Any = None
         if op.name == "index":
             detail = of(Fault()), of(CheckNumber(op.detail))
         elif op.name == "search":

@@ -60,6 +60,7 @@ class Op:
     owned_rows: Size | None = None  # each thread visits all, and writes only rows that it owns
     serial: tuple[int, ...] = ()  # on a GPU: the axes that one thread walks
     parts: Size | None = None  # on a GPU: how many threads share those, each with its own result
+    team: int = 1  # on a GPU: how many threads of a workgroup share those, for one result
 
     def __repr__(self) -> str:
         return f"%{self.number}:{self.kind}.{self.name}{list(self.domain)}"

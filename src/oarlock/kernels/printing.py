@@ -12,6 +12,7 @@ from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.plan import Call, Plan, Stage
 
 _SHOWN = 4  # functions, and lines, for one kernel
+_LONGEST_SIZE = 50  # characters
 
 
 def describe(plan: Plan, spell_pause: Callable[[int], str] = str) -> str:
@@ -57,7 +58,8 @@ def title(call: Call | Launch) -> str:
     if not call.ops:
         return "clear an accumulator"
     first = call.ops[0]
-    where = f"{call.ops[-1].dtype}{list(first.domain)}"
+    sizes = (text if len(text := str(size)) <= _LONGEST_SIZE else "..." for size in first.domain)
+    where = f"{call.ops[-1].dtype}[{', '.join(sizes)}]"
     if first.kind == "pause":
         return f"{first.detail[0]} {first.dtype}{list(first.shape)}"
     if first.kind == "product":

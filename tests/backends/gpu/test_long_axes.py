@@ -51,6 +51,20 @@ def test_sums_and_scans_along_each_axis(run, device, shape):
 
 
 @both_modes
+@pytest.mark.parametrize("shape", [(9, 33), (130, 37), (3, 2000), (1, 200, 5)], ids=str)
+def test_reductions_that_a_workgroup_shares(run, device, shape):
+    def reductions(x):
+        y = x * 3
+        return [y] + [f(y, axis=a) for f in (ol.sum, ol.max, ol.argmin, ol.all) for a in (-2, -1)]
+
+    x = rng().integers(-50, 50, shape).astype(np.float32)
+    expected = [f(x * 3, a) for f in (np.sum, np.max, np.argmin, np.all) for a in (-2, -1)]
+    ours = found(run(reductions)(ol.asarray(x, device=device)))
+    for result, wanted in zip(ours, [x * 3, *expected], strict=True):
+        np.testing.assert_array_equal(result, wanted)
+
+
+@both_modes
 def test_scans_over_a_million_elements(run, device):
     def scans(x):
         steps = (x * 100).to(ol.int8)

@@ -2,7 +2,7 @@
 
 A part's own product can overflow where the running product, which may already be 0, does not. So
 the products of parts are *guarded*: the largest number stands for an overflow and the least for an
-underflow, and either lasts until a true zero, infinity or NaN comes. One thread would find the same.
+underflow, and either lasts until a true zero, infinity or NaN comes, as it would in one thread.
 """
 
 import math

@@ -125,7 +125,7 @@ def overwrite(target: Any, source: Any) -> None:
         single.overwrite(target, source)
     else:
         source = _on(target.driver, source)
-        overlaps = np.may_share_memory(target, source)  # type: ignore[call-overload]
+        overlaps = np.may_share_memory(target, source)
         single.overwrite(target, copied(source, target.device) if overlaps else source)
 
 

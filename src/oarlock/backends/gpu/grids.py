@@ -33,9 +33,9 @@ class GridWriter:
 
     def write(self) -> None:
         code, grid = self._code, self._grid
-        self._find_thread()
         if grid.unless_failed is not None:
             code.leave_if(self._dialect.has_failed(grid.unless_failed.number))
+        self._find_thread()
         if not grid.serial:
             self._step()
             for write in grid.writes:
@@ -43,7 +43,11 @@ class GridWriter:
             return
         totals = {w: self._start(w) for w in grid.writes if w.mode in ("total", "scan")}
         extents, points = list(map(code.size, grid.serial)), self._coordinates
-        with code.steps(*self._range(code.position(" * ".join(extents)))) as step:
+        length = code.position(" * ".join(extents))
+        if grid.team > 1:  # a spare thread has no steps, but must reach the barrier
+            with code.block(f"if ({self._point} >= {self._points})"):
+                code.set(length, 0)
+        with code.steps(*self._range(length)) as step:
             self._coordinates = [*points, *code.coordinates(step, extents)]
             self._step()
             for write in grid.writes:
@@ -52,24 +56,48 @@ class GridWriter:
                 else:
                     self._put(write)
         self._coordinates = points
+        if grid.team > 1:
+            self._combine_team(totals)
+        further = "" if grid.parts is None else f" + {self._part} * {self._points}"
         for write, total in totals.items():
             if write.mode == "total":
-                self._store(write, total, f" + {self._part} * {self._points}")
+                self._store(write, total, further)
 
     def _find_thread(self) -> None:
         code, grid, dialect = self._code, self._grid, self._dialect
         extents = list(map(code.size, grid.threads))
         self._points = code.position(" * ".join(extents) or 1)
-        self._parts = code.size(1 if grid.parts is None else grid.parts)
-        point = code.position(f"{dialect.group} * {GROUP} + {dialect.lane}")
-        code.leave_if(f"{point} >= {self._points} * {self._parts}")
-        if grid.parts is None:
-            self._part = code.position(0)
-        elif grid.sharing == "neighbours":
-            point, self._part = code.coordinates(point, [self._points, self._parts])
+        self._parts = code.size(grid.team if grid.parts is None else grid.parts)
+        if grid.team > 1:
+            self._part, own = self._shared_out(dialect.lane, GROUP // grid.team)
+            self._point = code.position(f"{dialect.group} * {GROUP // grid.team} + {own}")
         else:
-            self._part, point = code.coordinates(point, [self._parts, self._points])
-        self._coordinates = code.coordinates(point, extents)
+            self._point = code.position(f"{dialect.group} * {GROUP} + {dialect.lane}")
+            code.leave_if(f"{self._point} >= {self._points} * {self._parts}")
+            self._part = code.position(0)
+            if grid.parts is not None:
+                self._part, self._point = self._shared_out(self._point, self._points)
+        self._coordinates = code.coordinates(self._point, extents)
+
+    def _shared_out(self, thread: Any, points: Any) -> list[Variable]:
+        """A thread's part and its point."""
+        if self._grid.sharing == "neighbours":
+            return self._code.coordinates(thread, [points, self._parts])[::-1]
+        return self._code.coordinates(thread, [self._parts, points])
+
+    def _combine_team(self, totals: dict[Write, Variable]) -> None:
+        """Only each team's first thread goes on."""
+        code, grid, lane = self._code, self._grid, self._dialect.lane
+        for total in totals.values():
+            self._dialect.shared(f"all_{total}", total.dtype, GROUP)
+            code.set(f"all_{total}[{lane}]", total)
+        code.line(self._dialect.barrier)
+        code.leave_if(f"{self._part} > 0 || {self._point} >= {self._points}")
+        apart = 1 if grid.sharing == "neighbours" else GROUP // grid.team
+        with code.steps(apart, apart * grid.team, apart) as other:
+            for write, total in totals.items():
+                theirs = code.let(total.dtype, f"all_{total}[{lane} + {other}]")
+                code.set(total, combiners.combined(code, write.combine, total, [theirs]))
 
     def _range(self, length: Variable) -> tuple[Any, Any, Any]:
         """The start, stop and stride of this thread's steps."""

@@ -1,4 +1,4 @@
-"""Builds loops for a GPU, where no thread waits for another or walks far.
+"""Builds loops for a GPU, where no thread walks far and no workgroup waits for another.
 
 A long reduction or scan is several ops. Threads of the first each take a part of the long axes, and
 the next does the same with their results. The order of every sum but a scatter's is thus fixed.
@@ -14,12 +14,13 @@ from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, size_max, size_min
 from oarlock.kernels.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.contractions import suits_blas, summed
-from oarlock.kernels.gpu.target import Target
+from oarlock.kernels.gpu.target import GROUP, Target
 from oarlock.kernels.loops import Kind, Op, View, unsqueezed_axes, whole
 from oarlock.primitives.scans import COMBINERS, carried
 
 _LONGEST_WALK = 256  # more steps than this are divided into parts
 _PART = 64  # steps
+_WARP = 32  # threads whose accesses a GPU merges
 _MOST_PARTS = 1 << 16
 _ANY_LENGTH = 1 << 31
 _NARROW = 8  # a product with a shorter side would leave most of each tile idle
@@ -51,6 +52,12 @@ class GridBuilder(LoopBuilder):
         parts = size_max(size_min(_parts(length, _PART), _MOST_PARTS), 1)
         most = min(-(-longest // _PART), _MOST_PARTS)
         return parts, most if longest > _MOST_PARTS else min(most, _LONGEST_WALK)
+
+    def _team(self, longest: int, is_innermost: bool) -> int:
+        """Threads that are next to each other should read elements that are."""
+        if longest < (2 * _PART if self._bounded else _WARP):
+            return 1
+        return _WARP if is_innermost else GROUP // _WARP
 
     def op(
         self,
@@ -118,7 +125,9 @@ class GridBuilder(LoopBuilder):
         target = self.place(shape).arranged(spots, source.shape)
         wide = dtypes.working(dtype) if wide is None else wide
         loops: Any = {"target": target, "detail": wide, "serial": serial}
-        if longest <= _LONGEST_WALK:
+        team = self._team(longest, spots[-1] is None) if name != "guarded mul" else 1
+        if longest <= _LONGEST_WALK or longest <= _PART * team:
+            loops["team"] = team
             op = self.op("store", name, dtype, shape or (1,), source.shape, [source], **loops)
             return whole(op, shape)
         parts, longest = self._split(numel(source.shape[axis] for axis in serial), longest)

@@ -24,17 +24,19 @@ TILE = 64  # the side of a workgroup's share of a product
 
 
 class Grid(NamedTuple):
-    """A thread for each point of `threads` and each of the `parts`, which walks `serial`.
+    """A thread for each point of `threads` and each of the `parts` or the `team`, to walk `serial`.
 
     A write's mode is "set" or "update" at each step, the first only where a second operand holds
     and the second atomically; "total" after the last step; or "scan". Part p puts its total p
-    times the number of points further on, and a scan's "carry" is the total of part p - 1.
+    times the number of points further on, and a scan's "carry" is the total of part p - 1. A team
+    is in one workgroup, and its first thread combines its totals.
     """
 
     threads: tuple[Index, ...]
     serial: tuple[Index, ...]
     parts: Index | None
-    sharing: str  # parts take "runs" of steps, or turns as "neighbours" or as "strangers"
+    team: int
+    sharing: str  # they take "runs" of steps, or turns as "neighbours" or as "strangers"
     body: tuple[Instruction, ...]
     writes: tuple[Write, ...]
     unless_failed: Argument | None  # the faults, if a report there cancels the kernel
@@ -68,7 +70,7 @@ class Launch(NamedTuple):
 
 def loops_of(op: Op) -> Any:
     """Ops fuse only if they walk the same axes in the same way."""
-    return None if op.kind == "map" else (op.serial, op.kind, repr(op.parts))
+    return None if op.kind == "map" else (op.serial, op.kind, repr(op.parts), op.team)
 
 
 def make_launch(group: Sequence[Op], is_kept: Callable[[Op], bool], commits: bool) -> Launch:
@@ -103,12 +105,13 @@ def make_launch(group: Sequence[Op], is_kept: Callable[[Op], bool], commits: boo
         tuple(map(arguments.index, points)),
         tuple(map(arguments.index, steps)),
         None if leader.parts is None else arguments.index(leader.parts),
+        leader.team,
         "runs" if leader.kind == "scan" else "neighbours" if innermost else "strangers",
         tuple(body.instructions),
         tuple(writes),
         arguments.of(Fault()) if commits else None,
     )
-    threads = numel(points) * (1 if leader.parts is None else leader.parts)
+    threads = numel(points) * (leader.team if leader.parts is None else leader.parts)
     groups = (threads + GROUP - 1) // GROUP
     return Launch(grid, arguments.values, groups, [threads, numel(steps)], group)
 
