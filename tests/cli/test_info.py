@@ -15,7 +15,11 @@ def test_it_reports_the_settings_in_force(tmp_path):
     done = info(OARLOCK_NUM_THREADS="3", OARLOCK_CACHE_DIR=str(tmp_path))
     facts = {line[:18].strip(): line[18:] for line in done.stdout.splitlines()}
     assert facts["oarlock"] == ol.__version__
-    assert (facts["threads"], facts["devices"]) == ("3", "cpu")
+    assert facts["threads"] == "3"
+    devices = ol.__array_namespace_info__().devices()
+    assert facts["devices"].split() == list(devices)
+    for name in "cuda", "webgpu":
+        assert facts[name].startswith("absent: ") == (name not in devices)
     assert facts["kernel cache"] == str(tmp_path)
 
 

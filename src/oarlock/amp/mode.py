@@ -15,7 +15,7 @@ class _Enclosing(threading.local):
     """The modes to go back to. One `autocast` may be entered by several threads at once."""
 
     def __init__(self) -> None:
-        self.modes: list[DType | None] = []
+        self.modes: list[dict[str, DType] | None] = []
 
 
 _enclosing = _Enclosing()
@@ -24,8 +24,9 @@ _enclosing = _Enclosing()
 class autocast:
     """Run products in a half type, and softmax, norms and losses in float32.
 
-    It holds for one thread, in a `with` block or a decorated function. `dtype` defaults to that of
-    the block around it, or else to bfloat16. No cast is cached, so `cache_enabled` does nothing.
+    It holds for one device's tensors and one thread, in a `with` block or a decorated function.
+    `dtype` defaults to that of the block around it, or else to bfloat16 on the CPU and float16 on a
+    GPU. No cast is cached, so `cache_enabled` does nothing.
 
     >>> with ol.autocast("cpu"):
     ...     scores = ol.ones((1, 2)) @ ol.ones((2, 2))
@@ -40,7 +41,7 @@ class autocast:
         enabled: bool = True,
         cache_enabled: bool | None = None,
     ) -> None:
-        device(device_type)
+        self._device = device(device_type).type
         self._enabled, self._dtype = bool(enabled), None
         if enabled and dtype is not None:
             given = dtypes.as_dtype(dtype)
@@ -51,10 +52,12 @@ class autocast:
                 )
             self._dtype = dtypes.float16 if given == dtypes.float16 else dtypes.bfloat16
 
-    def _mode(self) -> DType | None:
-        if not self._enabled:
-            return None
-        return get_autocast_dtype("cpu") if self._dtype is None else self._dtype
+    def _mode(self) -> dict[str, DType] | None:
+        mode = {name: x for name, x in (context.autocast or {}).items() if name != self._device}
+        if self._enabled:
+            inherited = get_autocast_dtype(self._device)
+            mode[self._device] = inherited if self._dtype is None else self._dtype
+        return mode or None
 
     def __enter__(self) -> "autocast":
         _enclosing.modes.append(context.autocast)
@@ -68,13 +71,13 @@ class autocast:
         return decorated(function, lambda: changed(autocast=self._mode()))
 
 
-def is_autocast_enabled(device_type: str = "cpu") -> bool:
-    """Whether autocast is on in this thread."""
-    device(device_type)
-    return context.autocast is not None
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Whether autocast is on in this thread, for that device or else for any."""
+    mode = context.autocast or {}
+    return bool(mode) if device_type is None else device(device_type) in mode
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The dtype that autocast gives products in this thread. Where it is off, the default one."""
-    device(device_type)
-    return dtypes.bfloat16 if context.autocast is None else context.autocast
+    name = device(device_type)
+    return (context.autocast or {}).get(name, dtypes.bfloat16 if name == "cpu" else dtypes.float16)

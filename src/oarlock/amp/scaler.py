@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import reduce
 from numbers import Integral, Real
+from operator import and_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +20,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
 from oarlock.ops.comparison import where
 from oarlock.ops.creation import full
-from oarlock.ops.devices import check_device
+from oarlock.ops.devices import check_device, on
 from oarlock.optim.optimizer import Optimizer
 from oarlock.tensor import Tensor
 
@@ -38,8 +40,11 @@ _traced: WeakKeyDictionary[Any, dict[_Progress, _Stage]] = WeakKeyDictionary()
 class _Progress:
     """How far one optimizer has come since the last `update`."""
 
-    def __init__(self) -> None:
-        with changed(trace=None, record=None):  # these outlive a trace that first needs them
+    def __init__(self, device: str) -> None:
+        with (
+            changed(trace=None, record=None),
+            on(device),
+        ):  # these outlive a trace that first needs them
             self.stage, self.overflowed = full((), _Stage.READY.value), full((), False)
 
     def known_stage(self) -> _Stage | None:
@@ -58,7 +63,7 @@ class GradScaler:
 
     The scale shrinks by `backoff_factor` at each overflow, and grows by `growth_factor` after
     `growth_interval` steps without one. With `enabled=False`, `step` is the optimizer's own and the
-    other methods do nothing.
+    other methods do nothing. Its state is on `device`, which is best that of the parameters.
 
     >>> x = ol.tensor([1.0], requires_grad=True)
     >>> optimizer, scaler = ol.optim.AdamW([x]), ol.amp.GradScaler(init_scale=8.0)
@@ -82,8 +87,10 @@ class GradScaler:
         if context.trace is not None:
             raise RuntimeError("GradScaler: make it outside the compiled function")
         self._enabled = bool(enabled)
-        self._scale = full((), _between("init_scale", init_scale, 0, _LARGEST))
-        self._growth_tracker = full((), 0)
+        self._device = device if enabled else "cpu"
+        with on(self._device):
+            self._scale = full((), _between("init_scale", init_scale, 0, _LARGEST))
+            self._growth_tracker = full((), 0)
         self._progress: dict[Optimizer, _Progress] = {}
         self.set_growth_factor(growth_factor)
         self.set_backoff_factor(backoff_factor)
@@ -95,7 +102,7 @@ class GradScaler:
             return outputs
         if isinstance(outputs, Tensor):
             # A copy, because `update` may come before a backward pass that reads it.
-            return outputs * self._scale.clone()
+            return outputs * self._scale.to(outputs.device, copy=True)
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise TypeError(f"GradScaler: can only scale tensors, not {type(outputs).__name__}")
         scaled = map(self.scale, outputs)
@@ -119,9 +126,8 @@ class GradScaler:
                 "parameters in float32, and let autocast lower them"
             )
         is_done = progress.stage == _Stage.UNSCALED.value  # before this program was called
-        factor, finite = where(is_done, 1.0, 1 / self._scale), full((), True)
-        for g in gradients:
-            finite = finite & g.mul_(factor).isfinite().all()
+        factor = where(is_done, 1.0, 1 / self._scale)
+        finite = reduce(and_, (g.mul_(factor.to(g.device)).isfinite().all() for g in gradients))
         progress.overflowed.copy_(where(is_done, progress.overflowed, ~finite))
         progress.reach(_Stage.UNSCALED)
 
@@ -143,7 +149,7 @@ class GradScaler:
             result = optimizer.step(*args, **kwargs)
             with no_grad():
                 for x, old in before:
-                    x.copy_(where(progress.overflowed, old, x))
+                    x.copy_(where(progress.overflowed.to(x.device), old, x))
         progress.reach(_Stage.STEPPED)
         return result
 
@@ -154,7 +160,8 @@ class GradScaler:
             return
         watch(self._progress)
         if new_scale is None:
-            self._adjust()
+            with on(self._device):  # where any device may compute in float64
+                self._adjust()
         elif isinstance(new_scale, Tensor):
             self._scale.copy_(new_scale.reshape(()))
         else:
@@ -181,7 +188,7 @@ class GradScaler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"GradScaler: expected an optimizer, not {type(optimizer).__name__}")
         if optimizer not in self._progress:
-            self._progress[optimizer] = _Progress()
+            self._progress[optimizer] = _Progress(self._device)
         return self._progress[optimizer]
 
     def is_enabled(self) -> bool:
@@ -250,6 +257,7 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
 
 def _written_by(optimizer: Optimizer) -> list[Tensor]:
     """The parameters that have gradients, and their state."""
+    optimizer._follow_parameters()
     stepped = [x for x in _parameters(optimizer) if x.grad is not None]
     states: Any = [optimizer.state[x] for x in stepped]
     return stepped + [item for item in optree.tree_leaves(states) if isinstance(item, Tensor)]

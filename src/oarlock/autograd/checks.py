@@ -13,7 +13,7 @@ from oarlock.autodiff.gradients import grad, requires_grad, requires_grad_
 from oarlock.autograd.grad_mode import enable_grad, no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, new_level, raw
-from oarlock.primitives.movement import dense
+from oarlock.primitives.movement import dense, transferred
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import alias
 from oarlock.tensor.writes import assign
@@ -56,19 +56,23 @@ def _directions(x: Tensor) -> Iterator[Any]:
             yield direction
 
 
+def _beside(x: Tensor, array: Any) -> Value:
+    return transferred(np.asarray(array, x.dtype), x.value.device)
+
+
 def _reverse_rows(outputs: Sequence[Tensor], x: Tensor) -> Iterator[Any]:
     for y in outputs:
         for direction in _directions(y):
             g = None
             if requires_grad(y):
-                (g,) = grad(y, x, wrap(direction), retain_graph=True, allow_unused=True)
+                (g,) = grad(y, x, wrap(_beside(y, direction)), retain_graph=True, allow_unused=True)
             yield _vector([dense(None if g is None else g.value, x.value)])
 
 
 def _forward_columns(func: Callable[..., Any], inputs: Sequence[Any], x: Tensor) -> Iterator[Any]:
     for direction in _directions(x):
         with no_grad(), new_level() as level:
-            dual = alias(x, Dual(x.value, level, direction))
+            dual = alias(x, Dual(x.value, level, _beside(x, direction)))
             outputs = _inexact(func(*[dual if item is x else item for item in inputs]))
             column = _vector([dense(split(y.value, level)[1], y.value) for y in outputs])
         yield column
@@ -159,7 +163,7 @@ def gradgradcheck(
             shape: Any = y.shape
             real, imaginary = rng.uniform(-1, 1, (2, *shape))
             data = real + 1j * imaginary if y.dtype in dtypes.COMPLEX else real
-            grad_outputs.append(requires_grad_(wrap(np.asarray(data, y.dtype))))
+            grad_outputs.append(requires_grad_(wrap(_beside(y, data))))
     seeds = _as_tuple(grad_outputs)
 
     def gradients(*_: Any) -> Any:

@@ -5,14 +5,17 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import optree
 import safetensors
 import safetensors.numpy
 
 from oarlock.checkpoint import atomic, tree
 from oarlock.ir.dispatch import context
+from oarlock.ir.mesh import group_of, shared
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.conversion import asarray
-from oarlock.ops.devices import check_device
+from oarlock.ops.devices import usable
+from oarlock.tensor import Tensor
 
 FORMAT_VERSION = 1
 
@@ -26,10 +29,25 @@ _PICKLE_MARKS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # how the two formats of t
 def save(obj: Any, f: str | os.PathLike[str]) -> None:
     """Write tensors, or dicts, lists and tuples of tensors and plain values, to the file `f`.
 
-    If the save fails or is killed, an earlier file of that name stays whole.
+    If the save fails or is killed, an earlier file of that name stays whole. If any tensor is
+    sharded, every rank must call this: the first writes the wholes, and the others wait for it.
     """
     path = _path("save", f)
     text, arrays = tree.split(obj)
+    if arrays.mesh is None:
+        _write(path, text, arrays)
+        return
+    failure = None
+    try:
+        if arrays.mesh.get_rank() == 0:
+            _write(path, text, arrays)
+    except (OSError, ValueError) as error:
+        failure = error
+    if failure := shared(group_of(arrays.mesh, ()).world, "save", failure)[0]:
+        raise failure
+
+
+def _write(path: Path, text: str, arrays: tree.Arrays) -> None:
     # Readers of PyTorch weights look for "format".
     metadata = {"format": "pt", _VERSION: str(FORMAT_VERSION), _STATE: text, _CHECKSUM: _crc(text)}
     try:
@@ -49,20 +67,37 @@ def load(
 ) -> Any:
     """What `save` wrote to `f`; or, of any other safetensors file, a dict of its tensors.
 
-    `map_location` is the device for the tensors. `weights_only` is PyTorch's, and changes nothing:
-    no file can run code.
+    `map_location` is the device for the tensors, by default the CPU. `weights_only` is PyTorch's,
+    and changes nothing: no file can run code.
     """
     path = _path("load", f)
-    check_device(map_location)
+    device = "cpu" if map_location is None else usable(map_location)
+    state = _state(path)
+
+    def moved(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        return asarray(x.detach(), device=device, requires_grad=x.requires_grad)
+
+    try:
+        return state if device == "cpu" else optree.tree_map(moved, state)
+    except TypeError as error:
+        raise TypeError(
+            f"load: {path} has a tensor that {device} cannot hold; leave out map_location, since "
+            "load_state_dict moves and converts what it is given"
+        ) from error
+
+
+def _state(path: Path) -> Any:
     metadata, arrays = _read(path)
     if metadata.keys().isdisjoint(_OURS):
-        return {name: asarray(array, device=map_location) for name, array in arrays.items()}
+        return {name: asarray(array) for name, array in arrays.items()}
     try:
         if metadata.get(_VERSION) != str(FORMAT_VERSION):
             raise ValueError("it has no valid format version")
         if _STATE not in metadata or metadata.get(_CHECKSUM) != _crc(metadata[_STATE]):
             raise ValueError("its state is not what was saved")
-        return tree.join(metadata[_STATE], arrays, map_location)
+        return tree.join(metadata[_STATE], arrays)
     except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"load: {path} is damaged: {error}") from None
 

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
+from oarlock.ir.mesh import DeviceMesh
 from oarlock.ops.conversion import asarray
 from oarlock.ops.reading import data_of
-from oarlock.tensor import Tensor
+from oarlock.sharding.values import Sharded, on_first_rank
+from oarlock.tensor import Tensor, wrap
 
 MAX_DEPTH = 64
 
@@ -23,17 +26,23 @@ Arrays = dict[str, Any]
 Keys = tuple[int | str, ...]  # the way from the root to a value
 
 
-def split(state: Any) -> tuple[str, Arrays]:
+class Gathered(Arrays):
+    """If any were sharded, they are whole only on the first rank of `mesh`."""
+
+    mesh: DeviceMesh | None = None
+
+
+def split(state: Any) -> tuple[str, Gathered]:
     """The JSON that describes `state`, and the arrays that it names."""
-    arrays: Arrays = {}
+    arrays = Gathered()
     return json.dumps(_encoded(state, (), arrays), separators=(",", ":"), allow_nan=False), arrays
 
 
-def join(text: str, arrays: Arrays, device: str | None) -> Any:
+def join(text: str, arrays: Arrays) -> Any:
     """The inverse of `split`. It raises `ValueError` if the parts don't fit together."""
     unclaimed = dict(arrays)
     try:
-        state = _decoded(json.loads(text), unclaimed, device)
+        state = _decoded(json.loads(text), unclaimed)
     except RecursionError:
         raise ValueError("its state is nested too deeply") from None
     if unclaimed:
@@ -41,14 +50,17 @@ def join(text: str, arrays: Arrays, device: str | None) -> Any:
     return state
 
 
-def _encoded(thing: Any, keys: Keys, arrays: Arrays) -> Any:
+def _encoded(thing: Any, keys: Keys, arrays: Gathered) -> Any:
     if len(keys) > MAX_DEPTH:
         raise ValueError(
             f"save: {_place(keys[:4])} is nested more than {MAX_DEPTH} deep, or contains itself"
         )
     match thing:
         case Tensor():
-            record = _stored(data_of(thing, "save"), keys, arrays)
+            source = thing
+            if type(value := detached(thing.value)) is Sharded:
+                arrays.mesh, source = value.sharding.mesh, wrap(on_first_rank(value))
+            record = _stored(data_of(source, "save"), keys, arrays)
             return {"tensor": record, "requires_grad": thing.requires_grad}
         case np.ndarray() if not isinstance(thing, np.ma.MaskedArray):
             return {"array": _stored(thing, keys, arrays)}
@@ -78,14 +90,14 @@ def _encoded(thing: Any, keys: Keys, arrays: Arrays) -> Any:
     raise TypeError(f"save: cannot store the {type(thing).__name__} at {_place(keys)}{advice}")
 
 
-def _decoded(node: Any, arrays: Arrays, device: str | None) -> Any:
+def _decoded(node: Any, arrays: Arrays) -> Any:
     match node:
         case None | bool() | str() | int() | float():
             return node
         case list():
-            return [_decoded(x, arrays, device) for x in node]
+            return [_decoded(x, arrays) for x in node]
         case {"tensor": record, "requires_grad": bool(requires_grad)}:
-            return asarray(_claimed(record, arrays), device=device, requires_grad=requires_grad)
+            return asarray(_claimed(record, arrays), requires_grad=requires_grad)
         case {"array": record}:
             return _claimed(record, arrays)
         case {"scalar": record}:
@@ -95,13 +107,13 @@ def _decoded(node: Any, arrays: Arrays, device: str | None) -> Any:
         case {"float": "nan" | "inf" | "-inf" as name}:
             return float(name)
         case {"complex": [_, _] as parts}:
-            return complex(*_decoded(parts, arrays, device))
+            return complex(*_decoded(parts, arrays))
         case {"bytes": str(digits)}:
             return bytes.fromhex(digits)
         case {"tuple": list(items)}:
-            return tuple(_decoded(items, arrays, device))
+            return tuple(_decoded(items, arrays))
         case {"dict": list(pairs)}:
-            return dict(_decoded(pairs, arrays, device))
+            return dict(_decoded(pairs, arrays))
     raise ValueError(f"its state holds the unknown value {json.dumps(node):.80}")
 
 

@@ -6,8 +6,9 @@ from importlib import metadata
 import typer
 
 from oarlock.backends.cpu import host
+from oarlock.backends.gpu.devices import DRIVERS, driver_of
 from oarlock.kernels import cache
-from oarlock.ops.devices import CPU
+from oarlock.ops.devices import available
 from oarlock.version import __version__
 
 _FEATURES = ("sse4.2", "avx2", "fma", "f16c", "avx512f", "neon", "sve")
@@ -16,7 +17,7 @@ _FEATURES = ("sse4.2", "avx2", "fma", "f16c", "avx512f", "neon", "sve")
 def info() -> None:
     """Print versions, CPU features, threads, devices and the cache folder."""
     try:
-        machine, target = host.machine(), host.target()
+        machine, target, devices = host.machine(), host.target(), available()
     except ValueError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
@@ -29,8 +30,16 @@ def info() -> None:
         "vectors": f"{machine.vector_registers} registers of {8 * machine.vector_bytes} bits",
         "cache per core": f"{machine.cache_bytes >> 10} KiB",
         "threads": machine.threads,
-        "devices": str(CPU),
+        "devices": " ".join(devices),
+        **{name: _described(name) for name in DRIVERS},
         "kernel cache": cache.folder(),
     }
     for name, value in facts.items():
         typer.echo(f"{name:18}{value}")
+
+
+def _described(device: str) -> str:
+    try:
+        return driver_of(device).description
+    except (ImportError, RuntimeError) as error:
+        return f"absent: {error}"

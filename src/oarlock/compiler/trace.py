@@ -105,8 +105,9 @@ class Trace:
         guards.require(f"len(levels) == {len(levels)}", claim)
         mode = "off" if context.paused >= 0 else "on"
         guards.require(f"context.paused == {int(context.paused)}", f"grad mode is {mode}")
-        claim = f"autocast is {'off' if context.autocast is None else context.autocast}"
-        guards.require(f"context.autocast is {guards.constant(context.autocast)}", claim)
+        casts = (f"{dtype} on {device}" for device, dtype in (context.autocast or {}).items())
+        claim = f"autocast is {', '.join(casts) or 'off'}".removesuffix(" on cpu")
+        guards.require(f"context.autocast == {guards.constant(context.autocast)}", claim)
         for i, twin in enumerate(self.traced.levels[1:], 1):
             same = f"{guards.constant(kind_of)}(levels[{i}]) == {guards.constant(kind_of(twin))}"
             guards.require(same, f"transformation {i} is of the same kind")

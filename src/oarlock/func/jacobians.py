@@ -8,7 +8,7 @@ from oarlock.func.boundary import Argnums, chosen, flatten, fresh, variables_in
 from oarlock.func.derivatives import Recording, push_forward
 from oarlock.func.vectorize import vmap
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Value, changed
 from oarlock.ir.shapes import numel
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import positions
@@ -23,7 +23,8 @@ def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
     batches = []
     for x in tensors:
         size: Any = numel(x.shape)
-        ones = eq(positions(total, 0, 2), add(positions(size, 1, 2), start))
+        with changed(device=x.value.device):
+            ones = eq(positions(total, 0, 2), add(positions(size, 1, 2), start))
         batches.append(wrap(converted(reshaped(ones, (total, *x.shape)), x.dtype)))
         start += size
     return batches

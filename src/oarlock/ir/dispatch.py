@@ -46,7 +46,7 @@ class Context(threading.local):
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
     device: str = "cpu"  # where primitives run whose operands do not say
-    autocast: DType | None = None  # the dtype of products, while autocast is on
+    autocast: dict[str, DType] | None = None  # the dtype of products, on devices where it is on
     blame: Callable[[], str | None] | None = None  # in `detect_anomaly`, the line for the tape
 
 

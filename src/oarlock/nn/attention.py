@@ -11,7 +11,7 @@ from oarlock.nn.functional.attention import attention_weights
 from oarlock.nn.layers import Linear
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import empty, ones, zeros
+from oarlock.ops.creation import empty
 from oarlock.ops.joining import concat
 from oarlock.tensor import Tensor
 
@@ -24,7 +24,7 @@ def _additive(mask: Tensor, name: str, dtype: DType, *shapes: Shape) -> Tensor:
     if mask.dtype not in (dtypes.bool_, *dtypes.FLOATING):
         raise TypeError(f"MultiheadAttention: {name} is bool or floating, not {mask.dtype}")
     if mask.dtype == dtypes.bool_:
-        mask = zeros(mask.shape, dtype=dtype).masked_fill(mask, -math.inf)
+        mask = mask.new_zeros(mask.shape, dtype=dtype).masked_fill(mask, -math.inf)
     return mask
 
 
@@ -125,7 +125,7 @@ class MultiheadAttention(Module):
         if not shapes_agree((q.shape[0], *k.shape), (k.shape[0], *v.shape)):
             raise ValueError(f"MultiheadAttention: the batches or lengths of {shapes} differ")
         if is_causal and attn_mask is None:
-            attn_mask = ones((q.shape[1], k.shape[1]), dtype=dtypes.bool_).triu(1)
+            attn_mask = q.new_ones((q.shape[1], k.shape[1]), dtype=dtypes.bool_).triu(1)
         mask = self._mask(q, k, key_padding_mask, attn_mask, query.ndim == 3)
         for pair in self._extra_keys(k):
             k, v = (concat([x, y.expand(x.shape[0], 1, -1)], axis=1) for x, y in zip((k, v), pair))

@@ -103,8 +103,8 @@ def _forward_with_taps(
         if not arrived:  # a second derivative can get here without passing through the outputs
             return gradients
         dense = [
-            zeros(spec.shape, dtype=spec.dtype) if g is None and spec is not None else g
-            for g, spec in zip(gradients, specs)
+            zeros(x.shape, dtype=x.dtype, device=x.device) if g is None and x is not None else g
+            for g, x in zip(gradients, specs)
         ]
         return _edited(after, module, tuple(dense), arrived.pop())
 

@@ -12,8 +12,10 @@ from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.state import made, watch
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
+from oarlock.ir.dtypes import DType
 from oarlock.nn.hooks import Hook, Moment, call_with_hooks
 from oarlock.nn.parameter import Buffer, Parameter
+from oarlock.ops.conversion import destination
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import rebind
 
@@ -221,22 +223,34 @@ class Module:
         for x in self.parameters():
             x.grad = None if set_to_none or x.grad is None else detach(x.grad).zero_()
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Convert, in place, the floating parameters and buffers, as `Tensor.to` would.
+    @no_grad
+    def to(
+        self,
+        *targets: Any,
+        dtype: DType | None = None,
+        device: str | None = None,
+        non_blocking: bool = False,
+    ) -> Self:
+        """Move the parameters, gradients and buffers in place, and convert the floating ones.
 
         The parameters stay the same objects. Complex ones change only to another complex dtype.
+        After an error, none has changed.
         """
-        with no_grad():
-            for x in (*self.parameters(), *self.buffers()):
-                if x.dtype not in dtypes.INEXACT:
-                    continue
-                data = x.to(*args, **kwargs)
-                if data.dtype not in dtypes.INEXACT:
-                    raise TypeError(f"a module's dtype is floating or complex, not {data.dtype}")
-                loses_part = x.dtype in dtypes.COMPLEX and data.dtype not in dtypes.COMPLEX
-                if data.dtype != x.dtype and not loses_part:
-                    rebind(x, data)
-                    x.grad = None if x.grad is None else x.grad.to(data.dtype)
+        dtype, device = destination(targets, dtype, device)
+        if dtype is not None and dtype not in dtypes.INEXACT:
+            raise TypeError(f"a module's dtype is floating or complex, not {dtype}")
+        convertible = dtypes.INEXACT if dtype in dtypes.COMPLEX else dtypes.FLOATING
+        changes = []
+        for name, x in (*self.named_parameters(), *self.named_buffers()):
+            try:
+                data = x.to(dtype=dtype if x.dtype in convertible else None, device=device)
+            except TypeError as error:
+                raise TypeError(f"{type(self).__name__}.{name}: {error}") from None
+            if (data.dtype, data.device) != (x.dtype, x.device):
+                changes.append((x, data, None if x.grad is None else x.grad.to(data)))
+        for x, data, grad in changes:
+            rebind(x, data)
+            x.grad = grad
         return self
 
     def float(self) -> Self:
@@ -253,6 +267,9 @@ class Module:
 
     def cpu(self) -> Self:
         return self.to("cpu")
+
+    def cuda(self, device: str | int | None = None) -> Self:
+        return self.to(device if isinstance(device, str) else f"cuda:{device or 0}")
 
     def _saved(self) -> dict[str, Tensor]:
         return dict(self._tensors((Role.PARAMETER, Role.BUFFER), "", True, False))

@@ -63,7 +63,7 @@ def clip_grad_norm_(
     total = get_total_norm(gradients, norm_type, error_if_nonfinite)
     scale = (max_norm / (total + 1e-6)).clamp(max=1.0)
     for gradient in gradients:
-        gradient.mul_(scale)
+        gradient.mul_(scale.to(gradient.device))
     return total
 
 

@@ -1,6 +1,6 @@
 """Tensors made from data, and from other tensors by a copy or a cast."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock.autodiff.gradients import detached, is_leaf, requires_grad_
 from oarlock.autodiff.gradients import requires_grad as is_followed
+from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.backends.numpy import quiet
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
@@ -78,6 +79,9 @@ def _from_memory(data: Any) -> tuple[Value, bool]:
                 data = memoryview(data)
             except TypeError:
                 raise TypeError(f"cannot make a tensor from {type(data).__name__}") from None
+    if type(data) is DeviceArray:
+        is_shared = context.record is None
+        return (data if is_shared else movement.copy(np.copy(data, order="C"))), is_shared
     array = np.asarray(data)
     dtype = dtypes.as_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
     whole_steps = not any(stride % array.itemsize for stride in array.strides)
@@ -191,6 +195,14 @@ def to(
     copy: bool = False,
 ) -> Tensor:
     """This tensor with a dtype, on a device, or with both as in another tensor."""
+    dtype, device = destination(targets, dtype, device)
+    return astype(x, x.dtype if dtype is None else dtype, copy=copy, device=device)
+
+
+def destination(
+    targets: Iterable[Any], dtype: DType | None, device: str | None
+) -> tuple[DType | None, str | None]:
+    """The dtype and the device that the arguments of `to` name."""
     for target in targets:
         if isinstance(target, str):
             device = target
@@ -198,7 +210,7 @@ def to(
             dtype, device = target.dtype, target.device
         else:
             dtype = target
-    return astype(x, x.dtype if dtype is None else dtype, copy=copy, device=device)
+    return None if dtype is None else dtypes.as_dtype(dtype), device
 
 
 @method

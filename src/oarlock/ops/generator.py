@@ -10,15 +10,16 @@ import numpy as np
 from oarlock.autodiff.batching import Batched
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed, context
-from oarlock.ir.shapes import Shape, numel
-from oarlock.ops.devices import CPU, check_device
+from oarlock.ir.shapes import Shape, numel, same_shape
+from oarlock.ops.devices import CPU, DEVICES, usable
 from oarlock.ops.operands import value_of
 from oarlock.ops.reading import data_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.creation import iota
-from oarlock.primitives.movement import concat, copy, narrow, reshaped
+from oarlock.primitives.creation import iota, positions
+from oarlock.primitives.movement import broadcasted, concat, copy, narrow, reshaped
 from oarlock.primitives.random import random_bits
+from oarlock.sharding.values import following, sharding_of
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.writes import assign
 
@@ -46,7 +47,8 @@ class Generator:
     """A stream of random numbers, which starts with seed 0.
 
     Its state is a tensor that is only ever written in place, so a compiled function reads and
-    advances it like any other that it captures.
+    advances it like any other that it captures. Whatever its `device`, it serves every device with
+    the same numbers.
 
     >>> first, second = (ol.Generator().manual_seed(7) for _ in range(2))
     >>> ol.allclose(ol.rand(3, generator=first), ol.rand(3, generator=second))
@@ -56,7 +58,7 @@ class Generator:
     device = CPU
 
     def __init__(self, device: str = "cpu") -> None:
-        check_device(device)
+        self.device = DEVICES[usable(device)]
         self._state = wrap(copy(np.zeros(2, np.uint64)))  # the seed, and the count of draws
 
     def manual_seed(self, seed: int) -> Self:
@@ -89,13 +91,28 @@ class Generator:
         return self
 
 
-def draw_bits(shape: Shape, generator: Generator | None) -> Value:
-    """The next uint64 values of a stream. Under vmap, its `randomness` says who shares them."""
+def _offsets(shape: Shape, like: Value) -> Value:
+    """Each element's position in C order. With the shape of `like`, it has that one's shards."""
+    sharding = sharding_of(like)
+    if sharding is None or not any(sharding.lengths) or not same_shape(shape, like.shape):
+        return reshaped(iota(size=numel(shape)), shape)
+    along = (
+        ew.mul(positions(size, axis, len(shape)), numel(shape[axis + 1 :]))
+        for axis, size in enumerate(shape)
+    )
+    return ew.add_all(*[following(broadcasted(x, shape), sharding) for x in along])
+
+
+def draw_bits(shape: Shape, generator: Generator | None, like: Value = None) -> Value:
+    """The next uint64 values of a stream. Under vmap, its `randomness` says who shares them.
+
+    If `like` is sharded, each rank computes only its own part of the same values.
+    """
     generator = default_generator if generator is None else generator
     if not isinstance(generator, Generator):
         raise TypeError(f"generator must be an ol.Generator, not {type(generator).__name__}")
     count = numel(shape)
-    offsets = reshaped(iota(size=count), shape)
+    offsets = _offsets(shape, like)
     level: Any
     for level in reversed(context.levels):
         randomness = getattr(level, "randomness", "same")

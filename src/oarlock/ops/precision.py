@@ -62,10 +62,12 @@ def call_with_casts(
     function: Callable[..., Any], precision: Precision, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """Call an operator on cast operands. Those that it calls in turn are not cast again."""
-    dtype = context.autocast if precision is _LOWER else dtypes.float32
-    assert dtype is not None
-    is_wide = any(x.dtype in _WIDE for x in _operands([*args, *kwargs.values()]))
-    if not is_wide and kwargs.get("out") is None:
+    assert context.autocast is not None
+    operands = _operands([*args, *kwargs.values()])
+    device = next((x.device for x in operands if x.device != "cpu"), context.device)
+    is_wide = any(x.dtype in _WIDE for x in operands)
+    if device in context.autocast and not is_wide and kwargs.get("out") is None:
+        dtype = context.autocast[device] if precision is _LOWER else dtypes.float32
         kept = _never_cast(function)
         args = [x if i in kept else _cast(x, dtype) for i, x in enumerate(args)]
         kwargs = {key: x if key in _NEVER_CAST else _cast(x, dtype) for key, x in kwargs.items()}

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.ops.conversion import asarray
 from oarlock.ops.joining import stack
 from oarlock.tensor import Tensor
 
@@ -63,10 +62,10 @@ class Curvature:
 
         steps, changes = self.pairs()
         first = weights(_on_host(steps @ vector), False)
-        vector = (vector - asarray(first, dtype=vector.dtype) @ changes) * self.scale
+        vector = (vector - vector.new_tensor(first) @ changes) * self.scale
         second = weights(self.products.diagonal() * first - _on_host(changes @ vector), True)
-        return vector + asarray(second, dtype=vector.dtype) @ steps  # type: ignore[no-any-return]
+        return vector + vector.new_tensor(second) @ steps  # type: ignore[no-any-return]
 
 
 def _on_host(x: Tensor) -> Any:
-    return x.numpy().astype(np.float64)
+    return x.numpy(force=True).astype(np.float64)

@@ -4,15 +4,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from oarlock.autograd.grad_mode import enable_grad, set_grad_enabled
+from oarlock.backends.gpu.devices import opened
 from oarlock.ir import dtypes
+from oarlock.ir.dispatch import changed
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.conversion import asarray, astype
-from oarlock.ops.creation import zeros
+from oarlock.ops.creation import zeros, zeros_like
 from oarlock.optim.groups import Group
 from oarlock.optim.optimizer import Optimizer, Options, State
 from oarlock.primitives.conversion import imag, real
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import view
+from oarlock.tensor.writes import rebind
 
 # From a parameter, its gradient and its state, all real, to the new parameter. It replaces the
 # entries of the state that change, and writes to no tensor.
@@ -58,8 +61,17 @@ class Elementwise(Optimizer):
             state[name].copy_(value)
         return self._fill(state, options, param)
 
+    def _follow_parameters(self) -> None:
+        with changed(trace=None, record=None):  # once, and not at each call of a compiled step
+            for param in self._params() if opened else ():
+                device = param.value.device
+                for x in self._state[param].values():
+                    if x.value.device != device:
+                        rebind(x, x.to(device))
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad(closure)()
+        self._follow_parameters()
         for group in self.param_groups:
             rule, maximize = self._rule(group), group["maximize"]
             with set_grad_enabled(differentiable := bool(group["differentiable"])):
@@ -95,11 +107,14 @@ class Elementwise(Optimizer):
 
 
 def _blank(name: str, param: Tensor) -> Tensor:
-    return zeros(()) if name == "step" else zeros(param.shape, dtype=dtypes.working(param.dtype))
+    if name == "step":
+        return zeros((), device=param.device)
+    return zeros_like(param, dtype=dtypes.working(param.dtype))
 
 
 def if_nonzero(option: float | Symbolic, then: Tensor, otherwise: Tensor) -> Tensor:
     """A choice that costs no new trace when a schedule takes `option` through 0."""
     if isinstance(option, Symbolic):
-        return then.where(asarray(option, dtype=then.dtype) != 0, otherwise)  # type: ignore[no-any-return]
+        number = asarray(option, dtype=then.dtype, device=then.device)
+        return then.where(number != 0, otherwise)  # type: ignore[no-any-return]
     return then if option else otherwise

@@ -79,7 +79,7 @@ class LBFGS(Optimizer):
         names = _COUNTS + _LAST_STEP + _HISTORY if saved.get("n_iter") else _COUNTS
         if saved and (missing := [name for name in names if name not in saved]):
             raise ValueError(f"lacks {missing}")
-        state = {name: saved.get(name, 0) for name in names}
+        state = super()._restored(options, param, {name: saved.get(name, 0) for name in names})
         if state["n_iter"]:
             if state["d"].shape != (shape := _flat(options["params"]).shape):
                 raise ValueError(f"has directions of shape {state['d'].shape}, not {shape}")
@@ -87,8 +87,13 @@ class LBFGS(Optimizer):
             state.update(t=float(state["t"]), curvature=Curvature(steps, changes, float(scale)))
             date, products = saved.get("products", (None, None))
             if date == state["n_iter"]:
-                state["curvature"].products = products.numpy()
+                state["curvature"].products = products.numpy(force=True)
         return state if saved else {}
+
+    def _follow_parameters(self) -> None:
+        first = self._params()[0]
+        if self.state[first].get("d", first).device != first.device:
+            self.load_state_dict(self.state_dict())
 
     @no_grad
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -107,6 +112,7 @@ class LBFGS(Optimizer):
                 return enable_grad(closure)()
 
         with changed(autocast=None):
+            self._follow_parameters()
             return self._minimize(in_callers_mode)
 
     def _minimize(self, closure: Callable[[], Any]) -> Any:

@@ -71,7 +71,10 @@ class Optimizer:
 
     def _restored(self, options: Options, param: Tensor, saved: State) -> State:
         """The inverse of `_saved`. It raises `ValueError` if `saved` doesn't fit."""
-        return saved
+        return _mapped(lambda x: x.to(param.device), saved)  # type: ignore[no-any-return]
+
+    def _follow_parameters(self) -> None:
+        """Move the state of any parameter that has gone to another device."""
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         if not isinstance(param_group, Mapping) or "params" not in param_group:
@@ -131,7 +134,7 @@ class Optimizer:
         states = {}
         for new, loaded in zip(options, saved):
             for x, number in zip(new["params"], loaded["params"]):
-                state = _copied(state_dict["state"].get(number, {}))
+                state = _mapped(lambda t: detach(t).clone(), state_dict["state"].get(number, {}))
                 try:
                     states[x] = self._restored(new, x, state)
                 except ValueError as error:
@@ -154,12 +157,12 @@ def _ordered(params: Any) -> list[Any]:
     return list(params)
 
 
-def _copied(thing: Any) -> Any:
+def _mapped(function: Callable[[Tensor], Tensor], thing: Any) -> Any:
     if isinstance(thing, Mapping):
-        return {key: _copied(x) for key, x in thing.items()}
+        return {key: _mapped(function, x) for key, x in thing.items()}
     if type(thing) in (list, tuple):
-        return type(thing)(map(_copied, thing))
-    return detach(thing).clone() if isinstance(thing, Tensor) else thing
+        return type(thing)(_mapped(function, x) for x in thing)
+    return function(thing) if isinstance(thing, Tensor) else thing
 
 
 def _overwrite(state: State, new: State) -> None:
@@ -171,7 +174,7 @@ def _overwrite(state: State, new: State) -> None:
         if (
             isinstance(old, Tensor)
             and isinstance(value, Tensor)
-            and (old.shape, old.dtype) == (value.shape, value.dtype)
+            and (old.shape, old.dtype, old.device) == (value.shape, value.dtype, value.device)
         ):
             old.copy_(value)
         else:
