@@ -124,7 +124,10 @@ def test_edge_values_find_what_normal_ones_miss(name, dtype, draw):
         ('paddle.floor_divide(Tensor([8],"float32"), 1.0, )', "floor(x / y)"),
         ('paddle.gcd(Tensor([2, 1],"int32"), Tensor([40],"int32"), )', "negative"),
         ('paddle.i0(Tensor([4],"float64"), )', "there is a limit"),
-        ('paddle.mm(Tensor([2, 9],"complex64"), Tensor([9, 2],"complex64"), )', "complex infinity"),
+        (
+            'paddle.bmm(Tensor([1, 3, 40],"complex64"), Tensor([1, 40, 3],"complex64"), )',
+            "complex infinity",
+        ),
         ('paddle.pdist(Tensor([6, 8],"float32"), 2.5, )', "finite differences agree"),
     ],
 )

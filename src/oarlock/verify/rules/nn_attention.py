@@ -23,12 +23,6 @@ def _attended(
     if k.shape[1] not in (0, q.shape[1]):
         require(q.shape[1] % k.shape[1] == 0, "each key head serves equally many query heads")
         k, v = (t.repeat_interleave(q.shape[1] // k.shape[1], 1) for t in (k, v))
-    if mask is not None and causal:
-        later = xp.arange(k.shape[2]) > xp.arange(q.shape[2])[:, None]
-        mask, causal = (
-            xp.where(later, -math.inf if mask.is_floating_point() else False, mask),
-            False,
-        )
     attention = xp.nn.functional.scaled_dot_product_attention
     return attention(q, k, v, mask, p, causal, scale=scale)
 
@@ -62,7 +56,8 @@ def scaled_dot_product_attention(
 ) -> Any:
     require(enable_gqa or query.shape[-2] == key.shape[-2], "the heads differ")
     q, k, v = ((t if t.ndim == 4 else t[None]).transpose(1, 2) for t in (query, key, value))
-    y = _attended(xp, q, k, v, attn_mask, dropout_p * training, is_causal, scale).transpose(1, 2)
+    mask = None if is_causal else attn_mask  # as Paddle documents
+    y = _attended(xp, q, k, v, mask, dropout_p * training, is_causal, scale).transpose(1, 2)
     return y if query.ndim == 4 else y[0]
 
 
