@@ -15,7 +15,8 @@ def spelled(figure, unit):
     if figure is None:
         return "failed"
     if unit != "s":
-        return f"{figure / 2**20:.0f} MiB" if unit == "B" else f"{figure:.2f}x"
+        digits = 2 * (figure < 10 * 2**20)
+        return f"{figure / 2**20:.{digits}f} MiB" if unit == "B" else f"{figure:.2f}x"
     scale, name = next(
         (pair for pair in ((1, "s"), (1e3, "ms")) if figure * pair[0] >= 0.9995), (1e6, "µs")
     )

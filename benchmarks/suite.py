@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks import sharding
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.runner import Job
 from benchmarks.workloads import WORKLOADS
@@ -66,6 +67,26 @@ def _threads(name):
     return Row(f"{name}: 2 threads against 1", "x", measure, ("oarlock",))
 
 
+def _sharded(name):
+    def row(title, unit, figure):
+        def measure(run, fw):
+            return figure(*sharding.compared(run, name))
+
+        return Row(f"{name}: {title}", unit, measure, ("oarlock",))
+
+    ranks = f"{sharding.RANKS} ranks"
+    return [
+        row("step on 1 thread", "s", lambda one, _: one["time"]),
+        row(f"step on {ranks}", "s", lambda _, each: each["time"]),
+        row(f"{ranks} against 1", "x", lambda one, each: one["time"] / each["time"]),
+        row("a step's memory, unsharded", "B", lambda one, _: one["step_memory"]),
+        row(f"a step's memory, each of {ranks}", "B", lambda _, each: each["step_memory"]),
+        row("the process's peak, unsharded", "B", lambda one, _: one["process_memory"]),
+        row(f"the process's peak, each of {ranks}", "B", lambda _, each: each["process_memory"]),
+        row("sent by a rank in a step", "B", lambda _, each: each["sent"]),
+    ]
+
+
 BENCHMARKS = {
     **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
     "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
@@ -83,5 +104,6 @@ BENCHMARKS = {
     ],
     "memory": [_memory(name) for name in FORCE_FIELDS],
     "edges": _growth(),
+    "sharding": [*_sharded("message_passing"), *_sharded("message_passing_x10")],
     "threads": [_threads(name) for name in MODELS],
 }

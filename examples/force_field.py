@@ -1,7 +1,8 @@
 """Trains a message-passing potential on energies and forces, with one compiled step.
 
 Forces are the energy's derivative, so training on them takes a derivative of a derivative. Each
-frame has its own number of edges, and one program serves them all.
+frame has its own number of edges, and one program serves them all. Under `mpiexec -n N`, the same
+step runs with each frame's edges sharded over the ranks.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from atomic_frames import CUTOFF, DataError, morse_frames, read_frames
 from rich.progress import Progress
 
 import oarlock as ol
-from oarlock import nn
+from oarlock import distributed, nn
 
 WIDTH, LAYERS, BASIS = 32, 2, 16
 NEIGHBOURS = 20  # divides each sum of messages, to keep it near 1
@@ -96,30 +97,45 @@ def encoder(names, frames, dtype=ol.float32):
     return encode
 
 
+def with_sharded_edges(mesh, positions, species, edges, shifts, *labels):
+    """Every rank has the same frame, and keeps its own share of the edges."""
+    edges, shifts = (
+        distributed.distribute_tensor(x, mesh, [distributed.Shard(0)], src_data_rank=None)
+        for x in (edges, shifts)
+    )
+    return positions, species, edges, shifts, *labels
+
+
 def train(frames, steps, rng):
     names = np.unique(np.concatenate([frame.species for frame in frames]))
     frames = list(rng.permutation(frames))
     held_out = [frames.pop() for _ in range(min(100, math.ceil(len(frames) / 10)))]
     encode = encoder(names, frames)
     held_out = list(map(encode, held_out))
-    print(f"{len(frames)} frames to train on, {len(held_out)} held out; species", *names)
+    mesh = distributed.init_device_mesh("cpu", (distributed.get_world_size(),))
+    if reports := mesh.get_rank() == 0:
+        print(f"{len(frames)} frames to train on, {len(held_out)} held out; species", *names)
 
     model = Potential(len(names))
     optimizer = ol.optim.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=0)
     step = ol.compile(training_step(model, optimizer), dynamic=DYNAMIC)
 
     seconds = []
-    with Progress(transient=True) as bar:
+    with Progress(transient=True, disable=not reports) as bar:
         task = bar.add_task("compiling", total=steps)
         for n in range(steps):
             # The compiled step reads the learning rate at each call.
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min((n + 1) / 20, 1 - n / steps)
             arguments = encode(frames[rng.integers(len(frames))])
+            if mesh.size() > 1:
+                arguments = with_sharded_edges(mesh, *arguments)
             start = time.perf_counter()
             loss = step(*arguments)
             seconds.append(time.perf_counter() - start)
             bar.update(task, advance=1, description=f"loss {loss.item():8.5f}")
 
+    if not reports:
+        return
     labels = np.concatenate([x[-1] for x in held_out])
     forces = np.concatenate([predict(model, *x[:4])[1] for x in held_out])
     error, of_zero = (np.sqrt(np.mean(x**2)) for x in (forces - labels, labels))

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from rich import progress
 
+from oarlock.distributed.ranks import end_job, world
+
 if TYPE_CHECKING:
     from oarlock.integrations.deepmd.training import Row
 
@@ -30,7 +32,10 @@ def train(
         int | None, typer.Option(min=1, help="Stop after this many steps. The schedule is kept.")
     ] = None,
 ) -> None:
-    """Train a model. Ctrl-C saves a checkpoint first; a second one stops at once."""
+    """Train a model. Ctrl-C saves a checkpoint first; a second one stops at once.
+
+    Under mpiexec, each rank takes its own batch, and the gradients are averaged.
+    """
     with _reported():
         from oarlock.integrations.deepmd import options
         from oarlock.integrations.deepmd.training import Trainer
@@ -43,18 +48,20 @@ def train(
             _fail(f"all {trainer.total} steps are done: raise training.numb_steps to go on")
         columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
         ends: list[float] = []  # of the first step and of the latest
-        with _deferred_signals() as received, progress.Progress(*columns) as bar:
+        is_quiet = world().rank > 0
+        with _deferred_signals() as received, progress.Progress(*columns, disable=is_quiet) as bar:
             task = bar.add_task("compiling", total=last, completed=first)
             for row in trainer.run(last, lambda: bool(received)):
                 ends[1:] = [time.perf_counter()]
                 bar.update(task, description="training", completed=trainer.done)
                 if row is not None:
                     bar.console.out(_described(row), highlight=False)
-        if len(ends) > 1 and chosen["training"]["time_training"]:
+        if len(ends) > 1 and chosen["training"]["time_training"] and not is_quiet:
             seconds = (ends[1] - ends[0]) / (trainer.done - first - 1)
             compiles = trainer.step.program.stats().compiles
             typer.echo(f"{seconds:.3f} s a step after the first; compiles of the step: {compiles}")
-        typer.echo(f"saved {trainer.checkpoint}")
+        if not is_quiet:
+            typer.echo(f"saved {trainer.checkpoint}")
     if received:
         raise typer.Exit(128 + received[0])
 
@@ -107,6 +114,7 @@ def _described(row: "Row") -> str:
 
 def _fail(message: object) -> NoReturn:
     typer.echo(f"error: {message}", err=True)
+    end_job()
     raise typer.Exit(1)
 
 

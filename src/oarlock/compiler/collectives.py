@@ -11,9 +11,9 @@ from itertools import count
 from typing import Any
 
 from oarlock.ir.graph import Graph, Node, ancestors
-from oarlock.ir.mesh import agree_on
+from oarlock.ir.mesh import agree_on, signature
 from oarlock.ir.scope import symbols_in
-from oarlock.primitives.collectives import Collective, all_reduce, signature
+from oarlock.primitives.collectives import Collective, all_reduce
 from oarlock.primitives.movement import slice_
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from operator import index
 from typing import Any
 
-from oarlock.ir.mesh import Communicator, DeviceMesh
+from oarlock.ir.mesh import Communicator, DeviceMesh, shared
 from oarlock.ops.conversion import asarray
 from oarlock.ops.generator import get_rng_state, set_rng_state
 from oarlock.primitives.collectives import Traffic, logs
@@ -47,6 +47,14 @@ def world() -> Communicator:
     except ImportError as error:
         raise ImportError(f'{error}. Several ranks need: pip install "oarlock[mpi]"') from error
     return connect()
+
+
+def end_job() -> None:
+    """After this rank has reported an error: end every rank, if it has joined any others."""
+    if world.cache_info().currsize and world().size > 1:
+        from oarlock.distributed.mpi import abort
+
+        abort()
 
 
 def get_world_size() -> int:
@@ -90,7 +98,7 @@ def init_device_mesh(
 
 @cache
 def _mesh(shape: tuple[int, ...], names: tuple[str, ...] | None) -> DeviceMesh:
-    meshes, states = zip(*world().gather(((shape, names), get_rng_state().numpy())))
+    meshes, states = zip(*shared(world(), "a mesh", ((shape, names), get_rng_state().numpy())))
     if len(set(meshes)) > 1:
         raise ValueError(f"init_device_mesh: the ranks ask for different meshes, {meshes}")
     set_rng_state(asarray(states[0]))

@@ -11,7 +11,7 @@ from oarlock.autodiff.gradients import detached, is_leaf, requires_grad, require
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context, raw
 from oarlock.ir.graph import spell_spec
-from oarlock.ir.mesh import DeviceMesh, agree_on, group_of, position
+from oarlock.ir.mesh import DeviceMesh, group_of, position, shared
 from oarlock.ir.placements import (
     REPLICATE,
     Lengths,
@@ -25,7 +25,7 @@ from oarlock.ir.shapes import Shape, normalize_axis, shapes_agree
 from oarlock.nn import Module, Parameter
 from oarlock.ops.creation import shape_from
 from oarlock.ops.operator import explain, method
-from oarlock.primitives.collectives import Split, exchange, signature
+from oarlock.primitives.collectives import Split, exchange
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy, narrow, reshaped
 from oarlock.primitives.searching import as_run_time_size
@@ -166,8 +166,9 @@ def from_local(
 def _lengths_now(value: Value, sharding: Sharding) -> tuple[Lengths | None, ...]:
     mesh = sharding.mesh
     group = group_of(mesh, range(mesh.ndim))
-    agree_on(group.world, signature("from_local", sharding.placements))
-    parts = group.world.gather((value.dtype.name, value.shape))
+    parts = shared(
+        group.world, f"from_local {sharding.placements}", (value.dtype.name, value.shape)
+    )
     found: list[dict[int, int]] = [{} for _ in value.shape]  # for each axis, by shard
     for coordinate, (dtype, shape) in zip(group.members, parts):
         fits = dtype == value.dtype.name and len(shape) == len(found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, Protocol
@@ -40,15 +41,19 @@ class Disagreement(RuntimeError):
     among_programs: Communicator | None = None  # the ranks, if each was to run a compiled program
 
 
-def agree_on(world: Communicator, signature: int, is_program: bool = False) -> None:
+def signature(*facts: object) -> int:
+    return zlib.crc32(repr(facts).encode()) | 1
+
+
+def agree_on(world: Communicator, own_signature: int, is_program: bool = False) -> None:
     """Raise on every rank, unless all give the same 32-bit signature."""
     # The mean of the squares is the square of the mean only if all are equal.
-    halves = divmod(signature, 1 << 16)
+    halves = divmod(own_signature, 1 << 16)
     moments = np.array([*halves, *(half * half for half in halves)], np.int64)
     own = moments * world.size
     world.sum(moments)
     if moments.tobytes() != own.tobytes():
-        place = "has ended" if signature == LEAVING else f"is at {user_line()}"
+        place = "has ended" if own_signature == LEAVING else f"is at {user_line()}"
         places, programs = zip(*world.gather((place, is_program)))
         firsts = {place: places.index(place) for place in places}
         where = ", ".join(f"rank {rank} {place}" for place, rank in firsts.items())
@@ -59,6 +64,12 @@ def agree_on(world: Communicator, signature: int, is_program: bool = False) -> N
         )
         error.among_programs = world if all(programs) else None
         raise error
+
+
+def shared(world: Communicator, topic: str, item: Any) -> list[Any]:
+    """A small Python object from each rank, once all have come to the same `topic`."""
+    agree_on(world, signature(topic))
+    return world.gather(item)
 
 
 class DeviceMesh:

@@ -60,13 +60,14 @@ def uniform_values(
     dtype: DType,
     generator: Generator | None,
     bounds: tuple[float, float] | None = None,
+    like: Value = None,
 ) -> Value:
     _check_inexact(dtype)
     if dtype in dtypes.COMPLEX:
         return complex_(
-            *[uniform_values(shape, dtypes.to_real(dtype), generator, bounds) for _ in "ri"]
+            *[uniform_values(shape, dtypes.to_real(dtype), generator, bounds, like) for _ in "ri"]
         )
-    bits = draw_bits(shape, generator)
+    bits = draw_bits(shape, generator, like)
     if bounds is None:
         return fraction(bits, DIGITS[dtype], dtype)
     low, high = bounds
@@ -74,11 +75,13 @@ def uniform_values(
     return ew.select(ew.lt(value, high), value, low)  # rounding can reach the open end
 
 
-def _gaussian(shape: Shape, dtype: DType, generator: Generator | None) -> Value:
+def _gaussian(shape: Shape, dtype: DType, generator: Generator | None, like: Value) -> Value:
     """Box and Muller's standard normal numbers, in double precision, good enough for `dtype`."""
     _check_inexact(dtype)
     words = 2 if dtypes.to_real(dtype) == dtypes.float64 else 1
-    return fused(_box_muller, *[draw_bits(shape, generator) for _ in range(words)], dtype=dtype)
+    return fused(
+        _box_muller, *[draw_bits(shape, generator, like) for _ in range(words)], dtype=dtype
+    )
 
 
 def _box_muller(bits: Value, more: Value = None, *, dtype: DType) -> Value:
@@ -94,11 +97,15 @@ def _box_muller(bits: Value, more: Value = None, *, dtype: DType) -> Value:
 
 
 def normal_values(
-    shape: Shape, dtype: DType, generator: Generator | None, scale: tuple[Any, Any] | None = None
+    shape: Shape,
+    dtype: DType,
+    generator: Generator | None,
+    scale: tuple[Any, Any] | None = None,
+    like: Value = None,
 ) -> Value:
     if scale is not None and isinstance(scale[1], int | float) and not scale[1] >= 0:
         raise ValueError(f"the standard deviation cannot be {scale[1]}")
-    value = _gaussian(shape, dtype, generator)
+    value = _gaussian(shape, dtype, generator, like)
     if scale is not None:
         mean, std = (detached(as_operand(x, value.dtype)) for x in scale)
         value = ew.add(ew.mul(value, std), mean)
@@ -129,7 +136,7 @@ def _continuous(
         requires_grad: bool = False,
     ) -> Tensor:
         example = value_of(x)
-        value = draw(example.shape, dtype_or(dtype, example.dtype), generator)
+        value = draw(example.shape, dtype_or(dtype, example.dtype), generator, like=example)
         return created(batched_like(value, example), device, requires_grad)
 
     plain.__name__, plain.__doc__ = name, summary

@@ -47,7 +47,7 @@ def _coins(p: Operand, like: Value, generator: Generator | None) -> Value:
     if isinstance(p, int | float) and not 0 <= p <= 1:
         raise ValueError(f"a probability must be in [0, 1], not {p}")
     chance = broadcasted(detached(as_operand(p, dtypes.float64)), like.shape)
-    heads = ew.lt(fraction(draw_bits(like.shape, generator), 53), chance)
+    heads = ew.lt(fraction(draw_bits(like.shape, generator, like), 53), chance)
     if not isinstance(p, int | float):
         valid = ew.and_(ew.le(0, chance), ew.le(chance, 1))
         heads = _checked(converted(heads, dtypes.int64), 2, valid, "a probability is not in [0, 1]")
@@ -105,7 +105,7 @@ def uniform_(
     """Fill `x` with numbers drawn uniformly from [a, b)."""
     if not a <= b:
         raise ValueError(f"there is no number in [{a}, {b})")
-    assign(x, uniform_values(x.shape, x.dtype, generator, (float(a), float(b))))
+    assign(x, uniform_values(x.shape, x.dtype, generator, (float(a), float(b)), x.value))
     return x
 
 
@@ -114,7 +114,7 @@ def normal_(
     x: Tensor, /, mean: float = 0, std: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill `x` with normal numbers."""
-    assign(x, normal_values(x.shape, x.dtype, generator, (mean, std)))
+    assign(x, normal_values(x.shape, x.dtype, generator, (mean, std), x.value))
     return x
 
 

@@ -7,7 +7,6 @@ Before a collective, the ranks check that all have come to the same one. In a tr
 from __future__ import annotations
 
 import threading
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,7 +16,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
-from oarlock.ir.mesh import Group, agree_on
+from oarlock.ir.mesh import Group, agree_on, signature
 from oarlock.ir.placements import Factors, Lengths, Span, stacks
 from oarlock.ir.primitive import Linear, Primitive, Spec
 from oarlock.ir.shapes import numel
@@ -45,10 +44,6 @@ class _Logs(threading.local):
 
 
 logs = _Logs()
-
-
-def signature(*facts: object) -> int:
-    return zlib.crc32(repr(facts).encode()) | 1
 
 
 def note_decision(*facts: object) -> tuple[int, int] | None:

@@ -180,6 +180,13 @@ def resharded(value: Value, target: Sharding) -> Value:
     return redistributed(value, target)
 
 
+def on_first_rank(value: Sharded) -> Value:
+    """The whole on the first rank. The others get a part that means nothing, and is often empty."""
+    how = value.sharding.summed()
+    lengths = tuple(cut and (n, *[0] * (len(cut) - 1)) for n, cut in zip(value.shape, how.lengths))
+    return value.part(Sharding(how.mesh, how.placements, lengths))
+
+
 def placed_like(value: Value, model: Value) -> Value:
     """`value`, of the shape of `model`, sharded as that is, or plain if that is."""
     target = held.sharding if type(held := core(model)) is Sharded else None

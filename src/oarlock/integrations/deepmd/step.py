@@ -15,10 +15,15 @@ Tensors = dict[str, ol.Tensor]
 
 
 class Step:
-    """Fits `potential` to batches by DeePMD-kit's `loss`, with one program for them all."""
+    """Fits `potential` to batches by DeePMD-kit's `loss`, with one program for them all.
+
+    In a job of several ranks each gives its own batch, and the gradients are averaged.
+    """
 
     def __init__(self, potential: Potential, loss: Any, options: Options) -> None:
         self._potential, self._loss = potential, loss
+        ranks = ol.distributed.get_world_size()
+        self._mesh = ol.distributed.init_device_mesh("cpu", (ranks,)) if ranks > 1 else None
         self._max_norm = options["training"].get("gradient_max_norm") or 0.0
         chosen = options["optimizer"]
         self._optimizer = {"Adam": ol.optim.Adam, "AdamW": ol.optim.AdamW}[chosen["type"]](
@@ -55,6 +60,8 @@ class Step:
         weights = list(self._potential.weights.values())
         self._optimizer.zero_grad()
         loss.backward(inputs=weights)
+        for x in weights if self._mesh else ():
+            x.grad = None if x.grad is None else self._averaged(x.grad)
         if self._max_norm > 0:
             norm = ol.nn.utils.clip_grad_norm_(weights, self._max_norm)
         else:
@@ -62,6 +69,11 @@ class Step:
         self._optimizer.step()
         self._optimizer.zero_grad()  # so that the gradients never leave the program's arena
         return loss.detach(), norm, {name: x.detach() for name, x in errors.items()}
+
+    def _averaged(self, x: ol.Tensor) -> ol.Tensor:
+        assert self._mesh is not None
+        total = ol.distributed.from_local(x, self._mesh, [ol.distributed.Partial()])
+        return total.full_tensor() / self._mesh.size()  # type: ignore[no-any-return]
 
     def _judged(self, outputs: Tensors, labels: Tensors, rate: Any) -> tuple[ol.Tensor, Tensors]:
         # The count of atoms goes unused, because `outputs` gives one for each frame.

@@ -1,11 +1,13 @@
 """The training loop, with its schedule, learning curve and checkpoints."""
 
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from deepmd.dpmodel.loss.ener import EnergyLoss
+from deepmd.dpmodel.model.base_model import BaseModel
 from deepmd.dpmodel.model.ener_model import EnergyModel
 from deepmd.dpmodel.model.model import get_model
 from deepmd.dpmodel.train import (
@@ -21,6 +23,7 @@ from deepmd.utils.model_stat import make_stat_input
 from deepmd.utils.stat_file import StatFileSpec, open_stat_file
 
 import oarlock as ol
+from oarlock.distributed.ranks import world
 from oarlock.integrations.deepmd import files
 from oarlock.integrations.deepmd.data import Dataset
 from oarlock.integrations.deepmd.graph import Frame
@@ -28,6 +31,7 @@ from oarlock.integrations.deepmd.internals import Layers, weights_of
 from oarlock.integrations.deepmd.options import Options, differences
 from oarlock.integrations.deepmd.potential import Potential
 from oarlock.integrations.deepmd.step import Errors, Step
+from oarlock.ir.mesh import shared
 
 
 class Row(NamedTuple):
@@ -40,7 +44,10 @@ class Row(NamedTuple):
 
 
 class Trainer:
-    """Continues from the checkpoint `restart`, or begins with the weights of `init_model`."""
+    """Continues from the checkpoint `restart`, or begins with the weights of `init_model`.
+
+    In a job of several ranks, each draws its own batches, and only the first writes files.
+    """
 
     def __init__(
         self, options: Options, *, restart: Path | None = None, init_model: Path | None = None
@@ -52,10 +59,11 @@ class Trainer:
         progress = saved.progress if saved and restart else None
         if restart and not progress:
             raise ValueError(f"{restart} is a frozen model, not a checkpoint: use --init-model")
-        self.done = progress.step if progress else 0
+        self.done, self._world = progress.step if progress else 0, world()
         self._options = training = options["training"]
         if (seed := training.get("seed")) is not None:
-            random.seed([seed % 2**32, self.done])  # or each restart would draw the same batches
+            # Or each restart, and each rank, would draw the same batches.
+            random.seed([seed % 2**32, self.done, *filter(None, [self._world.rank])])
 
         loss = _built("loss", EnergyLoss, options["learning_rate"]["start_lr"], **options["loss"])
         if not (loss.has_e or loss.has_f or loss.has_v or loss.has_ae or loss.has_pf):
@@ -74,7 +82,7 @@ class Trainer:
         self._definition = self._resolved(options["model"])
         if saved and (changes := sorted(differences(self._definition, saved.definition, "model"))):
             raise ValueError(f"the input's model is not that of {source}: {'; '.join(changes)}")
-        self.potential = Potential(saved.model if saved else self._new_model())
+        self.potential = Potential(saved.model if saved else self._shared_model())
         if self.potential.type_map != self._definition["type_map"]:
             raise ValueError(f"the type_map of {source} is {self.potential.type_map}")
         self.step = Step(self.potential, loss, options)
@@ -100,8 +108,10 @@ class Trainer:
     ) -> Iterator[Row | None]:
         """Train until step `last` is done. Yields after each step, with its row if it has one."""
         options = self._options
-        self._store.prepare()
-        if options["disp_training"]:
+        is_first = self._world.rank == 0
+        if is_first:
+            self._store.prepare()
+        if displays := is_first and options["disp_training"]:
             Path(options["disp_file"]).open("a" if self.done else "w").close()
         stopping = self.done >= last
         while not stopping:
@@ -115,11 +125,11 @@ class Trainer:
                     f"{error} at step {self.done + 1}, on a batch from {system}{kept}"
                 ) from None
             self.done += 1
-            stopping = self.done == last or interrupted()
+            stopping = self.done == last or any(shared(self._world, "a step", interrupted()))
             if stopping or self._due("save_freq"):
                 self._save()
             shown = stopping or self.done == 1 or self._due("disp_freq")
-            yield self._record(rate, errors) if shown and options["disp_training"] else None
+            yield self._record(rate, errors) if shown and displays else None
 
     def _due(self, frequency: str) -> bool:
         return bool(self._options[frequency] > 0 and self.done % self._options[frequency] == 0)
@@ -131,7 +141,9 @@ class Trainer:
             multi_task=False,
             model_keys=["model"],
             training_data={},
-            epoch_length=lambda _: compute_total_numb_batch(systems.nbatches, systems.sys_probs),
+            epoch_length=lambda _: math.ceil(
+                compute_total_numb_batch(systems.nbatches, systems.sys_probs) / self._world.size
+            ),
         )
         return int(schedule.num_steps)
 
@@ -147,6 +159,13 @@ class Trainer:
                 definition,
             )
         return definition
+
+    def _shared_model(self) -> Any:
+        """The first rank's new model, since its weights and statistics are drawn at random."""
+        if self._world.size == 1:
+            return self._new_model()
+        own = None if self._world.rank else self._new_model().serialize()
+        return BaseModel.deserialize(shared(self._world, "a new model", own)[0])
 
     def _new_model(self) -> Any:
         model = _built("model", get_model, self._definition)
@@ -165,15 +184,20 @@ class Trainer:
         return model
 
     def _save(self) -> None:
+        path = self._store.path_for(self.done)
+        if self._world.rank == 0:
+            self._write(path)
+        self.checkpoint = path
+
+    def _write(self, path: Path) -> None:
         state = {
             name: {key: x.numpy() for key, x in tensors.items()}
             for name, tensors in self.step.optimizer_state.items()
         }
-        path, progress = self._store.path_for(self.done), files.Progress(self.done, state)
+        progress = files.Progress(self.done, state)
         files.ModelFile(self.potential.model(), self._definition, progress).write(path)
         self._store.publish(path)
         self._store.prune(path)
-        self.checkpoint = path
 
     def _record(self, rate: float, errors: Errors) -> Row:
         row = Row(self.done, rate, errors, self._validated(rate))

@@ -22,7 +22,7 @@ def check_probability(p: float) -> float:
 def _kept(x: Value, p: float, shared: int) -> Value:
     """Which elements survive. The last `shared` axes have one fate."""
     shape = (*x.shape[: len(x.shape) - shared], *[1] * shared)
-    return ew.le(p, batched_like(uniform_values(shape, dtypes.float32, None), x))
+    return ew.le(p, batched_like(uniform_values(shape, dtypes.float32, None, like=x), x))
 
 
 def dropped(x: Value, p: float, shared: int = 0) -> Value:
