@@ -28,7 +28,7 @@ def relation(a: Any, b: Any) -> Any:
 def owner(array: Any) -> int:
     """The id of the array that owns the memory, or FOREIGN if another library does."""
     if type(array) is DeviceArray:
-        return id(array.base)
+        return FOREIGN if array.is_foreign else id(array.base)
     while (base := array.base) is not None:
         array = base.obj if type(base) is memoryview else base
         if type(array) is not np.ndarray:

@@ -8,8 +8,10 @@ import numpy as np
 from oarlock.ir.dtypes import DType
 
 
-def hollow(shape: Any, dtype: DType, strides: Any = None, address: int = 16) -> Any:
-    """Its elements must never be touched."""
+def hollow(
+    shape: Any, dtype: DType, strides: Any = None, address: int = 16, owner: Any = None
+) -> Any:
+    """Its elements must never be touched. It keeps `owner` alive."""
     interface = {"shape": shape, "strides": strides, "data": (address, False), "version": 3}
     interface["typestr"] = dtype.str if dtype.kind == "c" else f"|V{dtype.itemsize}"
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

@@ -80,8 +80,9 @@ def _from_memory(data: Any) -> tuple[Value, bool]:
             except TypeError:
                 raise TypeError(f"cannot make a tensor from {type(data).__name__}") from None
     if type(data) is DeviceArray:
-        is_shared = context.record is None
-        return (data if is_shared else movement.copy(np.copy(data, order="C"))), is_shared
+        if context.record is None:
+            return data, True
+        return transferred(movement.copy(np.asarray(data)), data.device), False
     array = np.asarray(data)
     dtype = dtypes.as_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
     whole_steps = not any(stride % array.itemsize for stride in array.strides)

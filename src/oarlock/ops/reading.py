@@ -22,6 +22,11 @@ def data_of(x: Tensor, reader: str) -> Any:
 
     `reader` names the caller in errors.
     """
+    return np.asarray(array_of(x, reader))
+
+
+def array_of(x: Tensor, reader: str) -> Any:
+    """The array that holds the values of `x`, on whichever device it is."""
     value = detached(x.value)
     if isinstance(value, Batched):
         if value.level.finished:
@@ -40,7 +45,7 @@ def data_of(x: Tensor, reader: str) -> Any:
             "none while a compiled function is traced; use ol.where for a choice, or return the "
             "tensor and read it outside"
         )
-    return np.asarray(value)
+    return value
 
 
 def _gathered(value: Sharded) -> Any:
@@ -54,12 +59,17 @@ def shared_data_of(x: Tensor, reader: str) -> Any:
     """Like `data_of`, for another library, in which derivatives would silently be lost."""
     if (device := x.value.device) != "cpu":
         raise TypeError(f"{reader} needs a tensor on the CPU, not on {device}; call .cpu() first")
-    data = data_of(x, reader)
+    return np.asarray(shared_array_of(x, reader))
+
+
+def shared_array_of(x: Tensor, reader: str) -> Any:
+    """Like `shared_data_of`, on any device."""
+    array = array_of(x, reader)
     if followers(x.value):
         raise RuntimeError(
             f"{reader} would lose the derivatives of a tensor that requires grad; detach() it first"
         )
-    return data
+    return array
 
 
 @method

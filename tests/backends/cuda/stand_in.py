@@ -118,8 +118,9 @@ class MemoryPointer:
         self._copy(mem, self.ptr, size)
 
 
-def UnownedMemory(ptr, size, owner, device_id):
-    return Namespace(ptr=ptr, size=size, owner=owner)
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self.size, self._owner = ptr, size, owner
 
 
 class MemoryPool:
@@ -171,7 +172,7 @@ class ndarray(np.ndarray):
     @property
     def data(self):
         assert self.flags.c_contiguous
-        return MemoryPointer(UnownedMemory(self.ctypes.data, self.nbytes, self, 0), 0)
+        return MemoryPointer(Namespace(ptr=self.ctypes.data, size=self.nbytes, owner=self), 0)
 
 
 def _in_our_context():

@@ -1,7 +1,7 @@
 """CUDA C. Whatever takes more than one expression is in `functions.cuh`."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -132,7 +132,6 @@ class CudaC(Dialect):
     group = "(i64(blockIdx.y) * gridDim.x + blockIdx.x)"
     lane = "i64(threadIdx.x)"
     barrier = "__syncthreads();"
-    looping: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self) -> None:
         self._shared: list[str] = []

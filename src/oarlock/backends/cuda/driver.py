@@ -15,6 +15,7 @@ import numpy as np
 
 from oarlock.backends.cuda import routines
 from oarlock.backends.cuda.dialect import ENTRY, CudaC
+from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.backends.gpu.driver import Driver, Matrices, Pointer
 from oarlock.ir import dtypes
@@ -23,7 +24,6 @@ from oarlock.ir.primitive import Primitive
 from oarlock.kernels.gpu.target import GROUP, Target
 
 TARGET = Target(index=dtypes.int64, most_buffers=48, has_blas=True)
-LEGACY_STREAM = 1  # its number in DLPack
 _WIDEST_GRID = (1 << 31) - 1
 _MOST_BYTES = 1 << 62  # more would overflow in the pool
 _INSTALL = "install the extra with `pip install 'oarlock[cuda]'`"
@@ -134,6 +134,23 @@ class CUDA(Driver):
     def wait(self) -> None:
         with self._current():
             self._stream.synchronize()
+
+    def address(self, memory: Any) -> int:
+        return memory.ptr  # type: ignore[no-any-return]
+
+    def is_foreign(self, memory: Any) -> bool:
+        return type(memory.mem) is self.cupy.cuda.UnownedMemory
+
+    def borrowed(self, layout: Any) -> DeviceArray:
+        """The array that a NumPy array describes, whose addresses are the GPU's. It is kept."""
+        if not layout.size:
+            return empty(self, layout.shape, layout.dtype)
+        if (first := layout.ctypes.data) % layout.itemsize:
+            raise BufferError(f"the GPU cannot read {layout.dtype} at {first:#x}; pass a copy")
+        start, end = np.lib.array_utils.byte_bounds(layout)
+        block = self.cupy.cuda.UnownedMemory(start, end - start, layout, 0)
+        place = layout.shape, layout.strides, first - start, layout.flags.writeable
+        return DeviceArray(self, self.cupy.cuda.MemoryPointer(block, 0), layout.dtype, *place)
 
     def precede(self, stream: int) -> None:
         """Make another library's stream wait for the work that has been queued so far."""

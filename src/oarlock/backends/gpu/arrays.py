@@ -14,8 +14,6 @@ from oarlock.ir.hollow import hollow
 if TYPE_CHECKING:
     from oarlock.backends.gpu.driver import Driver
 
-_ORIGIN = 1 << 40  # the address that NumPy is told a block has
-
 
 class Flags(NamedTuple):
     c_contiguous: bool
@@ -70,17 +68,22 @@ class DeviceArray:
         return self.size * self.dtype.itemsize
 
     @property
+    def is_foreign(self) -> bool:
+        return self.driver.is_foreign(self.base)
+
+    @property
     def ctypes(self) -> Any:
         """Its `data` is an address that can be compared with others in the same block."""
         return self.layout().ctypes
 
     def layout(self) -> Any:
-        """A NumPy array that lies in an imaginary block as this one does in its own."""
-        return hollow(self.shape, self.dtype, self.strides, _ORIGIN + self.offset)
+        """A NumPy array that lies where this one does, and whose elements must not be touched."""
+        address = self.driver.address(self.base) + self.offset
+        return hollow(self.shape, self.dtype, self.strides, address, self.base)
 
     def laid_out(self, layout: Any, dtype: DType) -> DeviceArray:
         """The view that `layout` is of `self.layout()`."""
-        offset = layout.__array_interface__["data"][0] - _ORIGIN
+        offset = layout.__array_interface__["data"][0] - self.driver.address(self.base)
         writeable = self.flags.writeable and layout.flags.writeable
         return DeviceArray(
             self.driver, self.base, dtype, layout.shape, layout.strides, offset, writeable

@@ -18,6 +18,7 @@ def driver_of(device: str) -> "Driver":
     if device not in opened:
         with _opening:
             if device not in opened:
+                importlib.import_module("oarlock.backends.gpu.eager")  # it can read device arrays
                 module = importlib.import_module(f"oarlock.backends.{device}.driver")
                 opened[device] = getattr(module, DRIVERS[device])()
     return opened[device]

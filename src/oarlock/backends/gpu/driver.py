@@ -86,6 +86,14 @@ class Driver(ABC):
     def wait(self) -> None:
         """Return once all work is done."""
 
+    def address(self, memory: Any) -> int:
+        """Where memory starts. A device that has no addresses puts every block at the same one."""
+        return 1 << 40
+
+    def is_foreign(self, memory: Any) -> bool:
+        """Whether another library owns it, so that it may overlap any other block."""
+        return False
+
     def multiply(self, a: Matrices, b: Matrices, c: Pointer, sizes: Sequence[int]) -> None:
         """With `target.has_blas`: the dense `c = a @ b`, where `sizes` are batch, m, k and n."""
         raise NotImplementedError
