@@ -1,12 +1,25 @@
-"""Checks of one function of tensors against finite differences, and against a loop."""
+"""Checks of one function of tensors against finite differences, the CPU, and a loop."""
+
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 
 import oarlock as ol
 from oarlock.ir import dtypes
+from oarlock.ops.devices import dtypes_of
 
 STEP = 1e-6
+HALVED = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
+
+
+def held(dtype, device):
+    """`dtype`, or the one that stands in for it on a device that lacks it."""
+    return dtype if dtype in dtypes_of(device) else HALVED[dtype]
+
+
+def has_float64(device):
+    return dtypes.float64 in dtypes_of(device)
 
 
 def random_array(rng, shape, dtype, low=-2, high=2):
@@ -19,8 +32,15 @@ def random_array(rng, shape, dtype, low=-2, high=2):
     return np.asarray(real + 1j * imag if dtype in dtypes.COMPLEX else real).astype(dtype)
 
 
-def tensors(arrays):
-    return [ol.asarray(np.array(array)) for array in arrays]
+def tensors(arrays, device="cpu"):
+    place = {} if device == "cpu" else {"device": device}
+    return [ol.asarray(np.array(array), **place) for array in arrays]
+
+
+def fetched(x, device):
+    """The values of a tensor, which must be on `device`."""
+    assert x.device == device
+    return np.asarray(x.detach().cpu())
 
 
 def assert_close(actual, expected, *, roundings=64, dtype=None):
@@ -39,7 +59,22 @@ def assert_close(actual, expected, *, roundings=64, dtype=None):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)
 
 
-def check_derivatives(f, arrays, order=2):
+def in_forward_mode(f, count, *values):
+    return ol.func.jvp(f, values[:count], values[count:])[1]
+
+
+def in_reverse_mode(f, count, *values):
+    return ol.func.vjp(f, *values[:count])[1](values[count:])
+
+
+MODES = in_forward_mode, in_reverse_mode
+
+
+def results_of(f, arrays, device):
+    return [fetched(y, device) for y in f(*tensors(arrays, device))]
+
+
+def check_derivatives(f, arrays, order=2, device="cpu"):
     """Check every mix of forward and reverse mode up to `order`, along random directions.
 
     `f` maps float64 or complex128 tensors to a tuple of such tensors.
@@ -50,21 +85,15 @@ def check_derivatives(f, arrays, order=2):
         return [random_array(rng, x.shape, x.dtype, -1, 1) for x in values]
 
     def at(step):
-        outputs = f(*tensors(x + step * v for x, v in zip(arrays, directions)))
-        return [np.asarray(y) for y in outputs]
+        return results_of(f, [x + step * v for x, v in zip(arrays, directions)], device)
 
-    def forward(*values):
-        return ol.func.jvp(f, values[: len(arrays)], values[len(arrays) :])[1]
-
-    def reverse(*values):
-        return ol.func.vjp(f, *values[: len(arrays)])[1](values[len(arrays) :])
-
+    forward, reverse = (partial(mode, f, len(arrays)) for mode in MODES)
     directions = random_like(arrays)
     with np.errstate(invalid="ignore"):
         slopes = [(above - below) / (2 * STEP) for above, below in zip(at(STEP), at(-STEP))]
     # Where a result is infinite or NaN, it has no derivative to check.
     defined = [np.isfinite(slope) for slope in slopes]
-    tangents = [np.asarray(t) for t in forward(*tensors([*arrays, *directions]))]
+    tangents = results_of(forward, [*arrays, *directions], device)
     for tangent, slope, mask in zip(tangents, slopes, defined, strict=True):
         assert (tangent.shape, tangent.dtype) == (slope.shape, slope.dtype)
         scale = np.abs(slope[mask]).max(initial=1)
@@ -73,7 +102,7 @@ def check_derivatives(f, arrays, order=2):
         )
 
     weights = [weight * mask for weight, mask in zip(random_like(slopes), defined)]
-    gradients = [np.asarray(g) for g in reverse(*tensors([*arrays, *weights]))]
+    gradients = results_of(reverse, [*arrays, *weights], device)
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in arrays]
     if all(mask.all() for mask in defined):
         pulled = sum(np.vdot(g, v).real for g, v in zip(gradients, directions))
@@ -81,18 +110,51 @@ def check_derivatives(f, arrays, order=2):
         np.testing.assert_allclose(pulled, pushed, rtol=1e-8, atol=1e-9, err_msg="reverse mode")
 
     if order > 1:
-        check_derivatives(forward, [*arrays, *directions], order - 1)
-        check_derivatives(reverse, [*arrays, *weights], order - 1)
+        check_derivatives(forward, [*arrays, *directions], order - 1, device)
+        check_derivatives(reverse, [*arrays, *weights], order - 1, device)
 
 
-def check_vmap(f, examples, mapped):
+def widened(array):
+    return array.astype(np.result_type(array, np.float64))
+
+
+def assert_rounded(actual, exact, roundings=256):
+    """Arrays in single precision are close to the `exact` ones in double precision."""
+    for ours, theirs in zip(actual, exact, strict=True):
+        assert ours.dtype == HALVED[theirs.dtype]
+        assert_close(ours, theirs, roundings=roundings)
+
+
+def compare_derivatives(f, exact, arrays, device, order=2):
+    """Check every mix of modes up to `order` in single precision, too coarse for differences.
+
+    `exact` is `f` in double precision, and runs on the CPU.
+    """
+    rng = np.random.default_rng(order)
+    results = results_of(exact, map(widened, arrays), "cpu")
+    directions = [random_array(rng, x.shape, x.dtype, -1, 1) for x in arrays]
+    weights = [random_array(rng, y.shape, HALVED[y.dtype], -1, 1) * np.isfinite(y) for y in results]
+    for mode, more in zip(MODES, (directions, weights)):
+        ours, theirs = (partial(mode, g, len(arrays)) for g in (f, exact))
+        given = [*arrays, *more]
+        try:
+            expected = results_of(theirs, map(widened, given), "cpu")
+            assert_rounded(results_of(ours, given, device), expected)
+            if order > 1:
+                compare_derivatives(ours, theirs, given, device, order - 1)
+        except AssertionError as error:
+            error.add_note(mode.__name__)
+            raise
+
+
+def check_vmap(f, examples, mapped, device="cpu"):
     """Check `vmap` against a loop. Of the arguments not `mapped`, all use the first example's."""
     rows = [
         [x if m else first for x, first, m in zip(row, examples[0], mapped)] for row in examples
     ]
-    expected = [np.stack(parts) for parts in zip(*(map(np.asarray, f(*tensors(r))) for r in rows))]
+    expected = [np.stack(parts) for parts in zip(*(results_of(f, row, device) for row in rows))]
     stacked = [np.stack(column) if m else column[0] for column, m in zip(zip(*rows), mapped)]
-    actual = ol.func.vmap(f, in_dims=tuple(0 if m else None for m in mapped))(*tensors(stacked))
-    for ours, theirs in zip(actual, expected, strict=True):
+    batched = ol.func.vmap(f, in_dims=tuple(0 if m else None for m in mapped))
+    for ours, theirs in zip(results_of(batched, stacked, device), expected, strict=True):
         assert ours.dtype == theirs.dtype
         assert_close(ours, theirs, roundings=1024)

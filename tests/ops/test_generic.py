@@ -1,11 +1,15 @@
-"""What every operator must do, tried on the calls in its record. `-k "[add]"` selects one."""
+"""What every operator must do, tried on the calls in its record. `-k "cpu-add]"` selects one.
 
+On a device without float64, each call is made in float32, and compared with float64's results.
+"""
+
+import copy
 import inspect
 import warnings
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, islice
 
 import array_api_compat.torch
@@ -15,8 +19,19 @@ import torch
 
 import oarlock as ol
 from oarlock.ir import dtypes
+from oarlock.ir.dispatch import raw
 from oarlock.ops.operator import OPERATORS
-from tests.numerics import assert_close, check_derivatives, check_vmap, tensors
+from tests.numerics import (
+    assert_close,
+    assert_rounded,
+    check_derivatives,
+    check_vmap,
+    compare_derivatives,
+    fetched,
+    has_float64,
+    held,
+    tensors,
+)
 from tests.samples.record import KINDS, TESTS, Array, all_records
 
 RECORDS = all_records()
@@ -24,6 +39,8 @@ WIDEST = dict(zip(KINDS, (dtypes.bool_, dtypes.int64, dtypes.float64, dtypes.com
 USUAL = WIDEST | {"floating": dtypes.float32, "complex": dtypes.complex64}
 NARROW = WIDEST | USUAL | {"integer": dtypes.int16}
 PRECISE = (dtypes.float64, dtypes.complex128)
+
+pytestmark = pytest.mark.gpu_share(0.1)
 
 
 def each_record(test=None, where=lambda record: True):
@@ -61,16 +78,42 @@ def to_numpy(x):
         return x.float().numpy(force=True).astype(dtypes.bfloat16)
     if isinstance(x, torch.Tensor):
         return x.numpy(force=True)
-    return np.asarray(x.detach()) if isinstance(x, ol.Tensor) else x
+    return np.asarray(x.detach().cpu()) if isinstance(x, ol.Tensor) else x
+
+
+def in_dtypes_of(device, x):
+    if isinstance(x, Array) and x.dtype is not None:
+        return replace(x, dtype=held(np.dtype(x.dtype), device).name)
+    return held(x, device) if isinstance(x, np.dtype) else x
 
 
 class Sample:
-    """One call of an operator in one dtype, as a function of the call's tensors."""
+    """One call of an operator in one dtype and on one device, as a function of the call's tensors.
 
-    def __init__(self, record, call, dtype):
-        self.record, self.call, self.dtype = record, call, dtype
+    A dtype that the device lacks is replaced throughout.
+    """
+
+    def __init__(self, record, call, dtype, device="cpu"):
+        self.record, self.device, self._given = record, device, (call, dtype)
+        if not has_float64(device):
+            call = copy.copy(call)
+            call.args, call.kwargs = mapped(partial(in_dtypes_of, device), (call.args, call.kwargs))
+        self.call, self.dtype = call, held(dtype, device)
         self.specs = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, Array)]
         self.arrays = self.draw(0)
+
+    @cached_property
+    def on_cpu(self):
+        """The same call, in the dtypes that were asked for, and with the same values."""
+        twin = Sample(self.record, *self._given)
+        twin.arrays = [x.astype(y.dtype) for x, y in zip(self.arrays, twin.arrays)]
+        return twin
+
+    def tensors(self, arrays=None):
+        return tensors(self.arrays if arrays is None else arrays, self.device)
+
+    def scattered(self):
+        return [scattered(x, self.device) for x in self.arrays]
 
     def draw(self, seed, resize=lambda size: size):
         rng = np.random.default_rng(seed)
@@ -85,8 +128,18 @@ class Sample:
         )
         return function(*args, **kwargs)
 
+    @cached_property
+    def function(self):
+        """The operator, told the device if it has no tensor to learn it from."""
+        function = OPERATORS[self.record.name].function
+        if self.specs or self.device == "cpu":
+            return function
+        return partial(function, device=self.device)
+
     def __call__(self, *values):
-        return tuple(leaves(self.apply(OPERATORS[self.record.name].function, values)))
+        results = tuple(leaves(self.apply(self.function, values)))
+        assert all(y.device == self.device for y in results if isinstance(y, ol.Tensor))
+        return results
 
     def run(self, values):
         """The results as NumPy arrays, and then the inputs, which the call may have written."""
@@ -108,12 +161,12 @@ class Sample:
             raise
 
 
-def samples(record, test, dtype_of, kinds=KINDS):
+def samples(record, test, dtype_of, kinds=KINDS, device="cpu"):
     for call in record.calls:
         if test not in call.skips:
             for kind in record.dtypes:
                 if kind in kinds and kind not in call.skips:
-                    sample = Sample(record, call, dtype_of[kind])
+                    sample = Sample(record, call, dtype_of[kind], device)
                     yield sample
                     if all(spec.dtype is not None for spec in sample.specs):
                         break
@@ -159,20 +212,69 @@ def test_record_is_complete(record):
 
 
 @each_record()
-def test_values(record):
-    for sample in samples(record, None, WIDEST):
+def test_values(record, device):
+    for sample in samples(record, None, WIDEST, device=device):
         with sample.named():
-            inputs = list(map(to_torch, sample.arrays))
-            expected = list(map(to_numpy, (*sample.reference(inputs), *inputs)))
+            inputs = list(map(to_torch, sample.on_cpu.arrays))
+            exact = map(to_numpy, (*sample.on_cpu.reference(inputs), *inputs))
+            expected = [rounded_for(device, x) for x in exact]
             values = "values" not in (*record.exempt, *sample.call.skips)
-            assert_same(sample.run(tensors(sample.arrays)), expected, values=values, roundings=4096)
+            roundings = 4096 if has_float64(device) else 256
+            assert_same(sample.run(sample.tensors()), expected, values=values, roundings=roundings)
 
 
-def narrow_samples(record):
-    yield from samples(record, None, NARROW, kinds=KINDS[1:])
+def rounded_for(device, x):
+    if has_float64(device) or not isinstance(x, np.ndarray | np.generic):
+        return x
+    with np.errstate(over="ignore"):
+        return x.astype(held(x.dtype, device))
+
+
+def names_double_precision(call):
+    named = [x.dtype if isinstance(x, Array) else x for x in leaves((call.args, call.kwargs))]
+    names = [str(x) for x in named if isinstance(x, str | np.dtype)]
+    return not {"float64", "complex128"}.isdisjoint(names)
+
+
+@pytest.mark.only_on("webgpu")
+@each_record(where=lambda record: any(map(names_double_precision, record.calls)))
+def test_a_dtype_that_the_device_lacks_is_refused(record, device):
+    for sample in samples(record, None, USUAL, device=device):
+        if names_double_precision(sample.on_cpu.call):
+            with sample.named(), pytest.raises(TypeError, match=f"{device} has no .*; use "):
+                sample.on_cpu.apply(sample.function, tensors(sample.on_cpu.arrays, device))
+
+
+def draws(record):
+    """Whether some call of the operator advances the random state."""
+    ol.manual_seed(0)
+    start = ol.get_rng_state().tolist()
+    return any(
+        sample.run(sample.tensors()) and ol.get_rng_state().tolist() != start
+        for sample in samples(record, None, USUAL)
+    )
+
+
+def has_unchecked_values(record):
+    return "values" in record.exempt or any("values" in call.skips for call in record.calls)
+
+
+@pytest.mark.only_on("webgpu", "cuda")
+@each_record(where=lambda record: has_unchecked_values(record) and draws(record))
+def test_random_values_are_those_of_the_cpu(record, device):
+    for sample in chain(
+        samples(record, None, WIDEST, device=device), narrow_samples(record, device)
+    ):
+        with sample.named():
+            expected = Sample(record, sample.call, sample.dtype).run(tensors(sample.arrays))
+            assert_same(sample.run(sample.tensors()), expected, roundings=4)
+
+
+def narrow_samples(record, device):
+    yield from samples(record, None, NARROW, KINDS[1:], device)
     if "half" not in record.exempt:
         for dtype in (dtypes.float16, dtypes.bfloat16):
-            yield from samples(record, "half", {"floating": dtype}, kinds=["floating"])
+            yield from samples(record, "half", {"floating": dtype}, ["floating"], device)
 
 
 def expected_dtypes(sample, wide_results):
@@ -195,20 +297,21 @@ def expected_dtypes(sample, wide_results):
 
 
 @each_record()
-def test_narrow_dtypes(record):
+def test_narrow_dtypes(record, device):
     """A narrow dtype gives the widest one's result for the same values, rounded."""
-    for sample in narrow_samples(record):
+    for sample in narrow_samples(record, device):
         if all(spec.dtype is not None for spec in sample.specs):
             continue
         with sample.named():
             widest = WIDEST[KINDS[dtypes.kind_rank(sample.dtype)]]
-            wide = [x if s.dtype else x.astype(widest) for x, s in zip(sample.arrays, sample.specs)]
-            exact = list(map(to_numpy, sample.reference(list(map(to_torch, wide)))))
-            results = sample.run(tensors(sample.arrays))
+            twin = sample.on_cpu
+            wide = [x if s.dtype else x.astype(widest) for x, s in zip(twin.arrays, twin.specs)]
+            exact = list(map(to_numpy, twin.reference(list(map(to_torch, wide)))))
+            results = sample.run(sample.tensors())
             for ours, theirs, dtype in zip(results, exact, expected_dtypes(sample, exact)):
                 if not isinstance(ours, np.ndarray):
                     continue
-                assert dtype is None or ours.dtype == dtype
+                assert dtype is None or ours.dtype == held(dtype, device)
                 if "values" in (*record.exempt, *sample.call.skips):
                     continue
                 if ours.dtype in dtypes.INEXACT:
@@ -221,25 +324,33 @@ def test_narrow_dtypes(record):
                     assert_close(ours, np.asarray(theirs).astype(ours.dtype))
 
 
-def scattered(array):
+def scattered(array, device):
     """A tensor with the same values, its axes in reverse order in memory and gaps between them."""
     memory = np.zeros([2 * size + 1 for size in reversed(array.shape)], array.dtype)
-    view = memory.T[(*[slice(1, None, 2)] * array.ndim, ...)]
-    view[...] = array
-    return ol.asarray(view, copy=False)
+    key = (*[slice(1, None, 2)] * array.ndim, ...)
+    memory.T[key] = array
+    if device == "cpu":
+        return ol.asarray(memory.T[key], copy=False)
+    return ol.permute_dims(ol.asarray(memory, device=device), tuple(range(array.ndim))[::-1])[key]
+
+
+def memories(sample, values):
+    """The arrays that hold the results, or None for what is no tensor, and then the inputs'."""
+    things = *sample(*values), *values
+    return [raw(x.value) if isinstance(x, ol.Tensor) else None for x in things]
 
 
 @each_record()
-def test_non_contiguous_inputs(record):
-    for sample in samples(record, None, WIDEST):
+def test_non_contiguous_inputs(record, device):
+    for sample in samples(record, None, WIDEST, device=device):
         with sample.named():
-            expected = sample.run(tensors(sample.arrays))
-            assert_same(sample.run(list(map(scattered, sample.arrays))), expected)
+            expected = sample.run(sample.tensors())
+            assert_same(sample.run(sample.scattered()), expected)
 
 
 @each_record("aliasing")
-def test_results_are_fresh_unless_pytorch_gives_a_view(record):
-    for sample in samples(record, "aliasing", WIDEST):
+def test_results_are_fresh_unless_pytorch_gives_a_view(record, device):
+    for sample in samples(record, "aliasing", WIDEST, device=device):
         with sample.named():
             inputs = list(map(to_torch, sample.arrays))
             storages = {x.untyped_storage().data_ptr() for x in inputs}
@@ -247,23 +358,24 @@ def test_results_are_fresh_unless_pytorch_gives_a_view(record):
                 isinstance(y, torch.Tensor) and y.untyped_storage().data_ptr() in storages
                 for y in sample.reference(inputs)
             ]
-            for values in (tensors(sample.arrays), list(map(scattered, sample.arrays))):
-                arrays = sample.run(values)
+            for values in (sample.tensors(), sample.scattered()):
+                arrays = memories(sample, values)
                 for i, (ours, is_view) in enumerate(zip(arrays, views)):
-                    if isinstance(ours, np.ndarray) and ours.size and not is_view:
+                    if ours is not None and ours.size and not is_view:
                         assert ours.flags.c_contiguous and ours.flags.writeable
-                        assert not any(np.may_share_memory(ours, x) for x in arrays[i + 1 :])
-            arrays = sample.run(tensors(sample.arrays))
+                        others = [x for x in arrays[i + 1 :] if x is not None]
+                        assert not any(np.may_share_memory(ours, x) for x in others)
+            arrays = memories(sample, sample.tensors())
             for ours, is_view in zip(arrays, views):
                 if is_view and ours.size:
                     assert any(np.shares_memory(ours, x) for x in arrays[len(views) :]), "a copy"
 
 
-def representatives(record, test):
+def representatives(record, test, device):
     """Every call in one dtype, and every other dtype in the first call that takes it."""
     main = USUAL["floating" if "floating" in record.dtypes else record.dtypes[-1]]
     by_call = {}
-    for sample in samples(record, test, USUAL):
+    for sample in samples(record, test, USUAL, device=device):
         if "compiled" not in sample.call.skips:
             by_call.setdefault(sample.call, []).append(sample)
     chosen = [next((s for s in row if s.dtype == main), row[0]) for row in by_call.values()]
@@ -296,8 +408,10 @@ class Together:
 
     def run(self, function, arrays):
         ol.manual_seed(0)
-        inputs = list(map(tensors, arrays))
+        inputs = [sample.tensors(given) for sample, given in zip(self.samples, arrays)]
         results = function(*chain(*inputs))
+        for sample, ys in zip(self.samples, results):
+            assert all(y.device == sample.device for y in ys if isinstance(y, ol.Tensor))
         return [list(map(to_numpy, (*ys, *xs))) for ys, xs in zip(results, inputs, strict=True)]
 
     def check(self, function, arrays, roundings=256):
@@ -308,8 +422,8 @@ class Together:
 
 
 @each_record("compiled")
-def test_compiled(record):
-    together = Together(representatives(record, "compiled"))
+def test_compiled(record, device):
+    together = Together(representatives(record, "compiled", device))
     together.check(together.compiled(symbolic=False), together.arrays)
 
 
@@ -317,149 +431,173 @@ def larger(sample):
     """Arrays with larger sizes if the eager call accepts them, or else other values."""
     try:
         arrays = sample.draw(1, lambda size: size if size < 2 else size + 2)
-        sample(*tensors(arrays))
+        sample(*sample.tensors(arrays))
     except (ValueError, IndexError):
         return sample.draw(1)
     return arrays
 
 
 @each_record("symbolic", lambda record: "compiled" not in record.exempt)
-def test_compiled_with_symbolic_sizes(record):
-    together = Together(representatives(record, "symbolic"))
+def test_compiled_with_symbolic_sizes(record, device):
+    together = Together(representatives(record, "symbolic", device))
     function = together.compiled(symbolic=True)
     together.check(function, together.arrays)
     together.check(function, list(map(larger, together.samples)))
 
 
-def tensor_results(sample, values, dtypes_kept):
-    results = sample(*[x.clone() for x in values])
-    return tuple(y for y in results if isinstance(y, ol.Tensor) and y.dtype in dtypes_kept)
-
-
-def only_tensors(sample, dtypes_kept):
-    def function(*values):
-        ol.manual_seed(0)
-        return tensor_results(sample, values, dtypes_kept)
-
-    return function
+def tensor_results(sample, *values):
+    ol.manual_seed(0)
+    return tuple(y for y in sample(*[x.clone() for x in values]) if isinstance(y, ol.Tensor))
 
 
 @each_record("vmap")
-def test_vmap(record):
-    for sample in samples(record, "vmap", WIDEST):
+def test_vmap(record, device):
+    for sample in samples(record, "vmap", WIDEST, device=device):
         with sample.named():
-            function, count = only_tensors(sample, dtypes.ALL), len(sample.arrays)
-            if not count or not function(*tensors(sample.arrays)):
+            function, count = partial(tensor_results, sample), len(sample.arrays)
+            if not count or not function(*sample.tensors()):
                 continue
             examples = [sample.draw(seed) for seed in range(3)]
-            check_vmap(function, examples, [True] * count)
+            check_vmap(function, examples, [True] * count, device)
             for alone in range(count if count > 1 and not record.name.endswith("_") else 0):
-                check_vmap(function, examples, [i == alone for i in range(count)])
+                check_vmap(function, examples, [i == alone for i in range(count)], device)
 
 
 def is_inexact(record):
     return not {"floating", "complex"}.isdisjoint(record.dtypes)
 
 
+class Differentiable:
+    """A sample as a function from its `PRECISE` inputs to its `PRECISE` results.
+
+    On a device without those dtypes, they are the ones that are precise on the CPU.
+    """
+
+    def __init__(self, sample):
+        exact = sample.on_cpu
+        results = exact(*exact.tensors())
+        self.sample = sample
+        self.varied = tuple(i for i, x in enumerate(exact.arrays) if x.dtype in PRECISE)
+        self.kept = [
+            i for i, y in enumerate(results) if isinstance(y, ol.Tensor) and y.dtype in PRECISE
+        ]
+
+    def __bool__(self):
+        return bool(self.varied and self.kept)
+
+    def results(self, *values):
+        results = self.sample(*[x.clone() for x in values])
+        return tuple(results[i] for i in self.kept)
+
+    def __call__(self, *values):
+        given = dict(enumerate(self.sample.tensors())) | dict(zip(self.varied, values))
+        ol.manual_seed(0)
+        return self.results(*given.values())
+
+    def second_order_gradients(self, *values):
+        """The gradient of a loss on a gradient, which is how a force field is trained."""
+
+        def gradient(function):
+            def loss(*values):
+                return sum(ol.sum(ol.sin(ol.real(y) + 1)) for y in function(*values))
+
+            return ol.func.grad(loss, argnums=self.varied)
+
+        return gradient(gradient(self.results))(*values)
+
+
 @each_record("derivatives", is_inexact)
-def test_derivatives(record):
-    for sample in samples(record, "derivatives", WIDEST, kinds=KINDS[2:]):
-        varied = [i for i, x in enumerate(sample.arrays) if x.dtype in PRECISE]
-
-        def function(*values, sample=sample, varied=varied):
-            given = dict(enumerate(tensors(sample.arrays))) | dict(zip(varied, values))
-            return only_tensors(sample, PRECISE)(*given.values())
-
+def test_derivatives(record, device):
+    for sample in samples(record, "derivatives", WIDEST, KINDS[2:], device):
         with sample.named():
-            if varied and function():
-                check_derivatives(function, [sample.arrays[i] for i in varied])
-
-
-def second_order_gradients(sample, *values):
-    """The gradient of a loss on a gradient, which is how a force field is trained."""
-    varied = tuple(i for i, x in enumerate(values) if x.dtype in PRECISE)
-
-    def gradient(function):
-        def loss(*values):
-            return sum(ol.sum(ol.sin(ol.real(y) + 1)) for y in function(*values))
-
-        return ol.func.grad(loss, argnums=varied)
-
-    return gradient(gradient(lambda *values: tensor_results(sample, values, PRECISE)))(*values)
-
-
-def has_gradients(sample):
-    inputs = tensors(sample.arrays)
-    return any(x.dtype in PRECISE for x in inputs) and tensor_results(sample, inputs, PRECISE)
+            function = Differentiable(sample)
+            arrays = [sample.arrays[i] for i in function.varied]
+            if function and has_float64(device):
+                check_derivatives(function, arrays, device=device)
+            elif function:
+                compare_derivatives(function, Differentiable(sample.on_cpu), arrays, device)
 
 
 @each_record("compiled", lambda record: "derivatives" not in record.exempt and is_inexact(record))
-def test_compiled_derivatives(record):
-    candidates = samples(record, "derivatives", WIDEST, kinds=KINDS[2:])
-    chosen = [x for x in candidates if "compiled" not in x.call.skips and has_gradients(x)][:1]
-    if chosen:
-        together = Together(chosen, second_order_gradients)
-        symbolic = "symbolic" not in (*record.exempt, *chosen[0].call.skips)
-        together.check(together.compiled(symbolic=symbolic), together.arrays, roundings=2**16)
+def test_compiled_derivatives(record, device):
+    candidates = samples(record, "derivatives", WIDEST, KINDS[2:], device)
+    sample = next(
+        (x for x in candidates if "compiled" not in x.call.skips and Differentiable(x)), None
+    )
+    if sample is None:
+        return
+
+    def gradients_of(sample):
+        function = Differentiable(sample)
+        return Together([sample], lambda _, *values: function.second_order_gradients(*values))
+
+    together = gradients_of(sample)
+    function = together.compiled(symbolic="symbolic" not in (*record.exempt, *sample.call.skips))
+    if has_float64(device):
+        together.check(function, together.arrays, roundings=2**16)
+    else:
+        exact, count = gradients_of(sample.on_cpu), len(Differentiable(sample).varied)
+        (ours,), (theirs,) = together.run(function, together.arrays), exact.run(exact, exact.arrays)
+        with sample.named():
+            assert_rounded(ours[:count], theirs[:count])
 
 
 @each_record(where=lambda record: record.name in OPERATORS and OPERATORS[record.name].in_place)
-def test_in_place(record):
+def test_in_place(record, device):
     method, tried = getattr(ol.Tensor, f"{record.name}_"), 0
-    for sample in samples(record, None, WIDEST):
+    for sample in samples(record, None, WIDEST, device=device):
         if not (sample.call.args and isinstance(sample.call.args[0], Array)):
             continue
         with sample.named():
-            expected = sample.run(tensors(sample.arrays))[0]
-            values = list(map(scattered, sample.arrays))
+            expected = sample.run(sample.tensors())[0]
+            values = sample.scattered()
             target = values[0]
             higher = dtypes.kind_rank(expected.dtype) > dtypes.kind_rank(target.dtype)
             if higher or expected.shape != target.shape:
                 with pytest.raises((TypeError, ValueError), match=record.name):
                     sample.apply(method, values)
-                assert_close(target, sample.arrays[0])
+                assert_close(fetched(target, device), sample.arrays[0])
                 continue
             ol.manual_seed(0)
             assert sample.apply(method, values) is target
-            assert_close(target, expected.astype(target.dtype))
+            assert_close(fetched(target, device), expected.astype(target.dtype))
             tried += 1
     assert tried, "no call has a result that fits its first argument"
 
 
 @each_record(where=lambda record: not record.name.endswith(("_", "setitem")))
-def test_out(record):
-    sample = next(samples(record, None, WIDEST))
+def test_out(record, device):
+    sample = next(samples(record, None, WIDEST, device=device))
     ol.manual_seed(0)
-    function = OPERATORS[record.name].function
-    expected = sample.apply(function, tensors(sample.arrays))
+    expected = sample.apply(sample.function, sample.tensors())
     if isinstance(expected, list) or not all(isinstance(y, ol.Tensor) for y in leaves(expected)):
         return
-    out = mapped(lambda y: scattered(np.ones(y.shape, y.dtype)), expected)
+    out = mapped(lambda y: scattered(np.ones(y.shape, y.dtype), device), expected)
     ol.manual_seed(0)
-    assert sample.apply(partial(function, out=out), tensors(sample.arrays)) is out
+    assert sample.apply(partial(sample.function, out=out), sample.tensors()) is out
     if "values" not in record.exempt:
         assert_same(*(list(map(to_numpy, leaves(tree))) for tree in (out, expected)))
 
 
 @each_record()
-def test_what_is_not_a_tensor_is_refused_by_name(record):
-    sample = next(samples(record, None, WIDEST))
+def test_what_is_not_a_tensor_is_refused_by_name(record, device):
+    sample = next(samples(record, None, WIDEST, device=device))
     only_a_method = record.name.startswith("Tensor.") or record.name.endswith(("_", "item"))
     for i in range(only_a_method, len(sample.arrays)):
-        values = tensors(sample.arrays)
+        values = sample.tensors()
         values[i] = object()
         with sample.named(), pytest.raises((TypeError, IndexError), match=f"^{record.name}: "):
             sample(*values)
 
 
 @each_record(where=lambda record: record.errors)
-def test_errors_name_the_operator_and_the_shapes(record):
+def test_errors_name_the_operator_and_the_shapes(record, device):
     kind = "floating" if "floating" in record.dtypes else record.dtypes[0]
     for call, expected in record.errors:
-        sample = Sample(record, call, WIDEST[kind])
+        sample = Sample(record, call, WIDEST[kind], device)
         with sample.named():
             with pytest.raises(expected) as caught:
-                sample(*tensors(sample.arrays))
+                sample(*sample.tensors())
             message = str(caught.value)
             assert message.startswith(f"{record.name}: ")
             assert "test_generic.py" in message
