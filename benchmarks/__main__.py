@@ -2,6 +2,7 @@
 
 Each framework runs in a process of its own, the peers under glibc tunables that spare them page
 faults. Nothing is timed until its results match PyTorch's in float64, and then all take turns.
+On a GPU the clock waits for the device, TF32 is off, and memory and threads are not measured.
 """
 
 import argparse
@@ -22,13 +23,22 @@ def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"all by default: {', '.join(BENCHMARKS)}")
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
-    parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
+    parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, help="all on the device")
+    parser.add_argument("--device", choices=FRAMEWORKS["oarlock"].devices, default="cpu")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the models' step times")
     options = parser.parse_args(arguments)
+    able = [name for name, fw in FRAMEWORKS.items() if options.device in fw.devices]
+    options.frameworks = options.frameworks or able
+    if not set(options.frameworks) <= set(able):
+        parser.error(f"on {options.device}, the frameworks are {', '.join(able)}")
     options.names = options.names or list(BENCHMARKS)
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    rows = (row for name in options.names for row in BENCHMARKS[name])
+    options.rows = [row for row in rows if options.device == "cpu" or not row.cpu_only]
+    if not options.rows:
+        parser.error(f"{options.names[0]} is measured only on the CPU")
     if options.chart and not set(options.names) & set(MODELS):
         parser.error(f"--chart needs one of {', '.join(MODELS)}")
     for path in (options.json, options.chart):
@@ -42,8 +52,8 @@ def main(arguments=None):
     options = parse(arguments)
     results, status = {}, 0
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(folder, options.dtype, options.frameworks)
-        for row in (row for name in options.names for row in BENCHMARKS[name]):
+        runner = Runner(folder, options.dtype, options.frameworks, options.device)
+        for row in options.rows:
             figures = dict.fromkeys(fw for fw in options.frameworks if fw in row.frameworks)
             for fw in figures:
                 try:
@@ -56,7 +66,8 @@ def main(arguments=None):
             results[row.title] = {"unit": row.unit, "figures": figures}
     Console(width=160).print(report.table(results, options.frameworks))
     if options.json:
-        options.json.write_text(json.dumps({"dtype": options.dtype, "results": results}, indent=2))
+        saved = {"dtype": options.dtype, "device": options.device, "results": results}
+        options.json.write_text(json.dumps(saved, indent=2))
     if options.chart:
         report.chart(results, options.dtype, options.chart)
     return status

@@ -10,9 +10,10 @@ class Framework:
     """`xp` is its Array API namespace, and `nn` holds `relu`, `sigmoid` and `silu`."""
 
     one_shape = False  # each new shape would be another compile, so batches are padded to one
+    devices = ("cpu",)
 
-    def __init__(self, dtype):
-        self.dtype = dtype
+    def __init__(self, dtype, device):
+        self.dtype, self.device = dtype, device
 
     def arrays(self, tree):
         """Nested NumPy arrays as this framework's, with floats in the dtype under test."""
@@ -22,7 +23,7 @@ class Framework:
             return tuple(map(self.arrays, tree))
         # Rounded first, so that every dtype computes from the same numbers.
         data = tree.astype("float32").astype(self.dtype) if tree.dtype.kind == "f" else tree
-        return self.xp.asarray(data)
+        return self.xp.asarray(data, device=self.device)
 
     def compile(self, step, example, dynamic):
         return step
@@ -30,17 +31,19 @@ class Framework:
     def synchronous(self, step):
         return step
 
+    def wait(self):
+        """Return once the device has done all its work."""
+
     def take(self, x, index):
         return x[index]
 
     def segment_sum(self, values, index, count):
-        return self.add_at(
-            self.xp.zeros((count, *values.shape[1:]), dtype=values.dtype), index, values
-        )
+        zeros = self.xp.zeros((count, *values.shape[1:]), dtype=values.dtype, device=self.device)
+        return self.add_at(zeros, index, values)
 
     def attention(self, q, k, v):
         """Causal attention on [batch, head, token, feature]."""
-        xp, tokens = self.xp, self.xp.arange(q.shape[2])
+        xp, tokens = self.xp, self.xp.arange(q.shape[2], device=self.device)
         scores = q @ xp.matrix_transpose(k) / math.sqrt(q.shape[3])
         return self.softmax(xp.where(tokens[:, None] >= tokens, scores, -math.inf), axis=-1) @ v
 
@@ -87,15 +90,19 @@ class Taped(Framework):
 
 class Oarlock(Taped):
     title = "Oarlock"
+    devices = ("cpu", "cuda", "webgpu")
 
-    def __init__(self, dtype):
+    def __init__(self, dtype, device="cpu"):
         import oarlock as ol
 
-        super().__init__(dtype)
+        super().__init__(dtype, device)
         self.xp, self.nn, self.autograd = ol, ol.nn.functional, ol.autograd
 
     def compile(self, step, example, dynamic):
         return self.xp.compile(step, dynamic=dynamic)
+
+    def wait(self):
+        self.xp.synchronize()
 
     def add_at(self, x, index, values):
         return self.xp.index_put(x, (index,), values, accumulate=True)
@@ -109,17 +116,21 @@ class Oarlock(Taped):
 
 class Torch(Taped):
     title = "PyTorch eager"
+    devices = ("cpu", "cuda")
 
-    def __init__(self, dtype):
+    def __init__(self, dtype, device="cpu"):
         import array_api_compat.torch
         import torch
 
-        super().__init__(dtype)
+        super().__init__(dtype, device)
         self.xp, self.nn, self.autograd = (
             array_api_compat.torch,
             torch.nn.functional,
             torch.autograd,
         )
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        if device == "cuda":
+            self.wait = torch.cuda.synchronize
 
     def take(self, x, index):
         return x.index_select(0, index)
@@ -147,10 +158,10 @@ class Jax(Framework):
     title = "JAX"
     one_shape = True
 
-    def __init__(self, dtype):
+    def __init__(self, dtype, device="cpu"):
         import jax
 
-        super().__init__(dtype)
+        super().__init__(dtype, None)  # JAX_PLATFORMS chooses
         jax.config.update("jax_enable_x64", dtype == "float64")
         self.jax, self.xp, self.nn, self.softmax = jax, jax.numpy, jax.nn, jax.nn.softmax
 

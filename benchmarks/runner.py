@@ -81,8 +81,9 @@ def _python(arguments, environment):
 class Runner:
     """Takes each measurement once. Compilers keep their caches in `folder`, which starts empty."""
 
-    def __init__(self, folder, dtype, frameworks):
+    def __init__(self, folder, dtype, frameworks, device="cpu"):
         self.folder, self.dtype, self.frameworks = Path(folder), dtype, frameworks
+        self.device = device
         self._races, self._restarts = {}, {}
 
     def timed(self, workload, framework):
@@ -154,6 +155,7 @@ class Runner:
             "JAX_COMPILATION_CACHE_DIR": cache,
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             "JAX_PLATFORMS": "cpu",
+            "NVIDIA_TF32_OVERRIDE": "0",
         }
         if job.threads is not None:
             environment["OARLOCK_NUM_THREADS"] = str(job.threads)
@@ -161,8 +163,9 @@ class Runner:
             environment["GLIBC_TUNABLES"] = TUNABLES
         is_wide = task == "reference" and not WORKLOADS[job.workload].huge
         dtype = "float64" if is_wide else self.dtype
-        arguments = ["-m", "benchmarks.worker", task, job.workload, job.framework, dtype, reference]
-        with _python(arguments, environment) as ask:
+        device = "cpu" if task == "reference" else self.device
+        arguments = task, job.workload, job.framework, dtype, device, reference
+        with _python(["-m", "benchmarks.worker", *arguments], environment) as ask:
             figures = ask()
             if "wrong" in figures:
                 raise Wrong(figures["wrong"])

@@ -18,6 +18,7 @@ class Row:
     unit: str  # "s", "B", or "x" for a ratio of two of Oarlock's own figures
     measure: Callable  # from a `Runner` and a framework's name to the figure
     frameworks: tuple = tuple(FRAMEWORKS)
+    cpu_only: bool = False  # it measures the host's memory or threads
 
 
 def _step(name):
@@ -44,7 +45,9 @@ def _first_calls(name):
 
 def _memory(name):
     title, frameworks = f"{name}: peak memory", WORKLOADS[name].frameworks
-    return Row(title, "B", lambda run, fw: run.restarted(name, fw)["memory"], frameworks)
+    return Row(
+        title, "B", lambda run, fw: run.restarted(name, fw)["memory"], frameworks, cpu_only=True
+    )
 
 
 def _growth():
@@ -56,7 +59,7 @@ def _growth():
 
     return [
         Row("10 times the edges: time", "x", lambda run, _: run.time_ratio(*pair), ("oarlock",)),
-        Row("10 times the edges: memory", "x", memory, ("oarlock",)),
+        Row("10 times the edges: memory", "x", memory, ("oarlock",), cpu_only=True),
     ]
 
 
@@ -64,7 +67,7 @@ def _threads(name):
     def measure(run, fw):
         return run.time_ratio(Job(name, fw, threads=1), Job(name, fw, threads=2))
 
-    return Row(f"{name}: 2 threads against 1", "x", measure, ("oarlock",))
+    return Row(f"{name}: 2 threads against 1", "x", measure, ("oarlock",), cpu_only=True)
 
 
 def _sharded(name):
@@ -72,7 +75,7 @@ def _sharded(name):
         def measure(run, fw):
             return figure(*sharding.compared(run, name))
 
-        return Row(f"{name}: {title}", unit, measure, ("oarlock",))
+        return Row(f"{name}: {title}", unit, measure, ("oarlock",), cpu_only=True)
 
     ranks = f"{sharding.RANKS} ranks"
     return [

@@ -26,7 +26,7 @@ def flattened(tree, path="result"):
     if isinstance(tree, dict | tuple | list):
         items = tree.items() if isinstance(tree, dict) else enumerate(tree)
         return {k: x for key, item in items for k, x in flattened(item, f"{path}.{key}").items()}
-    return {path: np.asarray(tree.detach() if hasattr(tree, "detach") else tree)}
+    return {path: np.asarray(tree.detach().cpu() if hasattr(tree, "detach") else tree)}
 
 
 def disagreement(results, expected, dtype):
@@ -43,12 +43,13 @@ def disagreement(results, expected, dtype):
     return None
 
 
-def turns(step, batches):
+def turns(step, batches, clock):
     """Each passes over all batches for 0.2 s or more, after a step that warms the caches."""
     timer = timeit.Timer(
         "for batch in batches: step(*batch)",
         "gc.enable()",
-        globals={"gc": gc, "step": step, "batches": batches},
+        clock,
+        {"gc": gc, "step": step, "batches": batches},
     )
     passes = None
     for _ in sys.stdin:
@@ -62,16 +63,22 @@ def resident_bytes(field):
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def measure(task, workload, framework, dtype, reference):
+def measure(task, workload, framework, dtype, device, reference):
     """`task` is "time", "memory", or "reference" to save the results that the others must give."""
-    FRAMEWORKS[framework](dtype)
+    wait = FRAMEWORKS[framework](dtype, device).wait
+
+    def clock():
+        wait()
+        return time.perf_counter()
+
     imported = resident_bytes("VmRSS") if task == "memory" else None
-    start = time.perf_counter()
-    step, batches = WORKLOADS[workload].build(framework, dtype)
+    start = clock()
+    step, batches = WORKLOADS[workload].build(framework, dtype, device)
     step(*batches[0])
-    figures = {"first_call": time.perf_counter() - start}
+    figures = {"first_call": clock() - start}
     if len(batches) > 1:
-        figures["new_size"] = max(timeit.timeit(partial(step, *x), number=1) for x in batches[1:])
+        calls = (partial(step, *batch) for batch in batches[1:])
+        figures["new_size"] = max(timeit.timeit(call, timer=clock, number=1) for call in calls)
     if task == "memory":
         for batch in batches * 3:
             step(*batch)
@@ -83,7 +90,7 @@ def measure(task, workload, framework, dtype, reference):
         figures = {"wrong": problem}
     del results
     yield figures
-    yield from turns(step, batches)
+    yield from turns(step, batches, clock)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def training_step(model, optimizer):
 DYNAMIC = {"positions": 0, "species": 0, "edges": 0, "shifts": 0, "forces": 0}
 
 
-def encoder(names, frames, dtype=ol.float32):
+def encoder(names, frames, dtype=ol.float32, device="cpu"):
     """The function from a frame to the step's arguments.
 
     It takes off an energy per species fitted to `frames`: totals are too large for float32.
@@ -90,7 +90,7 @@ def encoder(names, frames, dtype=ol.float32):
         species, energy = np.searchsorted(names, frame.species), frame.energy
         arrays = frame.positions, species, *frame.neighbours, energy - counts(frame) @ offsets
         return [
-            ol.asarray(x, dtype=dtype if x.dtype.kind == "f" else None)
+            ol.asarray(x, dtype=dtype if x.dtype.kind == "f" else None, device=device)
             for x in (*arrays, frame.forces)
         ]
 
@@ -106,17 +106,17 @@ def with_sharded_edges(mesh, positions, species, edges, shifts, *labels):
     return positions, species, edges, shifts, *labels
 
 
-def train(frames, steps, rng):
+def train(frames, steps, rng, device):
     names = np.unique(np.concatenate([frame.species for frame in frames]))
     frames = list(rng.permutation(frames))
     held_out = [frames.pop() for _ in range(min(100, math.ceil(len(frames) / 10)))]
-    encode = encoder(names, frames)
+    encode = encoder(names, frames, device=device)
     held_out = list(map(encode, held_out))
     mesh = distributed.init_device_mesh("cpu", (distributed.get_world_size(),))
     if reports := mesh.get_rank() == 0:
         print(f"{len(frames)} frames to train on, {len(held_out)} held out; species", *names)
 
-    model = Potential(len(names))
+    model = Potential(len(names)).to(device)
     optimizer = ol.optim.AdamW(model.parameters(), lr=LEARNING_RATE, weight_decay=0)
     step = ol.compile(training_step(model, optimizer), dynamic=DYNAMIC)
 
@@ -131,13 +131,14 @@ def train(frames, steps, rng):
                 arguments = with_sharded_edges(mesh, *arguments)
             start = time.perf_counter()
             loss = step(*arguments)
+            ol.synchronize()
             seconds.append(time.perf_counter() - start)
             bar.update(task, advance=1, description=f"loss {loss.item():8.5f}")
 
     if not reports:
         return
-    labels = np.concatenate([x[-1] for x in held_out])
-    forces = np.concatenate([predict(model, *x[:4])[1] for x in held_out])
+    labels = np.concatenate([x[-1].cpu() for x in held_out])
+    forces = np.concatenate([predict(model, *x[:4])[1].cpu() for x in held_out])
     error, of_zero = (np.sqrt(np.mean(x**2)) for x in (forces - labels, labels))
     print(f"held-out force RMSE: {error:.3f} eV/Å (predicting zero: {of_zero:.3f})")
     print(f"time per step: {1e3 * statistics.median(seconds):.1f} ms (first: {seconds[0]:.1f} s)")
@@ -148,14 +149,19 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", help="systems in DeePMD's npy layout")
     parser.add_argument("--steps", metavar="N", type=int, default=2000, help="default: 2000")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or webgpu")
     options = parser.parse_args(arguments)
+    try:
+        ol.synchronize(options.device)
+    except (ImportError, RuntimeError, ValueError) as error:
+        parser.error(f"--device: {error}")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     ol.manual_seed(0)
     rng = np.random.default_rng(0)
     try:
         frames = morse_frames(rng) if options.data is None else read_frames(options.data)
-        train(frames, options.steps, rng)
+        train(frames, options.steps, rng, options.device)
     except DataError as error:
         sys.exit(str(error))
 

@@ -80,7 +80,7 @@ class GPT2(nn.Module):
         self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
 
     def forward(self, tokens):
-        x = self.drop(self.wte(tokens) + self.wpe(ol.arange(tokens.shape[1])))
+        x = self.drop(self.wte(tokens) + self.wpe(ol.arange(tokens.shape[1], device=tokens.device)))
         return F.linear(self.ln_f(self.h(x)), self.wte.weight)
 
 
@@ -102,12 +102,13 @@ def pretrained(name):
 
 def training_step(model, dtype):
     """A function that learns from tokens [batch, length + 1], and returns their loss."""
+    device = model.wte.weight.device
     optimizer = ol.optim.AdamW(model.parameters(), lr=LEARNING_RATE)
-    scaler = ol.amp.GradScaler(init_scale=2.0**12, enabled=dtype == ol.float16)
+    scaler = ol.amp.GradScaler(device, init_scale=2.0**12, enabled=dtype == ol.float16)
 
     @ol.compile
     def step(tokens):
-        with ol.autocast("cpu", dtype=dtype, enabled=dtype != ol.float32):
+        with ol.autocast(device, dtype=dtype, enabled=dtype != ol.float32):
             logits = model(tokens[:, :-1])
             loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
         scaler.scale(loss).backward()
@@ -126,7 +127,8 @@ def continued(model, tokens, count):
     """A list of tokens, and then `count` more, each the likeliest one."""
     following = ol.compile(lambda tokens: model(tokens)[0, -1].argmax(), dynamic={"tokens": 1})
     for _ in range(count):
-        tokens = [*tokens, following(ol.tensor([tokens[-model.wpe.num_embeddings :]])).item()]
+        window = ol.tensor([tokens[-model.wpe.num_embeddings :]], device=model.wte.weight.device)
+        tokens = [*tokens, following(window).item()]
     return tokens
 
 
@@ -139,7 +141,12 @@ def main(arguments=None):
     counts = {"steps": 20, "batch": 4, "length": 32, "generate": 24}
     for name, default in counts.items():
         parser.add_argument(f"--{name}", metavar="N", type=int, default=default, help=f"{default}")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or webgpu")
     options = parser.parse_args(arguments)
+    try:
+        ol.synchronize(options.device)
+    except (ImportError, RuntimeError, ValueError) as error:
+        parser.error(f"--device: {error}")
     if not options.prompt or min(getattr(options, name) for name in counts) < 1:
         parser.error("the prompt must not be empty, and each N must be at least 1")
     try:
@@ -151,13 +158,14 @@ def main(arguments=None):
     if options.length > (longest := min(len(tokens) - 1, model.wpe.num_embeddings)):
         parser.error(f"with this text and model, --length can be at most {longest}")
 
+    model.to(options.device)
     print(f"before: {tokenizer.decode(continued(model, prompt, options.generate))!r}")
     ol.manual_seed(0)
     step = training_step(model.train(), getattr(ol, options.dtype))
     for n in range(1, options.steps + 1):
         starts = ol.randint(len(tokens) - options.length, (options.batch, 1))
         began = time.perf_counter()
-        loss = step(tokens[starts + ol.arange(options.length + 1)]).item()
+        loss = step(tokens[starts + ol.arange(options.length + 1)].to(options.device)).item()
         print(f"step {n}: loss {loss:.3f}, {time.perf_counter() - began:.2f} s")
     print(f"after: {tokenizer.decode(continued(model.eval(), prompt, options.generate))!r}")
 

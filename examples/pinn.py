@@ -39,21 +39,26 @@ class Solution(nn.Module):
         return ol.prod(1 - points**2, axis=-1) * self.network(3 * points)[..., 0]
 
 
-def train(steps):
-    u = Solution()
-    optimizer = ol.optim.AdamW(u.parameters(), betas=(0.9, 0.99), weight_decay=0)
-
+def training_step(u, optimizer, device):
     def residual(point):
         return ol.trace(ol.func.hessian(u)(point)) + source(point)
 
     @ol.compile
     def step():
-        points = 2 * ol.rand(POINTS, 2) - 1  # new ones at each call
+        points = 2 * ol.rand(POINTS, 2, device=device) - 1  # new ones at each call
         loss = ol.mean(ol.func.vmap(residual)(points) ** 2)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        return loss.detach()
 
+    return step
+
+
+def train(steps, device):
+    u = Solution().to(device)
+    optimizer = ol.optim.AdamW(u.parameters(), betas=(0.9, 0.99), weight_decay=0)
+    step = training_step(u, optimizer, device)
     for n in track(range(steps), "training", transient=True):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - n / steps)
         step()
@@ -79,7 +84,12 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", metavar="N", type=int, default=3000, help="default: 3000")
     parser.add_argument("--plot", metavar="FILE", type=Path, default="pinn.png", help="pinn.png")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or webgpu")
     options = parser.parse_args(arguments)
+    try:
+        ol.synchronize(options.device)
+    except (ImportError, RuntimeError, ValueError) as error:
+        parser.error(f"--device: {error}")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     if options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -90,7 +100,7 @@ def main(arguments=None):
         parser.error("the plot needs matplotlib: install Oarlock with its extra `plot`")
 
     ol.manual_seed(0)
-    u = train(options.steps)
+    u = train(options.steps, options.device).cpu()
     axis = ol.linspace(-1, 1, 101)
     grid = ol.stack(ol.meshgrid(axis, axis, indexing="xy"), axis=-1)
     found, expected = u(grid).detach().numpy(), exact(grid).numpy()

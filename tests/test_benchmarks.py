@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmarks.__main__ import parse
 from benchmarks.frameworks import Torch
 from benchmarks.report import ratio
 from benchmarks.worker import disagreement, flattened
-from benchmarks.workloads import WORKLOADS, dpa3, equivariant
+from benchmarks.workloads import WORKLOADS, dpa3, equivariant, message_passing
 
 EXPECTED = {"x": np.array([1.0, 100.0])}
 
@@ -42,6 +43,24 @@ def test_a_compiled_model_gives_pytorchs_loss_and_gradients(name):
         )
     )
     assert disagreement(ours, theirs, "float32") is None
+
+
+@pytest.mark.only_on("webgpu", "cuda")
+def test_a_model_gives_the_same_on_a_gpu(device, monkeypatch):
+    for name, size in {"ATOMS": 8, "LAYERS": 1, "WIDTH": 8}.items():
+        monkeypatch.setattr(message_passing, name, size)
+    step, (batch,) = WORKLOADS["message_passing"].build("oarlock", "float32", device)
+    assert (results := step(*batch))[0].device == device
+    step, (batch,) = WORKLOADS["message_passing"].build("torch", "float64")
+    assert disagreement(flattened(results), flattened(step(*batch)), "float32") is None
+
+
+def test_a_gpu_leaves_out_what_cannot_run_there():
+    options = parse(["--device", "cuda", "dpa3", "threads"])
+    assert options.frameworks == ["oarlock", "torch", "inductor"]
+    assert {row.unit for row in options.rows} == {"s"}
+    with pytest.raises(SystemExit):
+        parse(["--device", "webgpu", "--frameworks", "torch"])
 
 
 def test_the_equivariant_potential_is_unchanged_by_rotation():

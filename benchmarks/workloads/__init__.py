@@ -33,9 +33,9 @@ class Workload:
     frameworks: tuple = tuple(FRAMEWORKS)
     huge: bool = False  # so the reference runs in the dtype under test, and not in float64
 
-    def build(self, framework, dtype="float32"):
+    def build(self, framework, dtype="float32", device="cpu"):
         """The step in the framework of that name, and a list of arguments to call it with."""
-        fw = FRAMEWORKS[framework](dtype)
+        fw = FRAMEWORKS[framework](dtype, device)
         data = self.data(np.random.default_rng(0))
         batches = fw.arrays(self.padded(data) if self.padded and fw.one_shape else data)
         if self.recorded:

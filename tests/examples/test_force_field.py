@@ -9,15 +9,16 @@ from atomic_frames import CUTOFF, morse_frames
 
 import oarlock as ol
 from tests.examples.systems import write_system
+from tests.explanations import steps_of
 from tests.modes import both_modes
 
 
-def prepared(run, count):
-    """The model in float64, its optimizer, its step, and the step's arguments for some frames."""
+def prepared(run, count, dtype=ol.float64, device="cpu"):
+    """The model, its optimizer, its step, and the step's arguments for some frames."""
     ol.manual_seed(0)
     frames = morse_frames(np.random.default_rng(0), count)
-    encode = force_field.encoder(np.array(["A", "B"]), frames, ol.float64)
-    model = force_field.Potential(2).double()
+    encode = force_field.encoder(np.array(["A", "B"]), frames, dtype, device)
+    model = force_field.Potential(2).to(device, dtype)
     optimizer = ol.optim.AdamW(model.parameters(), lr=3e-3)
     step = run(force_field.training_step(model, optimizer), dynamic=force_field.DYNAMIC)
     return model, optimizer, step, list(map(encode, frames))
@@ -56,6 +57,23 @@ def test_the_first_losses_equal_pytorchs(run):
     assert len({batch[2].shape for batch in batches}) > 10
     expected = list(pytorch_losses(model.state_dict(), batches))
     np.testing.assert_allclose([step(*batch).item() for batch in batches], expected, rtol=1e-8)
+
+
+@pytest.mark.only_on("webgpu", "cuda")
+def test_a_gpu_follows_the_cpu_with_one_segment(device):
+    losses = {}
+    for place in "cpu", device:
+        _, _, step, batches = prepared(ol.compile, 6, ol.float32, place)
+        losses[place] = [step(*batch).item() for batch in batches]
+    np.testing.assert_allclose(losses[device], losses["cpu"], rtol=1e-4)
+    assert len({batch[2].shape for batch in batches}) > 3 and step.stats().traces == 1
+    assert steps_of(step.explain(*batches[0])) == [f"segment on {device}"]
+
+
+def test_a_device_that_does_not_exist_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        force_field.main(["--device", "tpu"])
+    assert "there is no device 'tpu'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

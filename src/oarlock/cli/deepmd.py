@@ -11,11 +11,14 @@ import typer
 from rich import progress
 
 from oarlock.distributed.ranks import end_job, world
+from oarlock.ops.devices import usable
 
 if TYPE_CHECKING:
     from oarlock.integrations.deepmd.training import Row
 
 app = typer.Typer(no_args_is_help=True, help="Train, freeze and test DeePMD-kit's DPA3 models.")
+
+Device = Annotated[str, typer.Option(help="Where the model runs: cpu, cuda or webgpu.")]
 
 
 @app.command()
@@ -31,6 +34,7 @@ def train(
     steps: Annotated[
         int | None, typer.Option(min=1, help="Stop after this many steps. The schedule is kept.")
     ] = None,
+    device: Device = "cpu",
 ) -> None:
     """Train a model. Ctrl-C saves a checkpoint first; a second one stops at once.
 
@@ -41,7 +45,7 @@ def train(
         from oarlock.integrations.deepmd.training import Trainer
 
         chosen = options.read(input_file)
-        trainer = Trainer(chosen, restart=restart, init_model=init_model)
+        trainer = Trainer(chosen, restart=restart, init_model=init_model, device=_opened(device))
         first = trainer.done
         last = min(trainer.total, first + (steps or trainer.total))
         if first >= last:
@@ -92,13 +96,21 @@ def test(
     numb_test: Annotated[
         int, typer.Option("--numb-test", "-n", min=0, help="Frames of each system; 0 is all.")
     ] = 0,
+    device: Device = "cpu",
 ) -> None:
     """Print a model's errors in energy, forces and virial."""
     with _reported():
         from oarlock.integrations.deepmd.evaluation import report
 
-        for line in report(model, system, numb_test):
+        for line in report(model, system, numb_test, _opened(device)):
             typer.echo(line)
+
+
+def _opened(device: str) -> str:
+    try:
+        return usable(device)
+    except (ImportError, RuntimeError, ValueError) as error:
+        _fail(f"--device: {error}")
 
 
 def _described(row: "Row") -> str:

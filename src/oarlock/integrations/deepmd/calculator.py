@@ -24,9 +24,9 @@ class Calculator(calculator.Calculator):
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
+    def __init__(self, model: str | os.PathLike[str], device: str = "cpu") -> None:
         super().__init__()
-        self._potential = Potential(files.read(Path(model)).model)
+        self._potential = Potential(files.read(Path(model)).model, device)
 
     def stats(self) -> Any:
         """The compiled program's counts of calls, traces and compiles."""
@@ -52,9 +52,9 @@ class Calculator(calculator.Calculator):
         self.results = {
             "energy": energy,
             "free_energy": energy,
-            "energies": outputs["atom_energy"].numpy()[:, 0],
-            "forces": outputs["force"].numpy(),
+            "energies": outputs["atom_energy"].numpy(force=True)[:, 0],
+            "forces": outputs["force"].numpy(force=True),
         }
         if atoms.cell.rank == 3:  # ASE raises its own error for a stress without a volume
-            virial = outputs["virial"].numpy().reshape(3, 3)
+            virial = outputs["virial"].numpy(force=True).reshape(3, 3)
             self.results["stress"] = full_3x3_to_voigt_6_stress(-virial / atoms.cell.volume)

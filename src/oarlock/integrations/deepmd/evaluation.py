@@ -42,9 +42,11 @@ class Tally:
                 yield f"{f'{title} {measure}{share}':19}: {value:e} {unit}"
 
 
-def report(model: Path, systems: Path, limit: int | None = None) -> Iterator[str]:
+def report(
+    model: Path, systems: Path, limit: int | None = None, device: str = "cpu"
+) -> Iterator[str]:
     """The errors on the first `limit` frames of each system under `systems`, and on them all."""
-    potential = Potential(files.read(model).model)
+    potential = Potential(files.read(model).model, device)
     data = Dataset({"systems": str(systems), "batch_size": 1}, potential.type_map, _LABELS)
     overall = Tally()
     for index, path in enumerate(data.paths):
@@ -65,4 +67,5 @@ def _errors(
     for frames, labels, found in batches:
         outputs = potential.predict(potential.graph(frames))
         names = [name for name in labels if found[f"find_{name}"]]
-        yield {name: outputs[name].numpy() - labels[name] for name in names}, len(frames[0].types)
+        errors = {name: outputs[name].numpy(force=True) - labels[name] for name in names}
+        yield errors, len(frames[0].types)

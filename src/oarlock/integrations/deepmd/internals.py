@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 from deepmd.dpmodel.descriptor.dpa3 import DescrptDPA3
 from deepmd.dpmodel.model.ener_model import EnergyModel
 from deepmd.dpmodel.utils import env_mat, network
@@ -73,7 +73,7 @@ class Layers:
         edge_weights = switch(lengths, flows.e_rcut_smth, flows.e_rcut)
         arm_weights = switch(lengths[:, 0], flows.a_rcut_smth, flows.a_rcut)
 
-        spread = xp.asarray(flows.stddev[:, 0].copy(), dtype=vectors.dtype)
+        spread = xp.asarray(flows.stddev[:, 0].copy(), dtype=vectors.dtype, device=device(vectors))
         spread = xp.take(spread, xp.take(graph.types, edges[0], axis=0), axis=0)
         protected = lengths + flows.env_protection
         directions = vectors / protected**2 * edge_weights / spread[:, 1:]

@@ -37,8 +37,10 @@ class Step:
         """Update the weights. Returns the errors from before."""
         self._optimizer.param_groups[0]["lr"] = rate
         graph = self._potential.graph(batch.frames)
-        labels, found = _tensors(batch.labels), _tensors(batch.found)
-        loss, norm, errors = self.program(graph, labels, found, ol.tensor(rate, dtype=ol.float64))
+        with self._potential.placed():
+            labels, found = _tensors(batch.labels), _tensors(batch.found)
+            scheduled = ol.tensor(rate, dtype=ol.float64)
+            loss, norm, errors = self.program(graph, labels, found, scheduled)
         for name, value in (("loss", loss.item()), ("gradient's norm", norm.item())):
             if not np.isfinite(value):
                 raise FloatingPointError(f"the {name} is {value}")
@@ -46,7 +48,8 @@ class Step:
 
     def errors(self, batch: Batch, rate: float) -> Errors:
         outputs = self._potential.predict(self._potential.graph(batch.frames))
-        return _numbers(self._judged(outputs, _tensors(batch.labels | batch.found), rate)[1])
+        with self._potential.placed():
+            return _numbers(self._judged(outputs, _tensors(batch.labels | batch.found), rate)[1])
 
     @property
     def optimizer_state(self) -> dict[str, Tensors]:

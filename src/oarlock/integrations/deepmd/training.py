@@ -50,8 +50,15 @@ class Trainer:
     """
 
     def __init__(
-        self, options: Options, *, restart: Path | None = None, init_model: Path | None = None
+        self,
+        options: Options,
+        *,
+        restart: Path | None = None,
+        init_model: Path | None = None,
+        device: str = "cpu",
     ) -> None:
+        if device != "cpu" and world().size > 1:
+            raise ValueError(f"several ranks can train only on the CPU, not on {device}")
         if restart and init_model:
             raise ValueError("give --restart or --init-model, not both")
         source = restart or init_model
@@ -82,7 +89,7 @@ class Trainer:
         self._definition = self._resolved(options["model"])
         if saved and (changes := sorted(differences(self._definition, saved.definition, "model"))):
             raise ValueError(f"the input's model is not that of {source}: {'; '.join(changes)}")
-        self.potential = Potential(saved.model if saved else self._shared_model())
+        self.potential = Potential(saved.model if saved else self._shared_model(), device)
         if self.potential.type_map != self._definition["type_map"]:
             raise ValueError(f"the type_map of {source} is {self.potential.type_map}")
         self.step = Step(self.potential, loss, options)
@@ -191,7 +198,7 @@ class Trainer:
 
     def _write(self, path: Path) -> None:
         state = {
-            name: {key: x.numpy() for key, x in tensors.items()}
+            name: {key: x.numpy(force=True) for key, x in tensors.items()}
             for name, tensors in self.step.optimizer_state.items()
         }
         progress = files.Progress(self.done, state)
