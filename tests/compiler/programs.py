@@ -101,7 +101,7 @@ class Program:
                 rows, x = "edges", x[index]
             else:
                 x = dense(x) if kind == 8 else x
-                blank = xp.zeros((nodes.shape[0], x.shape[1]), dtype=x.dtype)
+                blank = xp.zeros((nodes.shape[0], x.shape[1]), dtype=x.dtype, device=x.device)
                 rows, x = "nodes", xp.tanh(xp.index_put(blank, (index,), x, accumulate=True) / 9)
             pools[rows].append(x)
         return [*pools["edges"][-2:], *pools["nodes"][-2:]]
