@@ -1,5 +1,6 @@
 """The pool, with buffers that only record what is done to them."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 from oarlock.backends.webgpu.pool import Pool, size_class
@@ -11,6 +12,8 @@ class Buffer:
 
     def destroy(self):
         self.is_destroyed = True
+
+    __del__ = destroy
 
 
 def test_a_size_class_holds_the_size_with_little_to_spare():
@@ -28,6 +31,15 @@ def test_a_buffer_is_reused_only_once_its_block_is_collected():
     del block
     assert pool.take(9000).buffer is not first
     assert pool.take(4900).buffer is first
+
+
+def test_a_buffer_outlives_a_block_that_is_collected_in_a_cycle():
+    pool = Pool(Buffer, 1 << 20)
+    cycle = [pool.take(256)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert pool.idle() == 256 and not pool.take(256).buffer.is_destroyed
 
 
 def test_no_class_exceeds_the_limit():

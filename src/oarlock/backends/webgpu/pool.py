@@ -35,12 +35,15 @@ class Pool:
         self._by_size: defaultdict[int, deque[Any]] = defaultdict(deque)
         self._by_age: dict[Any, None] = {}
         self._idle = 0
+        # Else a buffer whose block is in a cycle of garbage would be released along with it.
+        self._owned: set[Any] = set()
 
     def take(self, size: int) -> Block:
         self._collect()
         size = min(size_class(size), self._largest)
         if not self._by_size[size]:
-            return Block(self._create(size), self._returns)
+            self._owned.add(buffer := self._create(size))
+            return Block(buffer, self._returns)
         buffer = self._by_size[size].pop()
         del self._by_age[buffer]
         self._idle -= size
@@ -58,6 +61,7 @@ class Pool:
             buffer = self._by_size[next(iter(self._by_age)).size].popleft()
             del self._by_age[buffer]
             self._idle -= buffer.size
+            self._owned.remove(buffer)
             buffer.destroy()
 
     def _collect(self) -> None:
