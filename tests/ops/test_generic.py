@@ -39,13 +39,16 @@ WIDEST = dict(zip(KINDS, (dtypes.bool_, dtypes.int64, dtypes.float64, dtypes.com
 USUAL = WIDEST | {"floating": dtypes.float32, "complex": dtypes.complex64}
 NARROW = WIDEST | USUAL | {"integer": dtypes.int16}
 PRECISE = (dtypes.float64, dtypes.complex128)
+ALWAYS_PRECISE = {"float_power"}  # by definition
 
 pytestmark = pytest.mark.gpu_share(0.1)
 
 
 def each_record(test=None, where=lambda record: True):
     chosen = [record for record in RECORDS if test not in record.exempt and where(record)]
-    return pytest.mark.parametrize("record", chosen, ids=[record.name for record in chosen])
+    marks = {name: pytest.mark.only_on("cpu", "cuda") for name in ALWAYS_PRECISE}
+    cases = [pytest.param(x, id=x.name, marks=marks.get(x.name, ())) for x in chosen]
+    return pytest.mark.parametrize("record", cases)
 
 
 def mapped(function, tree):
@@ -230,17 +233,21 @@ def rounded_for(device, x):
         return x.astype(held(x.dtype, device))
 
 
-def names_double_precision(call):
+def needs_float64(record, call):
     named = [x.dtype if isinstance(x, Array) else x for x in leaves((call.args, call.kwargs))]
     names = [str(x) for x in named if isinstance(x, str | np.dtype)]
-    return not {"float64", "complex128"}.isdisjoint(names)
+    return record.name in ALWAYS_PRECISE or not {"float64", "complex128"}.isdisjoint(names)
 
 
 @pytest.mark.only_on("webgpu")
-@each_record(where=lambda record: any(map(names_double_precision, record.calls)))
+@pytest.mark.parametrize(
+    "record",
+    [x for x in RECORDS if any(needs_float64(x, call) for call in x.calls)],
+    ids=lambda record: record.name,
+)
 def test_a_dtype_that_the_device_lacks_is_refused(record, device):
     for sample in samples(record, None, USUAL, device=device):
-        if names_double_precision(sample.on_cpu.call):
+        if needs_float64(record, sample.on_cpu.call):
             with sample.named(), pytest.raises(TypeError, match=f"{device} has no .*; use "):
                 sample.on_cpu.apply(sample.function, tensors(sample.on_cpu.arrays, device))
 
