@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends import numpy
-from oarlock.backends.gpu import pairs, single, sorting
+from oarlock.backends.gpu import extremes, pairs, single, sorting
 from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.devices import driver_of
 from oarlock.backends.gpu.driver import Driver
@@ -20,6 +20,7 @@ from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import gather, index_put
 from oarlock.primitives.movement import copy, reshape, transfer
 from oarlock.primitives.searching import argsort, nonzero
+from oarlock.primitives.segments import segment_extreme
 
 _ROUTINES: dict[Primitive, Callable[..., Any]] = {
     argsort: sorting.argsort,
@@ -61,6 +62,8 @@ def routine(
         return lambda *arrays, **params: library(*map(contiguous, arrays), **params)
     if not dtypes.COMPLEX.isdisjoint(all_dtypes):
         return pairs.by_parts(primitive, params)
+    if primitive is segment_extreme and all_dtypes[0] in (dtypes.int64, dtypes.uint64):
+        return extremes.of_wide_integers
     return _ROUTINES.get(primitive)
 
 
