@@ -234,6 +234,7 @@ def _gemm(dtype, handle, transa, transb, m, n, k, alpha, a, lda, sa, b, ldb, sb,
         if is_transposed:
             return matrices(address, leading, between, columns, rows, False).mT
         assert leading >= max(rows, 1), "CUBLAS_STATUS_INVALID_VALUE"
+        assert between >= 0
         strides = tuple(step * dtype.itemsize for step in (between, 1, leading))
         return _at(address, (batch, rows, columns), dtype, strides)
 

@@ -56,9 +56,9 @@ def test_other_threads_share_the_queue(cuda):
 
 
 def layouts(rows, columns):
-    """Strides: dense, transposed, padded, shared by the batch, and 1 wherever they don't matter."""
+    """Strides: dense, transposed, padded, one for all, backward, and 1 where any will do."""
     yield from [(rows * columns, columns, 1), (rows * columns, 1, rows), (40, columns + 2, 1)]
-    yield 0, 1, rows + 1
+    yield from [(0, 1, rows + 1), (-1, columns, 1)]
     if 1 in (rows, columns):
         yield rows * columns, 1, 1
 

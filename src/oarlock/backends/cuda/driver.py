@@ -167,6 +167,11 @@ class CUDA(Driver):
         batch, m, k, n = sizes
         if not batch * m * n:
             return
+        if min(a.strides[0], b.strides[0]) < 0:  # cuBLAS does not promise to walk backward
+            for i in range(batch):
+                place = c._replace(start=c.start + i * m * n)
+                self.multiply(_only(a, i), _only(b, i), place, (1, m, k, n))
+            return
         with self._current(), self._stream:
             if not k:
                 size = batch * m * n * c.dtype.itemsize
@@ -185,12 +190,17 @@ class CUDA(Driver):
 
 _GEMM = {
     dtype: (letter, np.ones(1, dtype), np.zeros(1, dtype))
-    for letter, dtype in zip("sdcz", map(np.dtype, "fdFD"))
+    for letter, dtype in (("s", dtypes.float32), ("d", dtypes.float64))
 }
 
 
 def _address(pointer: Pointer) -> int:
     return pointer.memory.ptr + pointer.start * pointer.dtype.itemsize  # type: ignore[no-any-return]
+
+
+def _only(x: Matrices, i: int) -> Matrices:
+    between, down, across = x.strides
+    return Matrices(x.first._replace(start=x.first.start + i * between), (0, down, across))
 
 
 def _transposed(x: Matrices, rows: int, columns: int) -> tuple[int, int, int, int]:
