@@ -75,15 +75,14 @@ class Arbiter:
         return [self.evaluate(self._moved(number, 1)) for number in range(_NUDGES)]
 
     def _neighbours(self) -> Iterator[tuple[Outcome, Outcome]]:
-        """Runs on nearby inputs and under other weights, each with its own float64 run.
+        """Runs on nearby inputs and weights, each with its own float64 run.
 
         A nudge leaves a saturated value, such as a probability near 1, rounded as it was. And from
         four runs alone, the estimate is short by `_MARGIN` for one element in 300.
         """
         for number in range(_NEIGHBOURS):
             arrays = self._moved(_NUDGES + number, _REACH)
-            reweighted = replace(self.call, seed=seed_of(self.call.seed, number))
-            evaluate = evaluator(self.reference, reweighted, self.orders)
+            evaluate = evaluator(self.reference, replace(self.call, jitter=number + 1), self.orders)
             yield evaluate(arrays), evaluate(_wide(arrays))
 
     def _derivative_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:

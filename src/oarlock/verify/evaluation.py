@@ -30,6 +30,8 @@ class Call:
     arrays: Arrays
     edge: str
     seed: int
+    jitter: int = 0
+    """If not 0, it seeds a small change to the weights."""
 
     @cached_property
     def a(self) -> SimpleNamespace:
@@ -62,6 +64,8 @@ class Call:
         """The gradient that flows into the value `name`. It is exact in every dtype."""
         rng = np.random.default_rng(seed_of(self.seed, name))
         real, imaginary = rng.choice(_WEIGHTS, (2, _PERIOD))
+        if self.jitter:
+            real = real + np.random.default_rng(self.jitter).integers(-3, 4, _PERIOD) / 64
         period = (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
         return np.resize(period, shape)
 

@@ -21,7 +21,9 @@ def diag(xp: Any, x: Any, offset: int = 0, padding_value: Any = 0) -> Any:
     if x.ndim != 1 or padding_value == 0:
         return result
     on_diagonal = xp.diag(xp.ones_like(x, dtype=xp.bool), offset)
-    return xp.where(on_diagonal, result, xp.tensor(padding_value, dtype=xp.float64).to(x.dtype))
+    return xp.where(
+        on_diagonal, result, xp.tensor(padding_value, dtype=xp.float64, device="cpu").to(x)
+    )
 
 
 @rule("diagflat Tensor.diagflat")
@@ -60,4 +62,4 @@ def fill_diagonal_(xp: Any, x: Any, value: Any, offset: int = 0, wrap: bool = Fa
     chosen = (columns == rows + offset) & (rows < x.shape[-1])
     for other in leading[1:]:
         chosen = chosen & (other == rows)
-    return xp.where(chosen, xp.tensor(value, dtype=xp.float64).to(x.dtype), x)
+    return xp.where(chosen, xp.tensor(value, dtype=xp.float64, device="cpu").to(x), x)

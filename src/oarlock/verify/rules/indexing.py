@@ -118,8 +118,9 @@ def index_add(xp: Any, x: Any, index: Any, axis: int, value: Any, alpha: Any = 1
     return xp.index_add(x, axis, _vector(index), value, alpha=alpha)
 
 
-def _number(xp: Any, value: Any, dtype: Any) -> Any:
-    return (value if xp.is_tensor(value) else xp.tensor(np.asarray(value))).to(dtype)
+def _number(xp: Any, value: Any, like: Any) -> Any:
+    # Not every device has float64.
+    return (value if xp.is_tensor(value) else xp.tensor(np.asarray(value), device="cpu")).to(like)
 
 
 @rule(
@@ -127,7 +128,7 @@ def _number(xp: Any, value: Any, dtype: Any) -> Any:
     inputs={"index": indices(_length, unique=True)},
 )
 def index_fill(xp: Any, x: Any, index: Any, axis: int, value: Any) -> Any:
-    return xp.index_fill(x, axis, _vector(index), _number(xp, value, x.dtype))
+    return xp.index_fill(x, axis, _vector(index), _number(xp, value, x))
 
 
 def _along_axis(unique: Any) -> Any:
@@ -184,7 +185,7 @@ def put_along_axis(
     broadcast: bool = True,
 ) -> Any:
     _check_along(arr, indices)
-    axis, values = axis_in(axis, arr.ndim), _number(xp, values, arr.dtype)
+    axis, values = axis_in(axis, arr.ndim), _number(xp, values, arr)
     if (
         broadcast
         and arr.ndim
@@ -235,7 +236,7 @@ def shard_index(
 
 @rule("masked_fill Tensor.masked_fill masked_fill_ Tensor.masked_fill_")
 def masked_fill(xp: Any, x: Any, mask: Any, value: Any) -> Any:
-    value = _number(xp, value, x.dtype)
+    value = _number(xp, value, x)
     if value.numel() == 1:
         return xp.masked_fill(*xp.broadcast_tensors(x, mask.bool()), value.reshape(()))
     return xp.where(mask.bool(), value, x)
