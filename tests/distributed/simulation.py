@@ -1,13 +1,25 @@
 """Ranks as threads of this process, behind the interface that MPI has in a real job."""
 
+import functools
+import inspect
 import math
 import threading
+from contextlib import contextmanager
 
 import numpy as np
 
 import oarlock as ol
-from oarlock.distributed import DeviceMesh, Partial, Replicate, Shard, from_local
+from oarlock.distributed import (
+    DeviceMesh,
+    Partial,
+    Replicate,
+    Shard,
+    distribute_tensor,
+    from_local,
+    record_collectives,
+)
 from oarlock.ir.mesh import position
+from tests.numerics import assert_close
 
 PATIENCE = 60  # seconds
 
@@ -101,3 +113,39 @@ def spread(array, mesh, placements, seed=0):
             index = position(mesh, own, along)
             part = part[(*[slice(None)] * axis, slice(*bounds[index : index + 2]))]
     return from_local(ol.asarray(part), mesh, placements)
+
+
+def simulated(*shape):
+    """Makes a test of a function of the mesh, which then runs on every rank."""
+
+    def decorate(function):
+        @functools.wraps(function)
+        def test(**arguments):
+            on_ranks(shape, lambda mesh: function(mesh, **arguments))
+
+        _, *rest = inspect.signature(function).parameters.values()
+        test.__signature__ = inspect.Signature(rest)
+        return test
+
+    return decorate
+
+
+@contextmanager
+def communicates(*kinds):
+    """The block must run just these collectives."""
+    with record_collectives() as log:
+        yield log
+    assert [collective.kind for collective in log] == list(kinds)
+
+
+def numbers(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape)
+
+
+def sharded(array, mesh, *placements, requires_grad=False):
+    whole = ol.tensor(array, requires_grad=requires_grad)
+    return distribute_tensor(whole, mesh, placements or [Shard(0)], src_data_rank=None)
+
+
+def assert_whole(x, expected):
+    assert_close(x.detach(), expected.detach() if isinstance(expected, ol.Tensor) else expected)

@@ -1,0 +1,108 @@
+"""Real ranks, which `mpiexec` starts."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+TIME_LIMIT = 240  # seconds, after which mpiexec ends its ranks
+
+
+def launch(ranks, *arguments, cwd=ROOT):
+    settings = {"PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}", "MPIEXEC_TIMEOUT": str(TIME_LIMIT)}
+    return subprocess.run(
+        [*([MPIEXEC, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=TIME_LIMIT + 10,
+    )
+
+
+def output(*arguments, **options):
+    done = launch(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("ranks", "meshes"), [(2, "2"), (3, "3"), (4, "4 2x2")])
+def test_values_and_derivatives_are_those_of_one_process(ranks, meshes):
+    assert output(ranks, "-m", "tests.distributed.checks", *meshes.split()).count("passed") == ranks
+
+
+FAILING = """
+import sys
+import oarlock as ol
+from oarlock import distributed
+
+mesh = distributed.init_device_mesh("cpu", (2,))
+x = distributed.distribute_tensor(ol.ones(4), mesh, [distributed.Shard(0)])
+def on_the_second_rank():
+    {}
+if mesh.get_rank() == 1:
+    on_the_second_rank()
+print("the sum is", ol.sum(x).item())
+"""
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [
+        ("1 / 0", ["rank 1 of 2 failed", "in on_the_second_rank", "ZeroDivisionError"]),
+        ("sys.exit()", ["rank 0 is at <string>:12, rank 1 has ended"]),
+    ],
+)
+def test_one_rank_s_failure_ends_the_job(failure, words):
+    done = launch(2, "-c", FAILING.format(failure))
+    assert done.returncode != 0
+    assert "the sum is" not in done.stdout
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+def test_a_program_on_its_own_never_imports_mpi():
+    code = "import sys, oarlock as ol; ol.distributed.init_device_mesh('cpu', (1,)); print(*sys.modules)"
+    assert "mpi4py" not in output(1, "-c", code)
+
+
+def test_the_force_field_example_learns_the_same_on_two_ranks():
+    one, two = (output(n, "examples/force_field.py", "--steps", 10).splitlines() for n in (1, 2))
+    assert [x for x in one if "time" not in x] == [x for x in two if "time" not in x]
+    assert two[-1] == "compiles: 1"
+
+
+def test_deepmd_averages_the_ranks_gradients_and_restarts_on_one(tmp_path, monkeypatch):
+    from oarlock.integrations.deepmd import files, options
+    from oarlock.integrations.deepmd.training import Trainer
+    from tests.integrations.deepmd import water
+
+    def first_moments(path):
+        state = files.read(path).progress.optimizer
+        return np.concatenate([state[name]["exp_avg"].ravel() for name in sorted(state)])
+
+    monkeypatch.chdir(tmp_path)
+    water.write_system(tmp_path / "one", 5, 3)
+    chosen = options.read(water.write_input(tmp_path, training__gradient_max_norm=0))
+    command = "from oarlock.cli import app; app()", "deepmd", "train", "input.json", "--steps", 1
+    list(Trainer(chosen).run(1))
+    files.freeze(tmp_path, Path("start.dp"))
+    assert output(2, "-c", *command, "-i", "start.dp", cwd=tmp_path).count("saved") == 1
+    found = first_moments(tmp_path)
+
+    restarted = Trainer(chosen, restart=tmp_path)
+    assert restarted.done == 1
+    each = []
+    for rank in range(2):  # one process, drawing that rank's batch
+        with monkeypatch.context() as patch:
+            patch.setattr("oarlock.distributed.ranks.Alone.rank", rank)
+            trainer = Trainer(chosen, init_model=Path("start.dp"))
+        list(trainer.run(1))
+        each.append(first_moments(tmp_path))
+    assert not np.allclose(*each)
+    np.testing.assert_allclose(found, np.mean(each, axis=0), rtol=1e-4, atol=1e-6)
