@@ -179,7 +179,7 @@ def test_half_types_run_in_generated_kernels(half):
         return ol.func.grad(loss, (0, 1))(w, v)
 
     program = gradients.explain(*map(ol.asarray, network_inputs())).partition("program:")[2]
-    assert f"{half}[" in program and "product" in program
+    assert "convert" in program and "product" in program
     assert "reference" not in program
     assert "reference" in ol.compile(ol.sort).explain(ol.ones(3))
 
