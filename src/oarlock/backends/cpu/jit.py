@@ -1,6 +1,7 @@
 """Turns kernels into machine code in this process, by way of the disk cache."""
 
 import hashlib
+import itertools
 import os
 import threading
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from oarlock.kernels.kernel import Kernel, Loop
 from oarlock.kernels.machine import Machine
 
 _loaded: dict[str, list[int]] = {}
+_links = itertools.count()  # a link that fails, as for want of memory, uses up its name
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -62,7 +64,7 @@ def load(text: str, *names: str) -> list[int]:
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name in names:
                 builder.export_symbol(name)
-            library = builder.link(_linker(), key)
+            library = builder.link(_linker(), f"{key}.{next(_links)}")
             library.detach()
             _loaded[key] = [library[name] for name in names]
         return _loaded[key]
