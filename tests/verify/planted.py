@@ -30,6 +30,14 @@ def saturated(xp, x):
     return xp.softmax(4 * x, -1)
 
 
+HOARD = []
+
+
+def hoard(xp, x):
+    HOARD.append(np.empty(600 << 20, np.uint8))
+    return xp.sin(x)
+
+
 def unsupported(xp, x):
     raise Unsupported("not this form")
 
@@ -119,4 +127,5 @@ plant("segfault", lambda xp, x: ctypes.string_at(0) if x.shape[0] > 2 else xp.si
 plant("exit", lambda xp, x: os._exit(0))
 plant("hang", lambda xp, x: time.sleep(600))
 plant("blow_up", lambda xp, x: np.empty(1 << 32))
+plant("hoard", hoard)
 plant("torch_segfault", lambda xp, x: x, lambda xp, x: ctypes.string_at(0))

@@ -25,7 +25,7 @@ def rows(folder):
     return [json.loads(text) for text in (folder / "results.jsonl").read_text().splitlines()]
 
 
-def test_a_crash_a_hang_or_a_blow_up_costs_one_case(verify, tmp_path):
+def test_a_crash_or_a_blow_up_costs_one_case(verify, tmp_path):
     wanted = {
         line("right"): "pass",
         line("segfault"): "crash",
@@ -35,10 +35,9 @@ def test_a_crash_a_hang_or_a_blow_up_costs_one_case(verify, tmp_path):
         line("right", [1 << 30]): "too_large",
         "paddle.abs(1 2)": "parse_error",
         'paddle.tile(Tensor([2],"float32"), list[65536,65536,], )': "too_large",
-        line("hang"): "timeout",
         line("right", [5]): "pass",
     }
-    options = "--timeout", 4, "--memory", 1, "--jobs", 2, "--no-shrink"
+    options = "--memory", 1, "--jobs", 2, "--no-shrink"
     result = verify(cases(tmp_path, *wanted), "--out", tmp_path, *options)
     found = {row["case"]: row for row in rows(tmp_path)}
     assert {case: row["verdict"] for case, row in found.items()} == wanted
@@ -47,6 +46,16 @@ def test_a_crash_a_hang_or_a_blow_up_costs_one_case(verify, tmp_path):
     assert (found["paddle.abs(1 2)"]["line"], found["paddle.abs(1 2)"]["column"]) == (7, 14)
     crashes = (tmp_path / "api_config_crash.txt").read_text().splitlines()
     assert sorted(crashes) == [line("exit"), line("segfault")]
+
+
+def test_a_hang_costs_one_case(verify, tmp_path):
+    path = cases(tmp_path, line("hang"), line("right"))
+    assert "2 cases: 1 pass, 1 timeout" in verify(path, "--timeout", 4, "--no-shrink").output
+
+
+def test_memory_that_one_case_keeps_is_not_missed_by_the_next(verify, tmp_path):
+    path = cases(tmp_path, line("hoard"), line("hoard", [2]))
+    assert "2 cases: 2 pass" in verify(path, "--memory", 1).output
 
 
 def test_a_run_resumes_after_a_row_that_was_cut_short(verify, tmp_path):

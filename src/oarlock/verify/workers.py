@@ -46,11 +46,15 @@ def default_memory(jobs: int) -> int:
     return int(min(max(free * 0.8 / jobs, 1 << 27), _MOST_MEMORY))
 
 
+def _used() -> int:
+    usage = psutil.Process().memory_info()
+    return int(getattr(usage, "data", usage.vms))
+
+
 def _limit_memory(memory: int) -> int:
     """Make allocations beyond `memory` more bytes fail. Gives less if a limit is already lower."""
-    usage = psutil.Process().memory_info()
-    data = getattr(usage, "data", usage.vms)
-    for kind, used in ((resource.RLIMIT_AS, usage.vms), (resource.RLIMIT_DATA, data)):
+    mapped, data = psutil.Process().memory_info().vms, _used()
+    for kind, used in ((resource.RLIMIT_AS, mapped), (resource.RLIMIT_DATA, data)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             memory = max(min(memory, limit - used), 0)
     with suppress(ValueError):  # macOS has no such limit
@@ -82,12 +86,14 @@ def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> 
         pipe.send(refusal)
         return
     memory = _limit_memory(memory)
+    full = _used() + memory // 2  # what one case leaves in pools and caches, the next one lacks
     pipe.send(None)
     with suppress(EOFError):
         while True:
             line = pipe.recv()
             os.ftruncate(output, 0)
-            pipe.send(judge(line, settings, memory, lambda s: setattr(stage, "value", s.encode())))
+            finding = judge(line, settings, memory, lambda s: setattr(stage, "value", s.encode()))
+            pipe.send((finding, _used() > full))
 
 
 class _Worker:
@@ -136,11 +142,12 @@ class _Worker:
             self.stop()
             return Finding("timeout", f"over {self.timeout:g} s, in {self.stage.value.decode()}")
         try:
-            finding: Finding = self.pipe.recv()
+            answer: tuple[Finding, bool] = self.pipe.recv()
         except (EOFError, OSError):
             return self._death()
         self.served += 1
-        if finding.verdict == "out_of_memory":
+        finding, is_full = answer
+        if is_full or finding.verdict == "out_of_memory":
             self.stop()
         return replace(finding, detail=f"{finding.detail}{self.note}".strip())
 
