@@ -36,3 +36,8 @@ MASKED = _where(
 SCALE = _where(np.isinf, "weight", "PyTorch scales x and the mean apart, and subtracts infinities")
 END_POINT = _where(np.isinf, "y", "PyTorch sums the samples, and subtracts half an infinite end")
 CENTRE = _where(np.isinf, "theta", "PyTorch's grid misses 0 by rounding, which an infinity shows")
+
+
+def unread_factors(a: Any) -> str | None:
+    is_finite = np.isfinite(a.x).all() and np.isfinite(a.y).all()
+    return None if a.alpha or is_finite else "BLAS does not read the factors when alpha is 0"

@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock.verify import dtype_of, renames, require, rule
 from oarlock.verify.constraints import Draw
+from oarlock.verify.rules import differences
 from oarlock.verify.rules.custom import matmul
 from oarlock.verify.rules.elementwise import spellings
 from oarlock.verify.rules.promotion import promoted
@@ -22,12 +23,12 @@ def rmatmul(xp: Any, x: Any, y: Any) -> Any:
     return xp.matmul(y, x)
 
 
-@rule(spellings("addmm"))
+@rule(spellings("addmm"), known=differences.unread_factors)
 def addmm(xp: Any, input: Any, x: Any, y: Any, beta: float = 1.0, alpha: float = 1.0) -> Any:
     return xp.addmm(input, x, y, beta=beta, alpha=alpha)
 
 
-@rule(spellings("baddbmm"))
+@rule(spellings("baddbmm"), known=differences.unread_factors)
 def baddbmm(xp: Any, input: Any, x: Any, y: Any, beta: float = 1.0, alpha: float = 1.0) -> Any:
     return xp.baddbmm(input, x, y, beta=beta, alpha=alpha)
 
