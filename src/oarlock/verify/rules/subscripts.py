@@ -100,10 +100,10 @@ def getitem(xp: Any, x: Any, item: Any) -> Any:
 
 def _stored(xp: Any, x: Any, value: Any) -> Any:
     if not xp.is_tensor(value):
-        value = xp.tensor(np.asarray(value))
+        value = xp.tensor(np.asarray(value), device="cpu")  # not every device has float64
     if value.is_complex() and not x.is_complex():
         value = xp.real(value)
-    return value.to(x.dtype)
+    return value.to(x)
 
 
 def _write(torch: Any, x: Any, item: Any, value: Any) -> None:
