@@ -28,6 +28,7 @@ FLOOR = _where(
     np.isinf, "x y", "with an infinity, PyTorch's // is not the Array API's floor(x / y)"
 )
 NEGATIVE_DIVISOR = _where(_is_least, "x y", "PyTorch's gcd with the least integer may be negative")
+ROUNDED_INTEGER = _where(_is_least, "x", "a float32 sum with extreme integers depends on its order")
 MASKED = _where(
     lambda x: ~np.isfinite(x),
     "x query key",

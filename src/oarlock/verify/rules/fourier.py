@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.verify import dtype_of, require, rule
 from oarlock.verify.constraints import between, finite
+from oarlock.verify.rules import differences
 
 
 def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options: Any) -> None:
@@ -29,7 +30,8 @@ def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options:
 
     # Whether an infinity becomes NaN depends on the algorithm.
     inputs = {"x": finite} | options.pop("inputs", {})
-    rule(names, reference=reference, inputs=inputs, **options)(function)
+    known = differences.ROUNDED_INTEGER
+    rule(names, reference=reference, inputs=inputs, known=known, **options)(function)
 
 
 def _signal_axes(a: Any) -> Any:
