@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test conformance lint bench
+.PHONY: demo test test-webgpu test-gpu conformance lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n auto
+
+test-webgpu: .venv/.test
+	rm -rf build/cuda
+	OARLOCK_WEBGPU_LIMITS=default $(BIN)/python -m pytest -n auto --device webgpu --record-cuda build/cuda
+	$(BIN)/python -m tests.backends.cuda.compile_recorded build/cuda
+
+test-gpu: .venv/.test .venv/.cuda
+	$(BIN)/python -m pytest tests/backends/cuda
+	$(BIN)/python -m pytest -n 4 --device cuda
+	$(BIN)/python -m benchmarks --device cuda $(ARGS)
 
 conformance: .venv/.test
 	$(BIN)/python tests/array_api/run.py

@@ -2,8 +2,10 @@
 
 import copy
 import pickle
+import re
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,15 @@ from oarlock.backends.gpu.devices import driver_of
 from tests.modes import both_modes
 
 on_gpus = pytest.mark.only_on("webgpu", "cuda")
+
+
+@on_gpus
+def test_the_example_in_the_manual(device, capsys):
+    page = (Path(__file__).parents[3] / "docs/devices.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(code.replace("webgpu", device), {"ol": ol})
+    loss, place = capsys.readouterr().out.split()
+    assert float(loss) > 0 and place == device
 
 
 def test_device_names(monkeypatch):
