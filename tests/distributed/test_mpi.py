@@ -66,8 +66,15 @@ def test_one_rank_s_failure_ends_the_job(failure, words):
     assert all(word in done.stderr for word in words), done.stderr
 
 
+def test_so_does_one_before_the_mesh_is_made():
+    code = "import os, oarlock as ol; 1 / int(os.environ['PMI_RANK']); ol.distributed.get_rank()"
+    done = launch(2, "-c", code)
+    assert done.returncode != 0
+    assert "ZeroDivisionError" in done.stderr
+
+
 def test_a_program_on_its_own_never_imports_mpi():
-    code = "import sys, oarlock as ol; ol.distributed.init_device_mesh('cpu', (1,)); print(*sys.modules)"
+    code = "import sys, oarlock as ol; ol.distributed.get_rank(); print(*sys.modules)"
     assert "mpi4py" not in output(1, "-c", code)
 
 

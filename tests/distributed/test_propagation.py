@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from oarlock import nn
 from oarlock.distributed import Partial, Replicate, Shard, record_collectives
 from tests.distributed.simulation import (
     assert_whole,
@@ -125,6 +126,35 @@ def test_sharded_edges_between_replicated_atoms(mesh):
         first, second = ol.tanh(heard), heard * heard
     np.add.at(atoms, pairs[:, 1], numbers(5, 3)[pairs[:, 0]])
     assert_whole(first + second, np.tanh(atoms) + atoms**2)
+
+
+def _put_back(x, index):
+    return ol.index_put(x, (ol.arange(x.shape[0]), index), ol.zeros((), dtype=x.dtype))
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, ol.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, index: x[ol.arange(x.shape[0]), index],
+        lambda x, index: ol.take_along_axis(x, index[:, None], axis=1),
+        lambda x, index: nn.functional.cross_entropy(x, index, reduction="none"),
+        lambda x, index: ol.func.vmap(lambda row, i: row[i])(x, index),
+        _put_back,
+    ],
+)
+@simulated(3)
+def test_each_row_s_own_index_needs_no_other_rank(mesh, pick, mode):
+    def with_gradient(x, index):
+        y = pick(x.requires_grad_(), index)
+        return y, ol.autograd.grad(ol.sum(y**2), x)[0]
+
+    arrays = numbers(7, 4), np.arange(7) % 4
+    with communicates():
+        found = mode(with_gradient)(*[sharded(x, mesh) for x in arrays])
+    for ours, theirs in zip(found, with_gradient(*map(ol.tensor, arrays))):
+        assert ours.placements == (Shard(0),)
+        assert_whole(ours, theirs)
 
 
 @simulated(3)

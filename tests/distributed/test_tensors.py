@@ -130,6 +130,14 @@ def test_derivatives_pass_through_local_work_in_every_mode(mesh):
     check_derivatives(f, [numbers(4, 3), numbers(3, 2)])
 
 
+@simulated(2)
+def test_gradcheck_takes_sharded_tensors(mesh):
+    x = sharded(numbers(3), mesh, requires_grad=True)
+    assert ol.autograd.gradcheck(lambda x: ol.cumprod(x, 0) * ol.sum(x), [x])
+    with pytest.raises(RuntimeError):
+        ol.autograd.gradcheck(lambda x: x * x.detach(), [x])
+
+
 @simulated(3)
 def test_collectives_are_differentiable_primitives(mesh):
     group, rank = group_of(mesh, [0]), mesh.get_rank()
@@ -195,9 +203,11 @@ def test_a_plain_tensor_stays_plain_when_written_to(mesh):
 @simulated(2)
 def test_printing_and_copying_need_no_other_rank(mesh):
     x = sharded([1, 2, 3], mesh)
+    assert f"{ol.sum(x)}" == "6"
     if mesh.get_rank() == 1:
         assert (
-            repr(copy.deepcopy(x)) == "tensor([3], global_shape=(3,), placements=(Shard(dim=0),))"
+            repr(copy.deepcopy(x))
+            == "tensor(local=[3], global_shape=(3,), placements=(Shard(dim=0),))"
         )
 
 

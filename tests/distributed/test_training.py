@@ -54,7 +54,7 @@ def test_a_bucket_has_a_limit(monkeypatch):
         return len(log)
 
     monkeypatch.setattr(gradients, "BUCKET_BYTES", 100)
-    assert on_ranks((2,), count) == [2, 2]
+    assert on_ranks((2,), count) == [3, 3]  # of 192, of 48 + 144, and of 24 bytes
 
 
 def by_rows(name, module, mesh):

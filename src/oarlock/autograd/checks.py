@@ -14,6 +14,7 @@ from oarlock.autograd.grad_mode import enable_grad, no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, new_level, raw
 from oarlock.primitives.movement import dense, transferred
+from oarlock.sharding.values import redistributed
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import alias
 from oarlock.tensor.writes import assign
@@ -38,9 +39,13 @@ def _inexact(outputs: Any) -> list[Tensor]:
     return [y for y in _as_tuple(outputs) if isinstance(y, Tensor) and y.dtype in dtypes.INEXACT]
 
 
+def _whole(value: Value) -> Any:
+    return raw(redistributed(value, None))
+
+
 def _vector(values: Sequence[Value]) -> Any:
     parts = [
-        np.array(raw(v), np.complex128 if v.dtype in dtypes.COMPLEX else np.float64).ravel()
+        np.array(_whole(v), np.complex128 if v.dtype in dtypes.COMPLEX else np.float64).ravel()
         for v in values
     ]
     return np.concatenate([np.zeros(0), *(part.view(np.float64) for part in parts)])
@@ -80,7 +85,7 @@ def _forward_columns(func: Callable[..., Any], inputs: Sequence[Any], x: Tensor)
 
 def _differences(evaluate: Callable[[], Any], x: Tensor, eps: float) -> Iterator[Any]:
     # In place, so that a function may reach its inputs through a closure, as a module does.
-    centre, move = np.array(raw(x.value)), no_grad(assign)
+    centre, move = np.array(_whole(x.value)), no_grad(assign)
     for direction in _directions(x):
         sides = []
         try:

@@ -44,6 +44,7 @@ def train(
         from oarlock.integrations.deepmd import options
         from oarlock.integrations.deepmd.training import Trainer
 
+        is_quiet = world().rank > 0
         chosen = options.read(input_file)
         trainer = Trainer(chosen, restart=restart, init_model=init_model, device=_opened(device))
         first = trainer.done
@@ -52,7 +53,6 @@ def train(
             _fail(f"all {trainer.total} steps are done: raise training.numb_steps to go on")
         columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
         ends: list[float] = []  # of the first step and of the latest
-        is_quiet = world().rank > 0
         with _deferred_signals() as received, progress.Progress(*columns, disable=is_quiet) as bar:
             task = bar.add_task("compiling", total=last, completed=first)
             for row in trainer.run(last, lambda: bool(received)):

@@ -50,12 +50,11 @@ def scheduled(graph: Graph) -> Graph:
     for members in _rounds(graph, nodes):
         buckets = defaultdict(list)
         for node in members:
-            if node.primitive is all_reduce:
-                buckets[node.params["group"], node.dtype].append(node)
-            elif is_collective(node):
-                buckets[node, node.dtype].append(node)
-            elif node not in new:
+            if not (is_collective(node) or node in new):
                 new[node] = remade(node, [new[x] for x in node.operands])
+        for node in sorted(filter(is_collective, members), key=lambda x: x.params["mark"]):
+            is_sum = node.primitive is all_reduce
+            buckets[(node.params["group"], node.dtype) if is_sum else node].append(node)
         for first, *rest in buckets.values():
             operands = [new[x] for node in (first, *rest) for x in node.operands]
             shape = (sum(node.shape[0] for node in (first, *rest)),) if rest else first.shape

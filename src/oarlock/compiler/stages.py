@@ -149,6 +149,7 @@ class Stage:
         reports_sizes: bool = False,
     ) -> None:
         self._trace, self._name, self._made = trace, name, made
+        self._decisions = trace.decisions
         self._joints = _joints(made, chains=needs is not None)
         self._leaves = [i for i, x in made.followed.items() if is_variable(x.entry)]
         self._blanks = [None] * len(made.followed)
@@ -290,6 +291,7 @@ class Stage:
         stack: Sequence[int],
     ) -> Derivative:
         trace, made = self._trace, self._made
+        trace.decisions = self._decisions  # whichever other derivatives this rank has traced
         earlier = [None if real is None else x for x, real in zip(made.entries, actual.entries)]
         twins = [*made.levels, *map(twin_of, actual.levels[len(made.levels) :])]
         given = Parts(twins, list(self._saved), earlier)
@@ -301,7 +303,7 @@ class Stage:
                 batch_sizes[int(twin.batch_size.text[1:])] = i
 
         def cut(size: Size, lengths: Any) -> Lengths:
-            return tuple(trace.scope.size("the length of a cotangent's shard", n) for n in lengths)
+            return trace.scope.shards("a cotangent", lengths)
 
         with trace.running([twins[i] for i in stack]):
             seeds = [

@@ -179,7 +179,7 @@ class Trace:
         def cut(size: Size, lengths: Any) -> Lengths:
             if is_captured or (isinstance(size, int) and lengths == even(size, [len(lengths)])):
                 return lengths  # type: ignore[no-any-return]
-            return tuple(self.scope.size(f"shard {i} of {label}", n) for i, n in enumerate(lengths))
+            return self.scope.shards(label, lengths)
 
         traced = self.traced.add_input(form, shape(), self.actual, self.builder, cut)
         stand_in = wrap(traced, type(real))

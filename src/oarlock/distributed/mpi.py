@@ -1,11 +1,10 @@
-"""The communicator that MPI provides, and how one rank's failure ends the job."""
+"""The communicator that MPI provides."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import os
-import sys
 import time
 from typing import Any
 
@@ -16,7 +15,6 @@ from oarlock.ir.mesh import LEAVING, Disagreement, agree_on
 
 _SPIN_SECONDS = 2e-3
 _NAP_SECONDS = 5e-5
-_DRAIN_SECONDS = 0.2
 
 
 def _wait(requests: list[Any]) -> None:
@@ -54,33 +52,15 @@ class MPICommunicator:
 
 
 def connect() -> MPICommunicator:
-    """All ranks of the job. From now on, an uncaught exception on this one ends them all."""
+    """All ranks of the job."""
     world = MPICommunicator(MPI.COMM_WORLD.Dup())  # so the user's own messages never meet ours
-    if world.size == 1:
-        return world
-    report, process = sys.excepthook, os.getpid()
+    process = os.getpid()
 
-    def fail(*error: Any) -> None:
-        try:
-            print(f"rank {world.rank} of {world.size} failed:", file=sys.stderr)
-            report(*error)
-        finally:
-            abort()
-
+    @atexit.register
     def leave() -> None:
         """Tell ranks that still wait in a collective, which then fail and say so."""
         if os.getpid() == process and not MPI.Is_finalized():
             with contextlib.suppress(Disagreement):
                 agree_on(world, LEAVING)
 
-    sys.excepthook = fail
-    atexit.register(leave)
     return world
-
-
-def abort() -> None:
-    """End every rank."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    time.sleep(_DRAIN_SECONDS)  # mpiexec drops the output that it has not yet forwarded
-    MPI.COMM_WORLD.Abort(1)

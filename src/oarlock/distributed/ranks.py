@@ -1,10 +1,12 @@
-"""Finds this job's ranks, and arranges them in meshes."""
+"""Finds this job's ranks, arranges them in meshes, and ends them all when one fails."""
 
 from __future__ import annotations
 
 import math
 import os
+import signal
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +18,7 @@ from oarlock.ops.conversion import asarray
 from oarlock.ops.generator import get_rng_state, set_rng_state
 from oarlock.primitives.collectives import Traffic, logs
 
+_DRAIN_SECONDS = 0.2
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # launchers set one of these, or else `PMIX_RANK`
 
 
@@ -37,24 +40,59 @@ class Alone:
         return [item]
 
 
+def _is_launched() -> bool:
+    return "PMIX_RANK" in os.environ or any(os.environ.get(name, "1") != "1" for name in _SIZES)
+
+
+def _fail_loudly() -> None:
+    """From now on, an uncaught exception on this rank ends them all."""
+    if getattr(report := sys.excepthook, "__module__", None) == __name__:
+        return
+
+    def fail(*error: Any) -> None:
+        try:
+            if _has_joined():
+                print(f"rank {get_rank()} of {get_world_size()} failed:", file=sys.stderr)
+            report(*error)
+        finally:
+            end_job()
+
+    sys.excepthook = fail
+
+
+def _has_joined() -> bool:
+    return bool(world.cache_info().currsize) and world().size > 1
+
+
+def end_job() -> None:
+    """After this rank has reported an error: end every rank, if there are others."""
+    if not (_has_joined() or _is_launched()):
+        return
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(_DRAIN_SECONDS)  # mpiexec drops the output that it has not yet forwarded
+    if _has_joined():
+        sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(1)
+    # Before MPI starts, mpiexec takes a plain exit for success, and the others wait for ever.
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 @cache
 def world() -> Communicator:
-    is_launched = "PMIX_RANK" in os.environ or any(os.environ.get(x, "1") != "1" for x in _SIZES)
-    if not (is_launched or "mpi4py.MPI" in sys.modules):
+    if not (_is_launched() or "mpi4py.MPI" in sys.modules):
         return Alone()
     try:
         from oarlock.distributed.mpi import connect  # late: importing it starts MPI
     except ImportError as error:
         raise ImportError(f'{error}. Several ranks need: pip install "oarlock[mpi]"') from error
-    return connect()
+    joined = connect()
+    if joined.size > 1:
+        _fail_loudly()  # again, since the program may have set a hook of its own
+    return joined
 
 
-def end_job() -> None:
-    """After this rank has reported an error: end every rank, if it has joined any others."""
-    if world.cache_info().currsize and world().size > 1:
-        from oarlock.distributed.mpi import abort
-
-        abort()
+if _is_launched():
+    _fail_loudly()
 
 
 def get_world_size() -> int:

@@ -152,8 +152,8 @@ def from_local(
         sharding = Sharding.replicated(mesh, len(whole)).placed(wanted if fits else (), whole)
         if not (fits and shapes_agree(sharding.local_shape(whole), value.shape)):
             raise ValueError(
-                f"{name}: {spell_spec(value)} is not rank {mesh.get_rank()}'s part of shape {whole} "
-                f"under {wanted}; leave out shape= if the shards have lengths of their own"
+                f"{name}: {spell_spec(value)} is not rank {mesh.get_rank()}'s part of shape "
+                f"{whole} under {wanted}; leave out shape= if the shards have lengths of their own"
             )
     else:
         find = _lengths_now if context.trace is None else _lengths_later

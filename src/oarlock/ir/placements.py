@@ -141,6 +141,7 @@ class Factors:
     linear: Sequence[int] = ()  # if all these operands are `Partial`, so is the result
     combine: str = "add"
     addend: int | None = None  # the operand that a sum over the ranks must count once
+    counting: Collection[int] = ()  # operands that are 0, 1, ... along a label, anew on each rank
     takes_shape: bool = False  # whether the parameter `shape` is the result's
     cuts: Mapping[int, Cut] = field(default_factory=dict)  # for labels whose sizes differ
     # A label along which a shard's result is not just the primitive of the shards, and the

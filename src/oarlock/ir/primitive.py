@@ -54,7 +54,7 @@ class Primitive:
     - `batch(mapped, *operands, **params)` applies the primitive along a new first axis, which
       the operands flagged in `mapped` have, and the result has too.
     - `shard(out, *operands, **params)` gives the `Factors` that say along which axes the work can
-      be split among ranks. It sees only the global specs.
+      be split among ranks. Its operands are sharded values, and it must give the same on all.
     """
 
     registry: ClassVar[dict[str, Primitive]] = {}

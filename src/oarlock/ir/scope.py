@@ -6,7 +6,7 @@ import contextlib
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
@@ -42,6 +42,7 @@ class Scope:
         self.declared: set[str] = set()
         self.numbers: set[str] = set()  # symbols that are floats, and so never sizes
         self.hints: dict[str, Any] = {}
+        self._typical: dict[str, int] = {}  # what to plan for, where that is not the hint
         self.signed: set[str] = set()  # atoms that may be negative
         self.guards: dict[str, str] = {}  # condition -> the line that relied on it
         self.checks: dict[str, str] = {}  # the same, for sizes that data decides
@@ -62,6 +63,12 @@ class Scope:
         if declared:
             self.declared.add(name)
         return SymInt(self, {(name,): 1})
+
+    def shards(self, label: str, lengths: Sequence[int]) -> tuple[SymInt, ...]:
+        """New symbols for the shards of an axis. All count as the mean, so ranks plan alike."""
+        sizes = tuple(self.size(f"shard {i} of {label}", n) for i, n in enumerate(lengths))
+        self._typical |= {size.text: -(-sum(lengths) // len(lengths)) for size in sizes}
+        return sizes
 
     def number(self, label: str, hint: float) -> SymFloat:
         """A new symbol for a float that is read at every call."""
@@ -196,12 +203,14 @@ class Scope:
         if isinstance(size, int):
             return size
         if size.text not in self._estimates:
-            hints = [self.hints[name] for name in self.labels]
+            hints = [self._typical.get(name, self.hints[name]) for name in self.labels]
             guesses = [_nearest_power(_UNKNOWN_SIZE_GUESS if n is None else n) for n in hints]
             value = 0
             with contextlib.suppress(ZeroDivisionError):
                 (value,) = self.evaluator([size])(guesses, self.hints.get("workers", 1))
-            if size.hint is not None and value * size.hint <= 0:  # rounding upset a difference
+            is_typical = value > 0 and not self._typical.keys().isdisjoint(symbols_in(size))
+            # Rounding may upset a difference.
+            if size.hint is not None and value * size.hint <= 0 and not is_typical:
                 value = size.hint
             self._estimates[size.text] = int(value)
         return self._estimates[size.text]

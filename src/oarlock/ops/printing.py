@@ -99,6 +99,7 @@ def __repr__(x: Tensor) -> str:
             notes.append(f"dtype={data.dtype}")
     if (sharding := sharding_of(x.value)) is not None:  # printing must not need the other ranks
         notes = [note for note in notes if not note.startswith("shape=")]
+        body = body if isinstance(data, Node) else "local=" + body.replace("\n ", "\n" + " " * 7)
         notes += [f"global_shape={x.shape}", f"placements={sharding.placements}"]
     if requires_grad(x):
         notes.append("requires_grad=True")

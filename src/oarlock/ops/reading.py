@@ -12,7 +12,7 @@ from oarlock.ir.dispatch import context
 from oarlock.ir.graph import Node, escaped, spell_spec
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.operator import method
-from oarlock.sharding.values import Sharded, redistributed
+from oarlock.sharding.values import Sharded, core, redistributed
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
 
@@ -88,6 +88,8 @@ def data_ptr(x: Tensor) -> int:
     """The address of the first element."""
     if x.value.device != "cpu":
         raise TypeError(f"data_ptr() is for tensors on the CPU, not on {x.device}; use DLPack")
+    if type(core(x.value)) is Sharded:
+        raise TypeError("data_ptr() is for plain tensors; a sharded one has no one address")
     return int(data_of(x, "data_ptr()").ctypes.data)
 
 
@@ -138,7 +140,11 @@ def __index__(x: Tensor) -> int:
     return int(_only_element(x, "use as a Python integer"))
 
 
+def _has_values(value: Any) -> bool:
+    return isinstance(value.inner if type(value) is Sharded else value, ARRAYS)
+
+
 @method
 def __format__(x: Tensor, spec: str) -> str:
-    is_number = not x.ndim and (spec or isinstance(detached(x.value), ARRAYS))
+    is_number = not x.ndim and (spec or _has_values(detached(x.value)))
     return format(_only_element(x, "format()") if is_number else repr(x), spec)

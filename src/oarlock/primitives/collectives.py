@@ -171,7 +171,7 @@ class Exchange(Collective):
             total[places[rank]] += received[rank]
         return total.astype(x.dtype, copy=False)
 
-    jvp, transposes, reads = Linear.jvp, Linear.transposes, Linear.reads  # type: ignore[assignment]
+    jvp, transposes, reads = Linear.jvp, Linear.transposes, Linear.reads
 
     def transpose(
         self, i: int, g: Value, out: Value, x: Value, *, have: Spans, want: Spans, **params: Any

@@ -6,15 +6,17 @@ one that is out of range is an `IndexError`.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.placements import Factors, Labels, aligned, labels
+from oarlock.ir.graph import Node
+from oarlock.ir.placements import Factors, aligned, labels
 from oarlock.ir.primitive import Primitive, Spec
-from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel, replaced
+from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel, replaced, same
 from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.collectives import Split
@@ -29,6 +31,7 @@ from oarlock.primitives.movement import (
     full,
     moved,
     narrow,
+    reshape,
     reshaped,
     sum_to,
     with_batched_rank,
@@ -74,14 +77,36 @@ def _each_example(indices: Sequence[Value], size: Any) -> Value:
     return positions(size, 0, max(len(index.shape) for index in indices))
 
 
-def _labelled(
-    x: Value, indices: Sequence[Value], axis: int, splits_indices: bool = True
-) -> tuple[Labels, list[Labels], Labels]:
-    """The labels of `x`, whose first indexed axis may be sharded, of `indices`, and of a lookup."""
+def _counts(index: Value, size: Size) -> bool:
+    """Whether a replicated index is 0, 1, ... size - 1 along one of its axes."""
+    if not (index.sharding.is_replicated and same(numel(index.shape), size)):
+        return False
+    if sum(not same(n, 1) for n in index.shape) != 1:
+        return False
+    if not isinstance(data := index.inner, Node):
+        return bool(np.array_equal(data.reshape(-1), np.arange(data.size)))
+    while data.primitive in (copy, reshape):
+        (data,) = data.operands
+    return bool(data.primitive is iota)
+
+
+def _lookup(x: Value, indices: Sequence[Value], axis: int, splits_indices: bool = True) -> Factors:
+    """The rule of a lookup, in which the first indexed axis of `x` may be sharded.
+
+    An index that only counts, as the rows' does in `x[arange(n), labels]`, pairs its axis of `x`
+    with one of the result, and a rank needs no other's rows.
+    """
     shape, end, rank = index_shape(indices), axis + len(indices), len(x.shape)
-    own = labels(x, range(axis + 1, end))
+    own, counting = labels(x, range(axis + 1, end)), []
     new = [rank + i if splits_indices else None for i in range(len(shape))]
-    return own, [aligned(i.shape, shape, new) for i in indices], [*own[:axis], *new, *own[end:]]
+    for k, index in enumerate(indices):
+        if _counts(index, x.shape[axis + k]):
+            along = next(i for i in range(-len(index.shape), 0) if not same(index.shape[i], 1))
+            if (label := rank + len(shape) + along) not in own:
+                own[axis + k] = new[along] = label
+                counting.append(1 + k)
+    given = [own, *(aligned(index.shape, shape, new) for index in indices)]
+    return Factors(given, [*own[:axis], *new, *own[end:]], linear=(0,), counting=counting)
 
 
 def _own_rows(split: Split, x: Value, index: Value, axis: int, size: Size) -> tuple[Value, Value]:
@@ -134,8 +159,7 @@ class Gather(Primitive):
         def local(split: Split, own: Value, index: Value, *rest: Value) -> Value:
             return gather(*_own_rows(split, own, index, axis, x.shape[axis]), *rest, axis=axis)
 
-        table, lookups, result = _labelled(x, indices, axis)
-        return Factors([table, *lookups], result, linear=(0,), special=(axis, local))
+        return replace(_lookup(x, indices, axis), special=(axis, local))
 
 
 class IndexPut(Primitive):
@@ -245,9 +269,17 @@ class IndexPut(Primitive):
             written = index_put(padded, values, row, *rest, **params)
             return copy(narrow(written, axis, 0, own.shape[axis]))
 
-        table, lookups, selected = _labelled(x, indices, axis, params["accumulate"])
-        given = aligned(values.shape, gathered_shape(x.shape, indices, axis), selected)
-        return Factors([table, given, *lookups], table, (0, 1), addend=0, special=(axis, local))
+        lookup = _lookup(x, indices, axis, params["accumulate"])
+        table, *rest = lookup.operands
+        given = aligned(values.shape, gathered_shape(x.shape, indices, axis), lookup.result)
+        return Factors(
+            [table, given, *rest],
+            table,
+            linear=(0, 1),
+            addend=0,
+            counting=[i + 1 for i in lookup.counting],
+            special=(axis, local),
+        )
 
 
 gather = Gather("gather")

@@ -17,10 +17,11 @@ from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind
 from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import PARTIAL, REPLICATE, Factors, Placement, Shard, Sharding
 from oarlock.ir.primitive import Linear, Primitive, Spec
-from oarlock.ir.shapes import Shape
+from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.collectives import Split, note_decision
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.movement import copy
+from oarlock.primitives.creation import iota
+from oarlock.primitives.movement import copy, reshaped
 from oarlock.primitives.reductions import combined
 from oarlock.sharding.redistribution import moved, real_group
 from oarlock.sharding.strategies import Plan, plan
@@ -100,6 +101,8 @@ def _applied(primitive: Primitive, operands: Sequence[Sharded], params: Params) 
 def _locally(
     primitive: Primitive, rule: Factors, chosen: Plan, out: Spec, parts: list[Value], params: Params
 ) -> Value:
+    for i in rule.counting:
+        parts[i] = reshaped(iota(size=numel(parts[i].shape)), parts[i].shape)
     if rule.special is not None:
         label, function = rule.special
         along = [i for i, choice in enumerate(chosen.choices) if choice == label]
