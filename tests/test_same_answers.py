@@ -109,3 +109,17 @@ def test_indexing_under_autocast(run, device, lower):
     halves = [y.astype(lower) for y in (whole.T[index], whole + counts[:, None])]
     found = run(f)(ol.tensor(x, device=device, requires_grad=True), *tensors([index], device))
     assert_equal(found, [x.T[index], halves[0], written, halves[1], gradient], device)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_scattered_extremes_of_integers_that_differ_in_either_word(run, device, dtype):
+    def extremes(x, index, values):
+        return [ol.scatter_reduce(x, 0, index, values, op, include_self=False) for op in picks]
+
+    picks = {"amax": np.max, "amin": np.min}
+    rng, index = np.random.default_rng(0), np.arange(40) % 4
+    highs, lows = rng.choice([0, 1, 2**31, 2**32 - 1], 40), rng.integers(2**32, size=40)
+    values = (highs << 32 | lows).astype(dtype)
+    rows = [[*pick(values.reshape(10, 4), 0), 7] for pick in picks.values()]
+    found = run(extremes)(*tensors([np.full(5, 7, dtype), index, values], device))
+    assert_equal(found, [np.array(list(map(int, row)), dtype) for row in rows], device)

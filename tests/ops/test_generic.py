@@ -135,7 +135,11 @@ class Sample:
     def function(self):
         """The operator, told the device if it has no tensor to learn it from."""
         function = OPERATORS[self.record.name].function
-        if self.specs or self.device == "cpu":
+        if (
+            self.specs
+            or self.device == "cpu"
+            or "device" not in inspect.signature(function).parameters
+        ):
             return function
         return partial(function, device=self.device)
 
@@ -501,12 +505,12 @@ class Differentiable:
         ol.manual_seed(0)
         return self.results(*given.values())
 
-    def second_order_gradients(self, *values):
+    def second_order_gradients(self, bend, *values):
         """The gradient of a loss on a gradient, which is how a force field is trained."""
 
         def gradient(function):
             def loss(*values):
-                return sum(ol.sum(ol.sin(ol.real(y) + 1)) for y in function(*values))
+                return sum(ol.sum(bend(ol.real(y) + 1)) for y in function(*values))
 
             return ol.func.grad(loss, argnums=self.varied)
 
@@ -534,9 +538,12 @@ def test_compiled_derivatives(record, device):
     if sample is None:
         return
 
+    # The sine of a large number magnifies its rounding, beyond what float32 can bear.
+    bend = ol.sin if has_float64(device) else ol.asinh
+
     def gradients_of(sample):
         function = Differentiable(sample)
-        return Together([sample], lambda _, *values: function.second_order_gradients(*values))
+        return Together([sample], lambda _, *values: function.second_order_gradients(bend, *values))
 
     together = gradients_of(sample)
     function = together.compiled(symbolic="symbolic" not in (*record.exempt, *sample.call.skips))
