@@ -1,10 +1,11 @@
 """Compiled functions of sharded tensors."""
 
+import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.distributed import Shard, from_local
-from tests.distributed.checks import force_field
+from oarlock.distributed import Shard, distribute_module, from_local
+from tests.distributed.checks import columns_then_rows, force_field, network
 from tests.distributed.simulation import (
     assert_whole,
     communicates,
@@ -152,6 +153,47 @@ def test_explain_and_profile_show_each_collective_inside_one_native_plan(mesh):
         assert f"all-gather of 1 tensor over 2 ranks: sends {rows * 16} bytes" in gathers.explain(
             sharded(numbers(rows, 4), mesh)
         )
+
+
+@simulated(2)
+def test_a_rank_s_threads_share_the_work_between_collectives(mesh):
+    def standardized(x):
+        centred = x - ol.mean(x, axis=0)
+        return ol.tanh(centred / ol.sqrt(ol.mean(centred**2, axis=0)))
+
+    compiled, whole = ol.compile(standardized), numbers(20_000, 16)
+    x = sharded(whole, mesh)
+    assert_whole(compiled(x), np.tanh((whole - whole.mean(0)) / whole.std(0)))
+    report = str(compiled.profile(x))
+    assert (report.count("all_reduce"), report.count("tanh")) == (2, 1)
+
+
+@simulated(2)
+def test_a_compiled_module_is_differentiated_from_outside(mesh):
+    model, plain = distribute_module(network(), mesh, columns_then_rows), network()
+    for each in (ol.compile(model), plain):
+        ol.sum(each(ol.tensor(numbers(7, 4))) ** 2).backward()
+    for ours, theirs in zip(model.parameters(), plain.parameters()):
+        assert ours.grad.placements == ours.placements
+        assert_whole(ours.grad, theirs.grad)
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda f, x: ol.func.jvp(f, (x,), (2 * x,))[1],
+        lambda f, x: ol.func.vmap(f)(x),
+        lambda f, x: ol.func.jacrev(f)(x),
+    ],
+    ids=["jvp", "vmap", "jacrev"],
+)
+@simulated(2)
+def test_transformations_of_a_compiled_function(mesh, transformed):
+    def f(x):
+        return ol.sin(x) * ol.sum(x)
+
+    found = transformed(ol.compile(f), sharded(numbers(4, 3), mesh))
+    assert_whole(found, transformed(f, ol.tensor(numbers(4, 3))))
 
 
 @simulated(2)

@@ -9,6 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from oarlock.integrations.deepmd import files, options
+from oarlock.integrations.deepmd.training import Trainer
+from tests.integrations.deepmd import water
+
 ROOT = Path(__file__).parents[2]
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 TIME_LIMIT = 240  # seconds, after which mpiexec ends its ranks
@@ -85,31 +89,27 @@ def test_the_force_field_example_learns_the_same_on_two_ranks():
 
 
 def test_deepmd_averages_the_ranks_gradients_and_restarts_on_one(tmp_path, monkeypatch):
-    from oarlock.integrations.deepmd import files, options
-    from oarlock.integrations.deepmd.training import Trainer
-    from tests.integrations.deepmd import water
-
     def first_moments(path):
         state = files.read(path).progress.optimizer
         return np.concatenate([state[name]["exp_avg"].ravel() for name in sorted(state)])
 
     monkeypatch.chdir(tmp_path)
-    water.write_system(tmp_path / "one", 5, 3)
+    water.write_system(tmp_path / "one", 8, 3)
     chosen = options.read(water.write_input(tmp_path, training__gradient_max_norm=0))
     command = "from oarlock.cli import app; app()", "deepmd", "train", "input.json", "--steps", 1
-    list(Trainer(chosen).run(1))
-    files.freeze(tmp_path, Path("start.dp"))
-    assert output(2, "-c", *command, "-i", "start.dp", cwd=tmp_path).count("saved") == 1
+    assert output(2, "-c", *command, cwd=tmp_path).count("saved") == 1
     found = first_moments(tmp_path)
+    assert Trainer(chosen, restart=tmp_path).done == 1
 
-    restarted = Trainer(chosen, restart=tmp_path)
-    assert restarted.done == 1
-    each = []
-    for rank in range(2):  # one process, drawing that rank's batch
-        with monkeypatch.context() as patch:
-            patch.setattr("oarlock.distributed.ranks.Alone.rank", rank)
-            trainer = Trainer(chosen, init_model=Path("start.dp"))
-        list(trainer.run(1))
-        each.append(first_moments(tmp_path))
+    # One process, which draws each rank's batch in turn.
+    first = Trainer(chosen)
+    files.ModelFile(first.potential.model(), chosen["model"]).write(Path("start.dp"))
+    list(first.run(1))
+    each = [first_moments(tmp_path)]
+    with monkeypatch.context() as patch:
+        patch.setattr("oarlock.distributed.ranks.Alone.rank", 1)
+        second = Trainer(chosen, init_model=Path("start.dp"))
+    list(second.run(1))
+    each.append(first_moments(tmp_path))
     assert not np.allclose(*each)
     np.testing.assert_allclose(found, np.mean(each, axis=0), rtol=1e-4, atol=1e-6)

@@ -1,6 +1,7 @@
 """Every primitive's sharding rule, on simulated ranks, against its reference on whole arrays."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -19,17 +20,18 @@ NAMES = [name for name in SAMPLES if name not in COLLECTIVES and SAMPLES[name].c
 MOVING = [name for name in NAMES if name not in ELEMENTWISE or name in ("add", "select", "mul")]
 
 
-def every_placement(arrays, mesh):
-    each = [itertools.product(placements_of(x.ndim), repeat=mesh.ndim) for x in arrays]
-    return list(itertools.product(*each))
+def chosen_placements(arrays, mesh, most):
+    """All placements of the operands, or `most` of them at random."""
+    each = [list(itertools.product(placements_of(x.ndim), repeat=mesh.ndim)) for x in arrays]
+    if most is None or math.prod(map(len, each)) <= most:
+        return itertools.product(*each)
+    rng = random.Random(repr([x.shape for x in arrays]))
+    return [list(map(rng.choice, each)) for _ in range(most)]
 
 
-def check(application, mesh, most=None):
-    """With all placements of the operands, or `most` of them, chosen at random."""
+def check(application, mesh, most):
     arrays = application.draw()
-    expected, choices = application.reference(arrays), every_placement(arrays, mesh)
-    if most is not None and most < len(choices):
-        choices = random.Random(application.position).sample(choices, most)
+    expected, choices = application.reference(arrays), chosen_placements(arrays, mesh, most)
     for seed, placements in enumerate(choices):
         with application.named():
             operands = [
