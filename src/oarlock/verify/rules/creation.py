@@ -21,7 +21,9 @@ def _filled(xp: Any, shape: Any, value: Any, dtype: Any) -> Any:
 
 def _shape(shape: Any) -> tuple[Any, ...]:
     require(all(size >= 0 for size in entries(shape)), "a size cannot be negative")
-    return tuple(entries(shape))
+    # Of a tensor within a list, Paddle reads the first element alone.
+    parts = shape if isinstance(shape, list | tuple) else [shape]
+    return tuple(size for part in parts for size in entries(part)[:1])
 
 
 def _constant(name: str, **options: Any) -> None:
