@@ -70,7 +70,19 @@ def test_one_rank_s_failure_ends_the_job(failure, words):
     assert all(word in done.stderr for word in words), done.stderr
 
 
-def test_so_does_one_before_the_mesh_is_made():
+def test_a_rank_that_catches_the_error_does_not_wait_for_one_that_has_ended():
+    start, _ = FAILING.format("sys.exit()").split("print(")
+    retrying = """
+for _ in range(2):
+    try:
+        ol.sum(x).item()
+    except RuntimeError as error:
+        print(error)
+"""
+    assert output(2, "-c", start + retrying).count("rank 1 has ended") == 2
+
+
+def test_a_failure_before_the_mesh_is_made_ends_the_job():
     code = "import os, oarlock as ol; 1 / int(os.environ['PMI_RANK']); ol.distributed.get_rank()"
     done = launch(2, "-c", code)
     assert done.returncode != 0

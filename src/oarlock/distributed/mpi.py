@@ -58,9 +58,10 @@ def connect() -> MPICommunicator:
 
     @atexit.register
     def leave() -> None:
-        """Tell ranks that still wait in a collective, which then fail and say so."""
-        if os.getpid() == process and not MPI.Is_finalized():
+        """Answer each collective that other ranks still come to, so that it fails and says why."""
+        while os.getpid() == process and not MPI.Is_finalized():
             with contextlib.suppress(Disagreement):
-                agree_on(world, LEAVING)
+                return agree_on(world, LEAVING)
+        return None
 
     return world

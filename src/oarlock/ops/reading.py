@@ -74,7 +74,7 @@ def shared_array_of(x: Tensor, reader: str) -> Any:
 
 @method
 def numpy(x: Tensor, *, force: bool = False) -> Any:
-    """A NumPy array on the same memory. `force` allows a tensor that requires grad or is on a GPU."""
+    """A NumPy array on the same memory. With `force`, it may require grad or be on a GPU."""
     return (data_of if force else shared_data_of)(x, "numpy()").view()
 
 
