@@ -118,30 +118,40 @@ def widened(array):
     return array.astype(np.result_type(array, np.float64))
 
 
-def assert_rounded(actual, exact, roundings=256):
-    """Arrays in single precision are close to the `exact` ones in double precision."""
-    for ours, theirs in zip(actual, exact, strict=True):
-        assert ours.dtype == HALVED[theirs.dtype]
-        assert_close(ours, theirs, roundings=roundings)
+def assert_rounded(actual, exact, on_cpu):
+    """Arrays in single precision are close to the `exact` ones in double precision.
+
+    Where terms cancel, none can be. The error may then be a few times that of `on_cpu()`, which
+    gives the CPU's results in single precision.
+    """
+    for i, (ours, theirs) in enumerate(zip(actual, exact, strict=True)):
+        assert (ours.shape, ours.dtype) == (theirs.shape, HALVED[theirs.dtype])
+        try:
+            assert_close(ours, theirs, roundings=256)
+        except AssertionError:
+            if not np.abs(ours - theirs).max() <= 4 * np.abs(on_cpu()[i] - theirs).max() < np.inf:
+                raise
 
 
-def compare_derivatives(f, exact, arrays, device, order=2):
+def compare_derivatives(f, exact, coarse, arrays, device, order=2):
     """Check every mix of modes up to `order` in single precision, too coarse for differences.
 
-    `exact` is `f` in double precision, and runs on the CPU.
+    `exact` and `coarse` are `f` on the CPU, in double and in single precision.
     """
     rng = np.random.default_rng(order)
     results = results_of(exact, map(widened, arrays), "cpu")
     directions = [random_array(rng, x.shape, x.dtype, -1, 1) for x in arrays]
     weights = [random_array(rng, y.shape, HALVED[y.dtype], -1, 1) * np.isfinite(y) for y in results]
     for mode, more in zip(MODES, (directions, weights)):
-        ours, theirs = (partial(mode, g, len(arrays)) for g in (f, exact))
+        ours, theirs, peer = (partial(mode, g, len(arrays)) for g in (f, exact, coarse))
         given = [*arrays, *more]
         try:
             expected = results_of(theirs, map(widened, given), "cpu")
-            assert_rounded(results_of(ours, given, device), expected)
+            assert_rounded(
+                results_of(ours, given, device), expected, partial(results_of, peer, given, "cpu")
+            )
             if order > 1:
-                compare_derivatives(ours, theirs, given, device, order - 1)
+                compare_derivatives(ours, theirs, peer, given, device, order - 1)
         except AssertionError as error:
             error.add_note(mode.__name__)
             raise

@@ -14,7 +14,7 @@ SIZES = (2311, 97), (37, 5), (1, 1), (0, 3), (1500, 1700)
 DYNAMIC = dict.fromkeys(("edges", "nodes", "senders", "receivers"), 0)
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 
-pytestmark = pytest.mark.gpu_share(0.1)
+pytestmark = pytest.mark.gpu_share(0.05)
 
 
 def compiled(program):

@@ -41,7 +41,7 @@ NARROW = WIDEST | USUAL | {"integer": dtypes.int16}
 PRECISE = (dtypes.float64, dtypes.complex128)
 ALWAYS_PRECISE = {"float_power"}  # by definition
 
-pytestmark = pytest.mark.gpu_share(0.1)
+pytestmark = pytest.mark.gpu_share(0.035)
 
 
 def each_record(test=None, where=lambda record: True):
@@ -110,6 +110,13 @@ class Sample:
         """The same call, in the dtypes that were asked for, and with the same values."""
         twin = Sample(self.record, *self._given)
         twin.arrays = [x.astype(y.dtype) for x, y in zip(self.arrays, twin.arrays)]
+        return twin
+
+    @cached_property
+    def coarse(self):
+        """The same call on the CPU, in this one's dtypes."""
+        twin = Sample(self.record, self.call, self.dtype)
+        twin.on_cpu = self.on_cpu
         return twin
 
     def tensors(self, arrays=None):
@@ -277,7 +284,7 @@ def test_random_values_are_those_of_the_cpu(record, device):
         samples(record, None, WIDEST, device=device), narrow_samples(record, device)
     ):
         with sample.named():
-            expected = Sample(record, sample.call, sample.dtype).run(tensors(sample.arrays))
+            expected = sample.coarse.run(tensors(sample.arrays))
             assert_same(sample.run(sample.tensors()), expected, roundings=4)
 
 
@@ -526,7 +533,8 @@ def test_derivatives(record, device):
             if function and has_float64(device):
                 check_derivatives(function, arrays, device=device)
             elif function:
-                compare_derivatives(function, Differentiable(sample.on_cpu), arrays, device)
+                twins = map(Differentiable, (sample.on_cpu, sample.coarse))
+                compare_derivatives(function, *twins, arrays, device)
 
 
 @each_record("compiled", lambda record: "derivatives" not in record.exempt and is_inexact(record))
@@ -550,10 +558,15 @@ def test_compiled_derivatives(record, device):
     if has_float64(device):
         together.check(function, together.arrays, roundings=2**16)
     else:
-        exact, count = gradients_of(sample.on_cpu), len(Differentiable(sample).varied)
-        (ours,), (theirs,) = together.run(function, together.arrays), exact.run(exact, exact.arrays)
+        count = len(Differentiable(sample).varied)
+
+        def eagerly(twin):
+            gradients = gradients_of(twin)
+            return gradients.run(gradients, gradients.arrays)[0][:count]
+
         with sample.named():
-            assert_rounded(ours[:count], theirs[:count])
+            ours = together.run(function, together.arrays)[0][:count]
+            assert_rounded(ours, eagerly(sample.on_cpu), partial(eagerly, sample.coarse))
 
 
 @each_record(where=lambda record: record.name in OPERATORS and OPERATORS[record.name].in_place)

@@ -15,7 +15,6 @@ from tests.ops.test_generic import (
     ALWAYS_PRECISE,
     RECORDS,
     USUAL,
-    Sample,
     leaves,
     samples,
     tensor_results,
@@ -99,5 +98,5 @@ def test_the_operators_that_reach_the_host_from_real_tensors(device, monkeypatch
         monkeypatch.setattr(Context, "run", partial(watched, record.name))
         for sample in samples(record, None, USUAL, ["bool", "integer", "floating"], device):
             if is_real(sample):
-                with_gradient(Sample(record, sample.call, sample.dtype))
+                with_gradient(sample.coarse)
     assert found - ALWAYS_PRECISE == set(OPERATORS)
