@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import oarlock as ol
 from tests.modes import both_modes
@@ -54,3 +55,18 @@ def test_the_gradient_of_a_cross_entropy_is_exact_where_the_probability_rounds_t
 
 def test_half_probabilities_are_summed_in_float32():
     assert ol.softmax(ol.zeros(4096, dtype=ol.bfloat16), 0)[0].item() == 1 / 4096
+
+
+@both_modes
+def test_the_second_derivative_of_softmax_rounds_no_more_than_pytorch_s(run):
+    def curvature(xp, x, w, v):
+        x = x.detach().requires_grad_()
+        (slope,) = xp.autograd.grad((xp.softmax(x, -1) * w).sum(), x, create_graph=True)
+        return xp.autograd.grad((slope * v).sum(), x)[0]
+
+    arrays = np.random.default_rng(0).normal(size=(3, 5000, 2)).astype(np.float32)
+    arrays[0] *= 6
+    exact = curvature(torch, *torch.tensor(arrays).double()).numpy()
+    theirs = curvature(torch, *torch.tensor(arrays)).numpy()
+    ours = run(lambda *tensors: curvature(ol, *tensors))(*ol.tensor(arrays)).numpy()
+    assert np.std(ours - exact) < 1.2 * np.std(theirs - exact)

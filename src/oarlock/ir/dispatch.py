@@ -140,6 +140,8 @@ def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
                 return bind(primitive, *[x.leftover() if y is x else y for y in operands], **params)
             if top is None or x.level > top.level:
                 top = x
+    if primitive.expand is not None and (top is None or top.level < BASE_LEVEL):
+        return primitive.expand(*operands, **params)
     if top is not None:
         return top.handle(primitive, operands, params)
     return (context.record or Context.run)(primitive, operands, params)

@@ -59,6 +59,7 @@ class Primitive:
 
     registry: ClassVar[dict[str, Primitive]] = {}
     is_view = False  # whether the result shares the first operand's memory
+    expand: Any = None  # see `Composite`
     infer: Any
     reference: Any
     jvp: Any
@@ -113,3 +114,14 @@ class Discrete(Primitive):
 
     def jvp(self, tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> None:
         return None
+
+
+class Composite(Primitive):
+    """A function of primitives that has a better derivative than theirs.
+
+    It is one step for derivatives and batching. Beneath those, `expand(*operands, **params)` binds
+    its primitives, so it needs no reference, sharding rule or code.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # not registered, since no back end ever meets it

@@ -17,21 +17,20 @@ from oarlock.ops.reductions import reduced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted, real
 from oarlock.primitives.movement import reshaped
+from oarlock.primitives.softmax import softmax as probabilities
 from oarlock.tensor import Tensor, wrap
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
-def _shifted(x: Tensor, dim: int, dtype: DType | None) -> tuple[Value, int | None, DType]:
-    """`x` less its largest along an axis, that axis, and the result's dtype."""
+def _scores(x: Tensor, dim: int, dtype: DType | None) -> tuple[Value, int, DType]:
+    """`x` with at least one axis and in its working dtype, the axis, and the result's dtype."""
     value = value_of(x)
     dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
     if dtype not in dtypes.FLOATING or value.dtype in dtypes.COMPLEX:
         raise TypeError(f"cannot make {dtype} probabilities of {value.dtype} scores")
-    axis = normalize_axis(dim, len(value.shape) or 1)
     value = converted(converted(value, dtype), dtypes.working(dtype))
-    along = axis if value.shape else None
-    return ew.sub(value, reduced(detached(value), "max", along, True)), along, dtype
+    return reshaped(value, value.shape or (1,)), normalize_axis(dim, len(value.shape) or 1), dtype
 
 
 @operator(method=True)
@@ -41,9 +40,8 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     >>> ol.softmax(ol.tensor([0.0, -ol.inf, 0.0]), 0).tolist()
     [0.5, 0.0, 0.5]
     """
-    shifted, axis, dtype = _shifted(input, dim, dtype)
-    weights = ew.exp(shifted)
-    return wrap(converted(ew.div(weights, reduced(weights, "add", axis, True)), dtype))
+    scores, axis, dtype = _scores(input, dim, dtype)
+    return wrap(converted(reshaped(probabilities(scores, axis=axis), input.shape), dtype))
 
 
 @operator(method=True)
@@ -53,9 +51,10 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     >>> ol.log_softmax(ol.tensor([0.0, 1000.0]), 0).tolist()
     [-1000.0, 0.0]
     """
-    shifted, axis, dtype = _shifted(input, dim, dtype)
+    scores, axis, dtype = _scores(input, dim, dtype)
+    shifted = ew.sub(scores, reduced(detached(scores), "max", axis, True))
     total = reduced(ew.exp(shifted), "add", axis, True)
-    return wrap(converted(ew.sub(shifted, ew.log(total)), dtype))
+    return wrap(converted(reshaped(ew.sub(shifted, ew.log(total)), input.shape), dtype))
 
 
 @operator(method=True)

@@ -195,9 +195,6 @@ def fused_feedforward(
 
 @rule(
     in_incubate("fused_multi_head_attention"),
-    # Weights of the usual size. Larger ones saturate the softmax, whose second derivative is then
-    # a difference of large terms, of which float32 keeps three or four digits.
-    inputs={"qkv_weight": lambda d: d.values / 2 / d.a.x.shape[-1] ** 0.5},
     constant=("attn_mask", "cache_kv"),
     compare=lambda a: comparison(a.training, a.dropout_rate, a.attn_dropout_rate),
 )
