@@ -9,9 +9,10 @@ demo: .venv/.core
 test: .venv/.test
 	$(BIN)/python -m pytest -n auto
 
+# Most of the time goes to building shaders, which lavapipe does sooner with `nopt`.
 test-webgpu: .venv/.test
 	rm -rf build/cuda
-	OARLOCK_WEBGPU_LIMITS=default $(BIN)/python -m pytest -n auto --device webgpu --record-cuda build/cuda
+	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest -n auto --device webgpu --record-cuda build/cuda
 	$(BIN)/python -m tests.backends.cuda.compile_recorded build/cuda
 
 test-gpu: .venv/.test .venv/.cuda

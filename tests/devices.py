@@ -6,12 +6,9 @@ import zlib
 import pytest
 
 import oarlock as ol
-from oarlock.backends.gpu import single
-from oarlock.backends.gpu.devices import driver_of
 from oarlock.ops.devices import usable
 
 USUAL = ("cpu", "webgpu")
-MOST_KERNELS = 3000  # a software driver keeps about half a megabyte for each
 
 
 def pytest_addoption(parser):
@@ -78,6 +75,3 @@ def device(request):
         pytest.skip(str(error))
     yield name
     ol.synchronize(name)
-    if name != "cpu" and len(driver_of(name).kernels) > MOST_KERNELS:
-        driver_of(name).kernels.clear()
-        single._executable.cache_clear()

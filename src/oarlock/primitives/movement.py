@@ -81,6 +81,11 @@ class Transfer(Copy):
     def batch(self, mapped: Sequence[bool], x: Value, **where: str) -> Value:
         return transfer(x, **where)
 
+    def shard(self, out: Value, x: Value, **where: str) -> Factors:
+        if where["device"] != "cpu":
+            raise RuntimeError("a mesh holds tensors on the CPU; move the full_tensor() instead")
+        return super().shard(out, x)
+
 
 class Reshape(View):
     """A view where the strides allow one, and a copy elsewhere."""

@@ -227,3 +227,11 @@ def test_threads_share_a_device(device):
     for thread in threads:
         thread.join()
     assert results == {k: {300 * k * k} for k in range(4)}
+
+
+@on_gpus
+def test_a_sharded_tensor_stays_on_the_cpu(device):
+    mesh = ol.distributed.init_device_mesh("cpu", (1,))
+    x = ol.distributed.distribute_tensor(ol.ones(4), mesh, [ol.distributed.Shard(0)])
+    with pytest.raises(RuntimeError, match=r"move the full_tensor\(\)"):
+        x.to(device)

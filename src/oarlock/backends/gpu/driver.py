@@ -50,7 +50,7 @@ class Driver(ABC):
     def __init__(self, description: str, target: Target) -> None:
         self.description, self.target = description, target
         self.lock = threading.RLock()
-        self.kernels: dict[Any, Any] = {}  # what `build` gave, by kernel
+        self.kernels: dict[Any, Any] = {}  # what `build` gave, by kernel, the latest used last
         self.faults = Pointer(self.allocate(4, dtypes.uint32), 0, dtypes.uint32)
         self._unread: list[Check] = []
         self._clear_faults()

@@ -57,7 +57,7 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params, device: s
 def routine(
     driver: Driver, primitive: Primitive, params: Params, all_dtypes: Sequence[DType]
 ) -> Callable[..., Any] | None:
-    """What runs a primitive on the device in place of generated code. The result's dtype is last."""
+    """What runs a primitive on the device, short of generated code. The result's dtype is last."""
     if (library := driver.routine(primitive, all_dtypes[0])) is not None:
         return lambda *arrays, **params: library(*map(contiguous, arrays), **params)
     if not dtypes.COMPLEX.isdisjoint(all_dtypes):

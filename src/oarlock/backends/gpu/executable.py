@@ -27,6 +27,8 @@ from oarlock.primitives.scans import COMBINERS
 from oarlock.primitives.segments import segment_extreme
 from oarlock.primitives.windows import overlap_add
 
+_KEPT_KERNELS = 2048  # beside those that a program holds; one can take half a MiB
+
 
 def generates(driver: Driver, node: Node) -> bool:
     """Whether there is generated code for a node's primitive."""
@@ -43,7 +45,7 @@ def generates(driver: Driver, node: Node) -> bool:
 
 
 class GpuExecutable:
-    """`writes` and `strides` are as for `lower`, and `bounded` as for `GridBuilder`."""
+    """`writes` and `strides` are as for `lower`, and an `eager` graph is of a `Pattern`."""
 
     def __init__(
         self,
@@ -51,11 +53,11 @@ class GpuExecutable:
         graph: Graph,
         writes: Sequence[int] = (),
         strides: Sequence[Shape] = (),
-        bounded: bool = False,
+        eager: bool = False,
     ) -> None:
         self._driver, self.scope = driver, graph.scope
-        lowered = lower(graph, GridBuilder(driver.target, bounded), writes, strides)
-        self.plan = plan = make_gpu_plan(lowered, driver.target, driver.dialect.looping)
+        lowered = lower(graph, GridBuilder(driver.target, bounded=eager), writes, strides)
+        self.plan = plan = make_gpu_plan(lowered, driver.target, driver.dialect.looping, eager)
         self._constants = [uploaded(driver, array) for array in lowered.constants]
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
@@ -92,10 +94,12 @@ class GpuExecutable:
         if launch.ops[0].kind == "product" and launch.ops[0].detail == "blas":
             return self._multiply
         with driver.lock:
-            if launch.kernel not in driver.kernels:
+            if (kernel := driver.kernels.pop(launch.kernel, None)) is None:
                 dialect = driver.dialect()
-                driver.kernels[launch.kernel] = driver.build(dialect, render(launch, dialect))
-        kernel = driver.kernels[launch.kernel]
+                kernel = driver.build(dialect, render(launch, dialect))
+            driver.kernels[launch.kernel] = kernel
+            if len(driver.kernels) > _KEPT_KERNELS:
+                del driver.kernels[next(iter(driver.kernels))]
         return lambda arguments, groups: driver.launch(kernel, arguments, groups)
 
     def _multiply(self, arguments: list[Any], groups: int) -> None:

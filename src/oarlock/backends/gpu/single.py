@@ -39,4 +39,4 @@ def _executable(driver: Driver, pattern: Pattern) -> GpuExecutable | None:
     if not all(generates(driver, node) for node in graph.nodes() if node.primitive):
         return None
     writes = [0] if pattern.function is _spread else []
-    return GpuExecutable(driver, graph, writes, strides, bounded=True)
+    return GpuExecutable(driver, graph, writes, strides, eager=True)

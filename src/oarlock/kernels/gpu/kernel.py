@@ -68,15 +68,25 @@ class Launch(NamedTuple):
     ops: Sequence[Op]
 
 
+class AllPassed(Arguments):
+    """Makes each size and stride an argument of its own, so that fewer kernels differ."""
+
+    def index(self, size: Size) -> Index:
+        self.values.append(size)
+        return Argument(len(self.values) - 1)
+
+
 def loops_of(op: Op) -> Any:
     """Ops fuse only if they walk the same axes in the same way."""
     return None if op.kind == "map" else (op.serial, op.kind, repr(op.parts), op.team)
 
 
-def make_launch(group: Sequence[Op], is_kept: Callable[[Op], bool], commits: bool) -> Launch:
+def make_launch(
+    group: Sequence[Op], is_kept: Callable[[Op], bool], arguments: Arguments, commits: bool
+) -> Launch:
     if group[0].kind == "product":
         return _tiles(group[0])
-    arguments, targets = Arguments(), written(group, is_kept)
+    targets = written(group, is_kept)
     leader = next((op for op in group if op.serial), group[0])
     arrange, inner = merged_loops(group, targets.values(), leader.serial, merges_inner=True)
     body, writes = Body(arguments, arrange), []

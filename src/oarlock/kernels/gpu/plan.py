@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from oarlock.ir.shapes import numel
 from oarlock.kernels.commits import commit_groups
 from oarlock.kernels.fusion import fuse
-from oarlock.kernels.gpu.kernel import Launch, loops_of, make_launch
+from oarlock.kernels.gpu.kernel import AllPassed, Launch, loops_of, make_launch
 from oarlock.kernels.gpu.target import Target
+from oarlock.kernels.kernel import Arguments
 from oarlock.kernels.loops import Op, reachable
 from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.memory import Lifetime, Slots, share
@@ -23,7 +24,9 @@ class GpuPlan(NamedTuple):
     slots: Slots  # sizes are in 32-bit words
 
 
-def make_gpu_plan(lowered: Lowered, target: Target, looping: Collection[str] = ()) -> GpuPlan:
+def make_gpu_plan(
+    lowered: Lowered, target: Target, looping: Collection[str] = (), eager: bool = False
+) -> GpuPlan:
     """The `looping` functions stay out of threads' walks, since a driver may limit all steps."""
 
     def demand(op: Op) -> Any:
@@ -40,7 +43,9 @@ def make_gpu_plan(lowered: Lowered, target: Target, looping: Collection[str] = (
         for group in groups:
             for piece in () if group[0].kind == "join" else _pieces(group, readers, target):
                 kept = readers_outside(piece)
-                yield make_launch(piece, kept.__contains__, commits)
+                yield make_launch(
+                    piece, kept.__contains__, AllPassed() if eager else Arguments(), commits
+                )
 
     def readers_outside(piece: Sequence[Op]) -> set[Op]:
         inside = Counter(x for op in piece for x in _sources(op))
