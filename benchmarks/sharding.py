@@ -23,19 +23,16 @@ from benchmarks.workloads import WORKLOADS
 from oarlock import distributed
 
 RANKS = 2
-LAUNCHES = 3  # of each job in turn, so that a machine's changes of speed fall on both alike
-SECONDS = 2  # of steps in each launch
+TURNS = 11  # of each form in turn, so that a machine's changes of speed fall on both alike
+SECONDS = 0.2  # of steps in each turn, at least
 EDGE_ARGUMENTS = (3, 4, 5)
 
 
 @functools.cache
 def compared(run, workload):
-    """The figures of one unsharded process and of each rank, as medians over the launches."""
-    launches = [[_launch(run, workload, n) for n in (1, RANKS)] for _ in range(LAUNCHES)]
-    return [
-        {name: statistics.median(figures[name] for figures in job) for name in job[0]}
-        for job in zip(*launches)
-    ]
+    """The figures of one unsharded process and of each rank."""
+    alone, each = (_launch(run, workload, ranks) for ranks in (1, RANKS))
+    return alone | {"time": each["time_alone"]}, each
 
 
 def _launch(run, workload, ranks):
@@ -70,7 +67,8 @@ def measure(workload, dtype, expected):
         return ol.max(distributed.from_local(own, mesh, [distributed.Shard(0)])).item()
 
     fw, chosen = FRAMEWORKS["oarlock"](dtype), WORKLOADS[workload]
-    arguments = list(fw.arrays(chosen.data(np.random.default_rng(0)))[0])
+    whole = fw.arrays(chosen.data(np.random.default_rng(0)))[0]
+    arguments = list(whole)
     for i in EDGE_ARGUMENTS if mesh.size() > 1 else ():
         arguments[i] = distributed.distribute_tensor(arguments[i], mesh, [distributed.Shard(0)])
     step = ol.compile(chosen.program(fw), dynamic=chosen.dynamic)
@@ -83,17 +81,29 @@ def measure(workload, dtype, expected):
         np.savez(expected, **results)
     elif problem := disagreement(results, np.load(expected), dtype):
         return {"wrong": problem}
-    times = []
-    while len(times) < 3 or sum(times) < SECONDS:
-        start = time.perf_counter()
+    for _ in range(3):
         step(*arguments)
-        times.append(largest(time.perf_counter() - start))
-    return {
-        "time": statistics.median(times),
+    figures = {
         "step_memory": largest(resident_bytes("VmRSS") - compiled),
         "process_memory": largest(resident_bytes("VmHWM")),
         "sent": sum(collective.bytes for collective in collectives),
     }
+    if mesh.size() == 1:
+        return figures
+
+    def turn(call):
+        """The slowest rank's time for each step, after one that warms the caches."""
+        times = []
+        while len(times) < 2 or sum(times[1:]) < SECONDS:
+            start = time.perf_counter()
+            call()
+            times.append(largest(time.perf_counter() - start))
+        return statistics.mean(times[1:])
+
+    unsharded = ol.compile(chosen.program(fw), dynamic=chosen.dynamic)
+    forms = (lambda: mesh.get_rank() or unsharded(*whole)), lambda: step(*arguments)
+    times = zip(*[list(map(turn, forms)) for _ in range(TURNS)])
+    return figures | dict(zip(("time_alone", "time"), map(statistics.median, times)))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
@@ -74,6 +75,10 @@ class Collective(Primitive):
             kind, sent = self.traffic(*operands, **params)
             log.append(Traffic(kind, group.size, sent))
 
+    def fill(self, out: Any, operands: Sequence[Any], params: dict[str, Any]) -> None:
+        """The reference, into contiguous memory that the operands do not share."""
+        out[...] = self.reference(*operands, **params)
+
     def shard(self, out: Value, *operands: Value, **params: Any) -> Factors:
         return stacks(0, out, *operands)
 
@@ -90,12 +95,18 @@ class AllReduce(Collective):
         return "all-reduce", size * _carrier(dtype).itemsize * 2 * (group.size - 1) // group.size
 
     def reference(self, *parts: Any, **params: Any) -> Any:
-        self._begin(parts, [x.shape for x in parts], params)
-        dtype = parts[0].dtype
-        flat = np.concatenate(parts, axis=None).astype(_carrier(dtype), copy=False)
+        out = np.empty(sum(x.size for x in parts), parts[0].dtype)
+        self.fill(out, parts, params)
+        return out
+
+    def fill(self, out: Any, operands: Sequence[Any], params: dict[str, Any]) -> None:
+        self._begin(operands, [x.shape for x in operands], params)
+        np.concatenate(operands, axis=None, out=out)
         if params["group"].size > 1:
+            flat = out.astype(_carrier(out.dtype), copy=False)
             params["group"].communicator.sum(flat)
-        return flat.astype(dtype, copy=False)
+            if flat is not out:
+                out[...] = flat
 
     def jvp(self, tangents: Sequence[Value], out: Value, *parts: Value, **params: Any) -> Value:
         return self(*map(dense, tangents, parts), **params)
@@ -115,6 +126,7 @@ class AllReduce(Collective):
         return reshaped(self(joined, **params), joined.shape)
 
 
+@cache
 def _carrier(dtype: dtypes.DType) -> dtypes.DType:
     """MPI adds no bools, and small integers with or without saturation."""
     return dtypes.working(dtype) if dtype in dtypes.INEXACT else dtypes.widened(dtype)

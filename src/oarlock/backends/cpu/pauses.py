@@ -38,15 +38,15 @@ class Pauses:
             primitive, params = op.detail
             params = params | {name: read(symbols)[0] for name, read in readers.items()}
             buffers = list(zip((op, *(view.op for view in op.operands)), shapes))
-            steps.append((primitive.reference, params, buffers))
+            steps.append((primitive.fill, params, buffers))
 
         def run_in_pieces(job: Job) -> int:
-            for number, (reference, params, buffers) in enumerate(steps):
+            for number, (fill, params, buffers) in enumerate(steps):
                 if failed := run((table.pieces[number], *job[1:])):
                     return failed
                 began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-                out, *operands = (table.buffer(job, *buffer) for buffer in buffers)
-                out[...] = reference(*operands, **params)
+                out, *operands = [table.buffer(job, *buffer) for buffer in buffers]
+                fill(out, operands, params)
                 if timings is not None:
                     timings.append((number, began, time.clock_gettime_ns(time.CLOCK_MONOTONIC)))
                     job = _with_logs_continued(job)
