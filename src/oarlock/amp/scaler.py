@@ -41,10 +41,8 @@ class _Progress:
     """How far one optimizer has come since the last `update`."""
 
     def __init__(self, device: str) -> None:
-        with (
-            changed(trace=None, record=None),
-            on(device),
-        ):  # these outlive a trace that first needs them
+        # These outlive a trace that first needs them.
+        with changed(trace=None, record=None), on(device):
             self.stage, self.overflowed = full((), _Stage.READY.value), full((), False)
 
     def known_stage(self) -> _Stage | None:
@@ -87,7 +85,7 @@ class GradScaler:
         if context.trace is not None:
             raise RuntimeError("GradScaler: make it outside the compiled function")
         self._enabled = bool(enabled)
-        self._device = device if enabled else "cpu"
+        self._device = device if enabled and device is not None else "cpu"
         with on(self._device):
             self._scale = full((), _between("init_scale", init_scale, 0, _LARGEST))
             self._growth_tracker = full((), 0)

@@ -230,11 +230,12 @@ class Module:
         dtype: DType | None = None,
         device: str | None = None,
         non_blocking: bool = False,
+        copy: bool = False,
     ) -> Self:
         """Move the parameters, gradients and buffers in place, and convert the floating ones.
 
         The parameters stay the same objects. Complex ones change only to another complex dtype.
-        After an error, none has changed.
+        After an error, none has changed. `non_blocking` and `copy` do nothing.
         """
         dtype, device = destination(targets, dtype, device)
         if dtype is not None and dtype not in dtypes.INEXACT:
@@ -281,7 +282,7 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True
     ) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers. After an error, none has changed."""
+        """Copy values into the parameters and buffers. After an error, none has changed. `non_blocking` and `copy` do nothing."""
         own = self._saved()
         keys = IncompatibleKeys(
             [name for name in own if name not in state_dict],
