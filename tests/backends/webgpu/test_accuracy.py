@@ -77,7 +77,7 @@ def errors(name, found, x, y):
     return np.where(np.any([is_subnormal(v) for v in (*operands, nearest)], axis=0), 0, error)
 
 
-@pytest.mark.parametrize("dtype", BOUNDS, ids=str)
+@pytest.mark.parametrize("dtype", sorted(BOUNDS, key=str), ids=str)
 def test_results_are_within_the_documented_units_in_the_last_place(dtype):
     if dtype == dtypes.float64 and np.finfo(np.longdouble).nmant <= 52:
         pytest.skip("this system has nothing wider than float64 to compare with")
