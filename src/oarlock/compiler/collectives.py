@@ -52,7 +52,8 @@ def scheduled(graph: Graph) -> Graph:
         for node in members:
             if not (is_collective(node) or node in new):
                 new[node] = remade(node, [new[x] for x in node.operands])
-        for node in sorted(filter(is_collective, members), key=lambda x: x.params["mark"]):
+        # A graph that no trace made has no marks, and keeps its order.
+        for node in sorted(filter(is_collective, members), key=lambda x: x.params["mark"] or ()):
             is_sum = node.primitive is all_reduce
             buckets[(node.params["group"], node.dtype) if is_sum else node].append(node)
         for first, *rest in buckets.values():
