@@ -12,12 +12,12 @@ test: .venv/.test
 # Most of the time goes to building shaders, which lavapipe does sooner with `nopt`.
 test-webgpu: .venv/.test
 	rm -rf build/cuda
-	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest -n auto --device webgpu --record-cuda build/cuda
+	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest tests -n auto --device=webgpu --record-cuda=build/cuda
 	$(BIN)/python -m tests.backends.cuda.compile_recorded build/cuda
 
 test-gpu: .venv/.test .venv/.cuda
 	$(BIN)/python -m pytest tests/backends/cuda
-	$(BIN)/python -m pytest -n 4 --device cuda
+	$(BIN)/python -m pytest tests -n 4 --device=cuda
 	$(BIN)/python -m benchmarks --device cuda $(ARGS)
 
 conformance: .venv/.test
