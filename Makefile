@@ -12,7 +12,7 @@ test: .venv/.test
 # Most of the time goes to building shaders, which lavapipe does sooner with `nopt`.
 test-webgpu: .venv/.test
 	rm -rf build/cuda
-	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest tests -n auto --device=webgpu --record-cuda=build/cuda
+	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest tests -n auto --device=webgpu --record-cuda=build/cuda $(ARGS)
 	$(BIN)/python -m tests.backends.cuda.compile_recorded build/cuda
 
 test-gpu: .venv/.test .venv/.cuda

@@ -19,6 +19,13 @@ def pytest_addoption(parser):
         metavar="NAME",
         help="run only the tests that take a device, all of them, on this one; may be repeated",
     )
+    parser.addoption(
+        "--share",
+        type=float,
+        default=1,
+        metavar="FRACTION",
+        help="with --device, run only this seeded share of the cases that are marked gpu_share",
+    )
 
 
 def pytest_configure(config):
@@ -47,9 +54,10 @@ def is_wanted(item, named):
     only, share = map(item.get_closest_marker, ("only_on", "gpu_share"))
     if only and device not in only.args:
         return False
-    if named or device == "cpu" or not share:
+    if device == "cpu" or not share:
         return True
-    return zlib.crc32(item.name.encode()) < share.args[0] * 2**32
+    fraction = item.config.getoption("share") if named else share.args[0]
+    return zlib.crc32(item.name.encode()) < fraction * 2**32
 
 
 def pytest_collection_modifyitems(config, items):
