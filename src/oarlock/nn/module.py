@@ -282,7 +282,7 @@ class Module:
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True
     ) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers. After an error, none has changed. `non_blocking` and `copy` do nothing."""
+        """Copy values into the parameters and buffers. After an error, none has changed."""
         own = self._saved()
         keys = IncompatibleKeys(
             [name for name in own if name not in state_dict],
