@@ -6,6 +6,7 @@ which holds its second derivatives, at random points.
 """
 
 import argparse
+import itertools
 import math
 from importlib.util import find_spec
 from pathlib import Path
@@ -80,10 +81,16 @@ def plot(found, expected, path):
     figure.savefig(path)
 
 
+def unused_name():
+    """pinn.png, or pinn-2.png and so on, so that an earlier run keeps its plot."""
+    names = itertools.chain(["pinn.png"], (f"pinn-{n}.png" for n in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", metavar="N", type=int, default=3000, help="default: 3000")
-    parser.add_argument("--plot", metavar="FILE", type=Path, default="pinn.png", help="pinn.png")
+    parser.add_argument("--plot", metavar="FILE", type=Path, help="default: a new pinn*.png")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or webgpu")
     options = parser.parse_args(arguments)
     try:
@@ -92,6 +99,7 @@ def main(arguments=None):
         parser.error(f"--device: {error}")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
+    options.plot = options.plot or unused_name()
     if options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         parser.error(f"--plot needs a .png, .svg or .pdf file, not {options.plot}")
     if not options.plot.parent.is_dir():

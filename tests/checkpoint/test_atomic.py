@@ -66,6 +66,15 @@ def test_links_and_modes_are_kept(path):
     assert (link.is_symlink(), ol.load(path), path.stat().st_mode & 0o777) == (True, "later", 0o640)
 
 
+def test_a_read_only_file_is_kept(path):
+    path.with_name("latest").symlink_to(path.name)
+    path.chmod(0o444)
+    for name in (path, path.with_name("latest")):
+        with pytest.raises(PermissionError, match=f"read-only.*{name.name[:3]}"):
+            ol.save("later", name)
+    assert ol.load(path) == "earlier"
+
+
 def test_only_files_are_replaced(path):
     os.mkfifo(pipe := path.with_name("pipe"))
     for other in (pipe, path.parent):

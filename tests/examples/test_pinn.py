@@ -14,6 +14,15 @@ def test_approaches_the_exact_solution_and_plots_it(tmp_path, capsys):
     assert imread(tmp_path / "u.png").std() > 0.1
 
 
+def test_an_earlier_plot_is_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pinn, "train", lambda *_: pinn.Solution())
+    (tmp_path / "pinn.png").write_text("earlier")
+    pinn.main([])
+    assert (tmp_path / "pinn.png").read_text() == "earlier"
+    assert imread(tmp_path / "pinn-2.png").std() > 0.1
+
+
 @pytest.mark.only_on("webgpu", "cuda")
 def test_a_gpu_follows_the_cpu_with_one_segment(device):
     losses = {}

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -36,6 +37,28 @@ def test_a_damaged_entry_is_rebuilt(folder, damage):
 def test_a_folder_that_cannot_be_made_only_costs_time(folder):
     folder.write_text("a file is in the way")
     assert cache.fetch(KEY, lambda: b"built") == b"built"
+
+
+@pytest.mark.parametrize("is_nameless", [hasattr(os, "O_TMPFILE"), False])
+def test_a_killed_writer_leaves_nothing_for_long(folder, is_nameless):
+    program = f"""if True:
+        import os, resource, signal
+        from oarlock.kernels import cache
+        if not {is_nameless}:
+            vars(os).pop("O_TMPFILE", None)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        cache.fetch("01", lambda: bytes(1000))
+    """
+    assert subprocess.run([sys.executable, "-B", "-c", program]).returncode == -signal.SIGXFSZ
+    left = list(folder.iterdir())
+    assert len(left) == (0 if is_nameless else 1)
+    for partial in left:
+        os.utime(partial, (0, 0))
+    cache.fetch(KEY, lambda: b"built")
+    (entry,) = folder.iterdir()
+    assert (entry.name, entry.stat().st_mode & 0o777) == (f"{KEY}.kernel", 0o600)
 
 
 def test_pruning_keeps_the_latest_and_spares_other_files(folder):

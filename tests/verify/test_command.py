@@ -94,6 +94,37 @@ def test_a_fault_is_shrunk_and_its_script_reproduces_it(verify, tmp_path, capsys
     assert "mismatch: result: 1 of 1" in capsys.readouterr().out
 
 
+def test_another_runs_files_move_aside_and_our_own_do_not(verify, tmp_path):
+    names = "api_config_pass.txt api_config_crash.txt checkpoint.txt report.html settings.json"
+    theirs = {name: f"{line('right', [n])}\n" for n, name in enumerate(names.split())}
+    for name, text in theirs.items():
+        (tmp_path / name).write_text(text)
+    first = verify(tmp_path / "api_config_crash.txt", "--out", tmp_path)
+    assert f"checkpoint.txt to {tmp_path / 'earlier-1'}" in first.stderr
+    assert "moved" not in verify("--case", line("right", [9]), "--out", tmp_path).output
+    (earlier,) = tmp_path.glob("earlier-*")
+    assert {path.name: path.read_text() for path in earlier.iterdir()} == theirs
+    passed = (tmp_path / "api_config_pass.txt").read_text().splitlines()
+    assert passed == [line("right", [1]), line("right", [9])]
+    assert not (tmp_path / "api_config_crash.txt").exists()
+
+
+def test_another_programs_results_are_not_cut(verify, tmp_path):
+    (tmp_path / "results.jsonl").write_text('{"accuracy": 0.9}')
+    done = verify("--case", line("right"), "--out", tmp_path)
+    assert done.exit_code == 2 and "results.jsonl:1 is not a result" in done.output
+    assert (tmp_path / "results.jsonl").read_text() == '{"accuracy": 0.9}'
+
+
+def test_an_edited_script_is_kept(verify, tmp_path):
+    verify("--case", line("scaled", [2]), "--out", tmp_path)
+    (script,) = (tmp_path / "faults").iterdir()
+    script.write_text("# my notes")
+    verify("--case", line("scaled", [3]), "--out", tmp_path)
+    assert script.read_text() == "# my notes"
+    assert rows(tmp_path)[1]["script"] == f"faults/{script.stem}-2.py"
+
+
 def test_lines_are_chosen_by_api_and_count(verify, tmp_path):
     path = cases(tmp_path, line("right"), line("right_write"), line("right", [2]), line("scaled"))
     assert "1 cases: 1 pass" in verify(path, "--api", r"planted\.right", "--first", 1).output

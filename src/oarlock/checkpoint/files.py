@@ -9,7 +9,8 @@ import optree
 import safetensors
 import safetensors.numpy
 
-from oarlock.checkpoint import atomic, tree
+from oarlock.checkpoint import tree
+from oarlock.disk import atomic
 from oarlock.ir.dispatch import context
 from oarlock.ir.mesh import group_of, shared
 from oarlock.ir.origin import TraceError, user_line

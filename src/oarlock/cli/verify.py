@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich import console, progress
 
+from oarlock.cli import notices
+from oarlock.disk import atomic
+
 if TYPE_CHECKING:
     from oarlock.verify.lines import Line
     from oarlock.verify.results import Row
@@ -86,7 +89,7 @@ def verify(
     """Replay recorded Paddle calls on Oarlock or Paddle, and compare with PyTorch."""
     habits = [api_config, config_file, pattern, accuracy, paddle_only, test_amp, test_cpu]
     has_habits = any(flag is not None for flag in (*habits, atol, rtol, random_seed, log_dir))
-    with _reported(), tempfile.TemporaryDirectory() as scratch:
+    with _reported(), notices.shown(), tempfile.TemporaryDirectory() as scratch:
         chosen = (target or (Target.paddle if has_habits else Target.oarlock)).value
         _require("verify", "psutil", "torch")
         _require(chosen, chosen)
@@ -181,8 +184,8 @@ def _finished(run: "Run", todo: "list[Line]") -> "list[Row]":
             faults += row.verdict in results.FAULTS
             bar.update(task, advance=1, description=f"faults: {faults}")
     stored = results.read(run.folder)
-    (run.folder / "report.html").write_text(report.page(stored, run.settings), encoding="utf-8")
-    lists.write(run.folder, stored)
+    atomic.replace(run.folder / results.REPORT, report.page(stored, run.settings).encode())
+    lists.write(run.folder, stored, run.archive)
     return rows
 
 
@@ -196,4 +199,4 @@ def _show(rows: "list[Row]", earlier: "list[Row] | None", folder: Path | None) -
         for verdict, row in changes:
             typer.echo(f"  {verdict} -> {row.verdict}: {report.printable(row.case)}")
     if folder:
-        typer.echo(f"report: {folder / 'report.html'}")
+        typer.echo(f"report: {folder / results.REPORT}")

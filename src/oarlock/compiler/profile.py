@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.compiler.targets import Host
+from oarlock.disk import atomic
 from oarlock.ir.dispatch import Params
 from oarlock.ir.graph import Node
 from oarlock.kernels import costs, printing
@@ -67,7 +68,7 @@ class Profile:
             for row in self._rows
             for thread, start, end in row.spans
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}))
+        atomic.replace(Path(path), json.dumps({"traceEvents": events}).encode())
 
 
 class Recorder:

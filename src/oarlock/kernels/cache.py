@@ -1,20 +1,24 @@
 """Machine code on disk, by the hash of what it was built from.
 
 An entry is its payload behind the payload's SHA-256, so a damaged one is recognized and rebuilt.
-Entries appear by rename, so processes can share the folder without a lock. A folder that cannot
-be written only costs the time to build again.
+Entries appear whole, so processes can share the folder without a lock. A folder that cannot be
+written only costs the time to build again.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from oarlock.disk import atomic
 
 LIMIT_BYTES = 512 << 20
 _PRUNE_EVERY = 256  # writes, on average, between looks at the folder's size
 _DIGEST_BYTES = 32
+
+_sweep = functools.cache(atomic.remove_abandoned)  # once a process, since it lists the folder
 
 
 def folder() -> Path:
@@ -32,15 +36,13 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
         entry = path.read_bytes()
         if entry[:_DIGEST_BYTES] == _digest(key, entry[_DIGEST_BYTES:]):
             with contextlib.suppress(OSError):
-                path.touch()
+                os.utime(path)
             return entry[_DIGEST_BYTES:]
     payload = build()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        descriptor, temporary = tempfile.mkstemp(".kernel", "partial-", path.parent)
-        with open(descriptor, "wb") as file:
-            file.write(_digest(key, payload) + payload)
-        os.replace(temporary, path)
+        _sweep(path.parent)
+        atomic.replace_cached(path, _digest(key, payload) + payload)
         if int(key, 16) % _PRUNE_EVERY == 0:
             prune(LIMIT_BYTES)
     return payload

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from oarlock.disk import atomic
+from oarlock.disk.archive import Archive
 from oarlock.verify.results import Row
 
 _LISTS = {
@@ -17,15 +19,24 @@ _LISTS = {
     "api_config_oom": ("out_of_memory",),
     "api_config_skip": ("too_large", "parse_error"),
 }
+_UNUSED = "api_config_numpy_error.txt"  # PaddleAPITest has this list too, and no verdict fits it
 
 
-def write(folder: Path, rows: Sequence[Row]) -> None:
-    """Write the lists that have cases, and `checkpoint.txt`, which has them all."""
+def write(folder: Path, rows: Sequence[Row], archive: Archive) -> None:
+    """Write the lists that have cases, and `checkpoint.txt`, which has them all.
+
+    Rows are only ever added, so a list of this run's is the start of its next version. If the
+    folder has any other, its lists are another run's, and move to the `archive` together.
+    """
     lists = {name: [row for row in rows if row.verdict in kinds] for name, kinds in _LISTS.items()}
-    for name, members in {**lists, "checkpoint": rows}.items():
-        path = folder / f"{name}.txt"
-        if members:
-            text = "".join(f"{row.case}\n" for row in members)
-            path.write_text(text, encoding="utf-8", errors="replace")
-        else:
-            path.unlink(missing_ok=True)
+    contents = {
+        folder / f"{name}.txt": "".join(f"{row.case}\n" for row in members).encode(errors="replace")
+        for name, members in {**lists, "checkpoint": rows}.items()
+    }
+    if any(
+        path.exists() and not new.startswith(path.read_bytes()) for path, new in contents.items()
+    ):
+        archive.take([*contents, folder / _UNUSED])
+    for path, content in contents.items():
+        if content:
+            atomic.replace(path, content)

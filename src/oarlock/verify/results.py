@@ -7,9 +7,13 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from oarlock.disk import atomic
+from oarlock.disk.archive import Archive
 from oarlock.verify.settings import Refusal, Settings
 
 FORMAT = 1
+REPORT = "report.html"
+_ROW_START = b'{"case": '
 FAULTS = ("mismatch", "grad_mismatch", "target_error", "crash", "timeout", "out_of_memory")
 AGREEMENTS = ("pass", "both_reject")
 VERDICTS = (
@@ -64,29 +68,30 @@ def _row(text: bytes, place: str) -> Row:
 def read(folder: Path) -> list[Row]:
     """The rows in `folder`. A last line without its newline was cut short, and is left out."""
     path = folder / "results.jsonl"
-    *lines, _ = path.read_bytes().split(b"\n")
+    *lines, rest = path.read_bytes().split(b"\n")
+    rest = rest.strip(b"\0 \t\r")  # a machine that fails may leave zeros
+    if not _ROW_START.startswith(rest[: len(_ROW_START)]):
+        raise Refusal(f"{path}:{len(lines) + 1} is not a result: choose another folder")
     return [_row(text, f"{path}:{n}") for n, text in enumerate(lines, 1) if text.strip()]
 
 
 class Journal:
     """Appends each row as soon as it is known, after those of an earlier, like run."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, archive: Archive) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path, record = folder / "results.jsonl", folder / "settings.json"
-        wanted = json.loads(json.dumps(asdict(settings)))
         self.path.touch()
         self.rows = read(folder)
         if self.rows and record.exists():
-            earlier = json.loads(record.read_text())
-            for key, value in wanted.items():
-                if earlier.get(key, value) != value:
-                    raise Refusal(
-                        f"{folder} holds a run with {key}={earlier[key]!r}, not {value!r}: "
-                        "choose another folder"
-                    )
+            _check_settings(record, settings)
         else:
-            record.write_text(json.dumps(wanted, indent=2) + "\n")
+            content = f"{json.dumps(asdict(settings), indent=2)}\n".encode()
+            if record.exists() and record.read_bytes() != content:
+                archive.take([record])
+            atomic.replace(record, content)
+        if not self.rows:
+            archive.take([folder / REPORT])
         with self.path.open("r+b") as file:
             file.truncate(file.read().rfind(b"\n") + 1)
 
@@ -95,6 +100,19 @@ class Journal:
         with self.path.open("a", encoding="ascii") as file:
             file.write(json.dumps(stored | {"format": FORMAT}) + "\n")
         self.rows.append(row)
+
+
+def _check_settings(record: Path, settings: Settings) -> None:
+    try:
+        earlier = dict(json.loads(record.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"{record} cannot be read as settings: {error}") from None
+    for key, value in json.loads(json.dumps(asdict(settings))).items():
+        if earlier.get(key, value) != value:
+            raise Refusal(
+                f"{record.parent} holds a run with {key}={earlier[key]!r}, not {value!r}: "
+                "choose another folder"
+            )
 
 
 def by_api(rows: Iterable[Row]) -> dict[str, list[Row]]:

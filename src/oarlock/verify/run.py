@@ -1,12 +1,15 @@
 """A run: the lines that are still to do, each through a worker and into the journal."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from oarlock.disk import atomic
+from oarlock.disk.archive import Archive
 from oarlock.verify import shrinking, workers
 from oarlock.verify.lines import Line
 from oarlock.verify.parser import parse
@@ -23,10 +26,11 @@ class Run:
     timeout: float = 60
     memory: int | None = None
     shrink: bool = True
+    archive: Archive = field(default_factory=Archive)
 
     def rows(self, lines: Sequence[Line]) -> Iterator[Row]:
         """A row for each line: first those that an earlier run into the folder has left."""
-        journal = Journal(self.folder, self.settings)
+        journal = Journal(self.folder, self.settings, self.archive)
         missing = Counter(line.text for line in lines)
         for row in journal.rows:
             if missing[row.case]:
@@ -52,8 +56,17 @@ class Run:
         if finding.verdict not in FAULTS or not self.shrink:
             return row
         case, finding = yield from shrinking.shrunk(parse(line.text), finding, self.timeout)
-        script = Path("faults", f"{case.api}-{seed_of(str(case)):016x}.py")
-        (self.folder / "faults").mkdir(exist_ok=True)
         text = shrinking.script(str(case), finding, self.settings)
-        (self.folder / script).write_text(text, encoding="utf-8", errors="backslashreplace")
+        script = self._kept(f"{case.api}-{seed_of(str(case)):016x}", text)
         return replace(row, shrunk=str(case), script=script.as_posix())
+
+    def _kept(self, name: str, text: str) -> Path:
+        """Where in the folder the script is. One that differs may have been edited, and stays."""
+        content = text.encode(errors="backslashreplace")
+        (self.folder / "faults").mkdir(exist_ok=True)
+        script, numbers = Path("faults", f"{name}.py"), itertools.count(2)
+        while (path := self.folder / script).exists() and path.read_bytes() != content:
+            script = script.with_stem(f"{name}-{next(numbers)}")
+        if not path.exists():
+            atomic.replace(path, content)
+        return script
