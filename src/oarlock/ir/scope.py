@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
@@ -22,12 +23,18 @@ _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
 }
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _SYMBOL = re.compile(r"\bs\d+\b")
+_ABBREVIATION = re.compile(r"\b(size_[0-9a-f]{16})\([^()]*\)")
+_LONGEST_ATOM = 160  # characters
 _UNKNOWN_SIZE_GUESS = 1024
 
 
 def symbols_in(expression: object) -> set[str]:
     """The symbols that a size, a shape or a tuple of them mentions."""
     return set(_SYMBOL.findall(repr(expression)))
+
+
+def _abbreviations_in(source: str) -> list[str]:
+    return [match[0] for match in _ABBREVIATION.finditer(source)]
 
 
 def _nearest_power(number: Any) -> Any:
@@ -47,7 +54,9 @@ class Scope:
         self.guards: dict[str, str] = {}  # condition -> the line that relied on it
         self.checks: dict[str, str] = {}  # the same, for sizes that data decides
         self.results: dict[tuple[str, str, str], Size] = {}  # of arithmetic, which repeats a lot
-        self._recipes: dict[str, tuple[Callable[..., Size], tuple[Size, ...]]] = {}
+        self.proofs: dict[tuple[str, int], bool] = {}  # of `never_negative`, likewise
+        self.recipes: dict[str, tuple[Callable[..., Size], tuple[Size, ...]]] = {}
+        self._definitions: dict[str, tuple[str, frozenset[str]]] = {}  # source, and what it uses
         self._estimates: dict[str, int] = {}
         self._equal_to: dict[str, Size] = {}
         self._resolved: dict[str, Size] = {}
@@ -85,10 +94,38 @@ class Scope:
         signed: bool = True,
     ) -> SymInt:
         """`recipe(*arguments)`, which is no polynomial, as a variable of polynomials."""
-        self.hints[text], self._recipes[text] = hint, (recipe, arguments)
+        if len(text) > _LONGEST_ATOM:
+            text = self._abbreviated(text)
+        self.hints[text], self.recipes[text] = hint, (recipe, arguments)
         if signed and not all(map(never_negative, arguments)):
             self.signed.add(text)
         return SymInt(self, {(text,): 1})
+
+    def _abbreviated(self, source: str) -> str:
+        """A short spelling that still lists the symbols, and is the same in every process.
+
+        An atom may hold an earlier one twice, so their full texts can double with each operation.
+        """
+        name = f"size_{hashlib.blake2b(source.encode(), digest_size=8).hexdigest()}"
+        text = f"{name}({', '.join(sorted(symbols_in(source)))})"
+        self._definitions[text] = source, frozenset(_abbreviations_in(source))
+        return text
+
+    def _needed_by(self, source: str, known: Container[str] = ()) -> list[str]:
+        """The abbreviations behind `source` that are not `known`, each after those behind it."""
+        if not (needed := {text for text in _abbreviations_in(source) if text not in known}):
+            return []
+        for text, (_, uses) in reversed(self._definitions.items()):
+            if text in needed and text not in known:
+                needed |= uses
+        return [text for text in self._definitions if text in needed and text not in known]
+
+    def _standalone(self, source: str) -> str:
+        """`source` as an expression of symbols alone, which works out each abbreviation once."""
+        if not (needed := self._needed_by(source)):
+            return source
+        steps = "".join(f"{text} := {self._definitions[text][0]}, " for text in needed)
+        return _ABBREVIATION.sub(r"\1", f"({steps}{source})[-1]")
 
     def workers(self, hint: int) -> SymInt:
         """The number of threads that share one run of a program."""
@@ -99,6 +136,9 @@ class Scope:
         if isinstance(size, int) or not self._equal_to:
             return size
         if size.text not in self._resolved:
+            # From the innermost out, or a long chain would exhaust Python's stack.
+            for text in self._needed_by(size.text, self._resolved):
+                self._resolved[text] = self._substitute(SymInt(self, {(text,): 1}))
             self._resolved[size.text] = self._substitute(size)
         return self._resolved[size.text]
 
@@ -110,8 +150,10 @@ class Scope:
         for atom in {atom for monomial in size.terms for atom in monomial}:
             if atom in self._equal_to:
                 atoms[atom] = self.resolve(self._equal_to[atom])
-            elif atom in self._recipes:
-                recipe, arguments = self._recipes[atom]
+            elif atom != size.text and atom in self._resolved:
+                atoms[atom] = self._resolved[atom]
+            elif atom in self.recipes:
+                recipe, arguments = self.recipes[atom]
                 atoms[atom] = recipe(*map(self.resolve, arguments))
             else:
                 atoms[atom] = SymInt(self, {(atom,): 1})
@@ -143,7 +185,7 @@ class Scope:
                 "the compiled function"
             )
         holds = _COMPARE[sign](left, right)
-        condition = f"{a} {sign} {b}"
+        condition = self._standalone(f"{a} {sign} {b}")
         self.guards.setdefault(condition if holds else f"not {condition}", user_line())
         if (sign if holds else _OPPOSITE[sign]) == "==":
             self._unify(a, b)
@@ -219,6 +261,7 @@ class Scope:
         """A function from the symbols' values, in order of creation, to a tuple of results."""
         # The source holds only numbers, operators and symbol names that this module made.
         body = "".join(f"{expression}, " for expression in expressions)
-        source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", f"lambda v, workers=1: ({body})")
+        source = f"lambda v, workers=1: {self._standalone(f'({body})')}"
+        source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", source)
         names = {"__builtins__": {}, "max": max, "inf": math.inf, "nan": math.nan}
         return eval(source, names)  # type: ignore[no-any-return]

@@ -4,6 +4,9 @@ A `SymInt` is a polynomial with integer coefficients over atoms: symbols, floor 
 positive parts. A `SymFloat` is any other arithmetic. Both print as Python source, which is how
 they are compared, hashed and later evaluated. Comparing one asks its `Scope`, which records the
 outcome as a guard.
+
+Nested atoms collapse where an identity allows it, so any chain of trims and strides leaves a size
+of the form `max((s0 + a)//b - c, 0)`. The scope abbreviates an atom that grows long anyway.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +23,10 @@ if TYPE_CHECKING:
 
 Monomial: TypeAlias = tuple[str, ...]
 Terms: TypeAlias = dict[Monomial, int]
+
+# A proof may branch at each atom that it opens, so these bound its cost.
+_PROOF_DEPTH = 5
+_PROOF_TERMS = 6
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -208,18 +215,57 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return quotient
 
 
-def _floor_divide(scope: Scope, a: Size, b: Size) -> Size:
+class _Opened(NamedTuple):
+    """A size as `factor * (inner // divisor) + rest`, or with `max(inner, 0)` for no divisor."""
+
+    factor: int
+    inner: Size
+    divisor: int | None
+    rest: Size
+
+
+def _opened(size: SymInt) -> _Opened | None:
+    """`size` by its longest atom, if that is a term of its own and has a known slope."""
+    atom = max((atom for monomial in size.terms for atom in monomial), key=lambda a: (len(a), a))
+    if atom not in size.scope.recipes or [m for m in size.terms if atom in m] != [(atom,)]:
+        return None
+    recipe, arguments = size.scope.recipes[atom]
+    if recipe is _positive_part:
+        divisor = None
+    elif recipe is operator.floordiv and isinstance(arguments[1], int) and arguments[1] > 0:
+        divisor = arguments[1]
+    else:
+        return None
+    rest = _polynomial(size.scope, size.terms | {(atom,): 0})
+    return _Opened(size.terms[atom,], arguments[0], divisor, rest)
+
+
+def _quotient_atom(scope: Scope, a: Size, b: Size) -> Size:
+    return scope.atom(f"(({a})//({b}))", _hint(operator.floordiv, a, b), operator.floordiv, a, b)
+
+
+def _floor_divide(scope: Scope, a: Size, b: Size) -> Any:
     quotient = exact_quotient(a, b)
     if quotient is not None:
         return quotient
-    whole: Size = 0
-    if isinstance(b, int):
-        whole = _polynomial(scope, {m: f // b for m, f in terms_of(a).items() if f % b == 0})
-        a = a - whole * b
-        if isinstance(a, int):
-            return whole + a // b
-    atom = scope.atom(f"(({a})//({b}))", _hint(operator.floordiv, a, b), operator.floordiv, a, b)
-    return whole + atom  # type: ignore[no-any-return]
+    if not isinstance(b, int):
+        return _quotient_atom(scope, a, b)
+    if b < 0:
+        return -a // -b
+    whole = _polynomial(scope, {m: f // b for m, f in terms_of(a).items() if f % b == 0 or not m})
+    a = a - whole * b
+    if isinstance(a, int):
+        return whole
+    # (2*p + 1)//4 -> p//2
+    if (common := math.gcd(b, *(f for m, f in a.terms.items() if m))) > 1:
+        reduced = _polynomial(scope, {m: f // common for m, f in a.terms.items()})
+        return whole + reduced // (b // common)
+    match _opened(a):
+        case 1, inner, int(divisor), rest:  # (p//2 + r)//b -> (p + 2*r)//(2*b)
+            return whole + (inner + rest * divisor) // (divisor * b)
+        case factor, inner, None, int(rest) if factor > 0:  # max(p, 0)//b -> max(p//b, 0)
+            return whole + _positive_part((factor * inner + rest) // b)
+    return whole + _quotient_atom(scope, a, b)
 
 
 _EXACT: dict[str, Callable[[Scope, Size, Size], Size]] = {
@@ -231,12 +277,30 @@ _EXACT: dict[str, Callable[[Scope, Size, Size], Size]] = {
 }
 
 
-def never_negative(size: Size) -> bool:
-    """Whether the form of `size` proves that it is at least 0."""
+def never_negative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
+    """Whether the form of `size` proves that it is at least 0, with `depth` atoms opened."""
     if isinstance(size, int):
         return size >= 0
-    signed = size.scope.signed
-    return all(f > 0 and signed.isdisjoint(monomial) for monomial, f in size.terms.items())
+    scope = size.scope
+    if all(f > 0 and scope.signed.isdisjoint(monomial) for monomial, f in size.terms.items()):
+        return True
+    if not depth or len(size.terms) > _PROOF_TERMS or (size.hint or 0) < 0:
+        return False
+    if (size.text, depth) not in scope.proofs:
+        scope.proofs[size.text, depth] = _follows_from_bounds(size, depth - 1)
+    return scope.proofs[size.text, depth]
+
+
+def _follows_from_bounds(size: SymInt, depth: int) -> bool:
+    if (opened := _opened(size)) is None:
+        return False
+    factor, inner, divisor, rest = opened
+    if divisor is None:  # max(p, 0) is at least both p and 0, and is one of them
+        cases = (never_negative(case, depth) for case in (rest, rest + factor * inner))
+        return any(cases) if factor > 0 else all(cases)
+    # d*(p//d) lies between p - (d - 1) and p, and an integer above -1 is at least 0.
+    least = factor * (inner - (divisor - 1) if factor > 0 else inner) + divisor * rest
+    return never_negative(least + (divisor - 1), depth)
 
 
 def _positive_part(size: Size) -> Size:
@@ -244,6 +308,9 @@ def _positive_part(size: Size) -> Size:
         return size
     if isinstance(size, int) or never_negative(-size):
         return 0
+    match _opened(size):  # max(max(p, 0) - 1, 0) -> max(p - 1, 0)
+        case factor, inner, None, rest if factor > 0 and never_negative(-rest):
+            return _positive_part(factor * inner + rest)
     # One spelling for max(p, 0) and max(-p, 0) gives x[1:] and x[:-1] the same length.
     if next(iter(size.terms.values())) < 0:
         return size + _positive_part(-size)  # type: ignore[no-any-return]

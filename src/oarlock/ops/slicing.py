@@ -8,7 +8,7 @@ from operator import index as as_int
 
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree, as_size, at_least, normalize_axis, replaced, same
-from oarlock.ir.symbolic import Size, size_max, size_min
+from oarlock.ir.symbolic import Size, never_negative, size_max, size_min
 from oarlock.ops.manipulation import is_sequence, listed, require_sizes, reshape_view, tensor_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import movement
@@ -55,12 +55,14 @@ def sliced(x: Tensor, axis: int, part: slice) -> Tensor:
     if step < 0:
         x, step = view(x, movement.flip, axis=axis), -step
         start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
-    start = 0 if start is None else _clamped(start, size)
+    first = 0 if start is None else _clamped(start, size)
     span = size if stop is None else _clamped(stop, size)
-    count = (size_max(span - start, 0) + step - 1) // step
+    # A start past the end leaves nothing either way, and unclamped it mentions `size` less often.
+    skipped = start if start is not None and never_negative(start) else first
+    count = (size_max(span - skipped, 0) + step - 1) // step
     if same(count, size):
         return x
-    return piece(x, axis, start, count, 1 if same(count, 0) or same(count, 1) else step)
+    return piece(x, axis, first, count, 1 if same(count, 0) or same(count, 1) else step)
 
 
 def element(x: Tensor, axis: int, index: Size) -> Tensor:
