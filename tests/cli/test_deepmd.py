@@ -52,6 +52,18 @@ def test_train_freeze_and_test(tmp_path):
     assert "Virial MAE" not in report
 
 
+def test_training_says_what_it_read_and_what_it_moved(tmp_path):
+    water.write_input(tmp_path, model__descriptor__repflow__a_sel=3)
+    first = deepmd("train input.json --steps 3")
+    row = "0 one 9 3 1 1 yes O H type_map.raw energy, force"
+    assert first.stdout.splitlines()[2].split() == row.split()
+    assert "the loss has no virial term" in first.stderr
+    assert first.stderr.count("a_sel is not enough: an atom of one has") == 1
+    second = deepmd("train input.json --steps 1 --init-model model.ckpt")
+    assert "model.ckpt-2.dp, model.ckpt-3.dp, lcurve.out to earlier-1" in second.stderr
+    assert [files.read(Path(x)).progress.step for x in ("earlier-1", ".")] == [3, 1]
+
+
 def test_ctrl_c_finishes_the_step_and_saves(monkeypatch):
     calls, step = [], Step.__call__
 

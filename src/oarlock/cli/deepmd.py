@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from rich import progress
 
+from oarlock.cli import notices
 from oarlock.distributed.ranks import end_job, world
 from oarlock.ops.devices import usable
 
@@ -78,7 +79,9 @@ def freeze(
             "--checkpoint-folder", "--checkpoint", "-c", help="A checkpoint, or a training folder."
         ),
     ] = Path(),
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("frozen_model.dp"),
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="frozen_model.dp if unset.")
+    ] = None,
 ) -> None:
     """Write a checkpoint's model as DeePMD-kit's portable .dp file."""
     with _reported():
@@ -134,7 +137,8 @@ def _fail(message: object) -> NoReturn:
 def _reported() -> Iterator[None]:
     """Turn what the user can put right into one message."""
     try:
-        yield
+        with notices.shown():
+            yield
     except ImportError as error:
         _fail(f'{error}. Install the extra: pip install "oarlock[deepmd]"')
     except (FloatingPointError, OSError, ValueError) as error:

@@ -44,3 +44,15 @@ def test_a_cut_file_is_named(path):
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(ValueError, match=r"model\.ckpt\.dp is not a readable"):
         files.read(path.with_suffix(""))
+
+
+def test_freezing_replaces_only_a_model_that_it_is_given_by_name(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    first = files.freeze(path).read_bytes()
+    assert files.freeze(path) == files.freeze(path, files.FROZEN)
+    assert [x.read_bytes() for x in path.parent.glob("earlier-*/*")] == [first]
+    with pytest.raises(ValueError, match="is a checkpoint, which freezing would lose"):
+        files.freeze(path, path)
+    files.FROZEN.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        files.freeze(path, files.FROZEN)

@@ -54,3 +54,19 @@ def test_angles_pair_every_two_short_edges_of_an_atom():
 def test_impossible_frames_are_refused(positions, cell, complaint):
     with pytest.raises(ValueError, match=complaint):
         ALL.graph([Frame(np.array([0, 1]), np.array(positions, dtype=float), cell, True)])
+
+
+def test_neighbours_beyond_a_limit_are_reported_once(caplog):
+    frame = water.frame(0)
+    edges, arms = (
+        np.bincount(primitive_neighbor_list("i", [True] * 3, frame.cell, frame.positions, r)).max()
+        for r in (4.0, 3.0)
+    )
+    Neighbourhood(4.0, edges, 3.0, arms).graph([frame])
+    assert not caplog.messages
+    tight = Neighbourhood(4.0, edges - 1, 3.0, arms - 1)
+    tight.graph([frame])
+    tight.graph([frame])
+    first, second = caplog.messages
+    assert first.startswith(f"e_sel is not enough: an atom has {edges} neighbours within 4 Å")
+    assert second.startswith(f"a_sel is not enough: an atom has {arms} neighbours within 3 Å")

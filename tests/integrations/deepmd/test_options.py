@@ -67,12 +67,28 @@ def test_yaml_and_windows_files_read_alike(tmp_path):
         ("a.json", json.dumps(water.options(training__numb_stepz=1)), "numb_stepz"),
         ("a.json", json.dumps(water.options(training__disp_freq="often")), "disp_freq"),
         ("a.json", json.dumps(water.options(model__type_map=[])), "type_map"),
+        ("a.json", json.dumps(water.options(model__type_map=["O", "O"])), "each once"),
+        ("a.json", json.dumps(water.options(loss__limit_pref_f=float("nan"))), "pref_f is nan"),
+        ("a.json", json.dumps(water.options(loss__limit_pref_f=-1)), "pref_f is negative"),
+        ("a.json", json.dumps(water.options(model__pair_exclude_types=[[1, 2]])), "no position"),
+        ("a.json", json.dumps(water.options(training__training_data__batch_size=0)), "at least"),
+        ("a.json", '{"loss": {"start_pref_f": 1, "start_pref_f": 2}}', "pref_f is given twice"),
+        ("a.yaml", "loss: {start_pref_f: 1}\nloss: {start_pref_e: 1}", "loss is given twice"),
     ],
 )
 def test_a_faulty_file_is_named_with_its_fault(tmp_path, name, text, complaint):
     (tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match=f"(?s){name}.*{complaint}"):
         options.read(tmp_path / name)
+
+
+def test_comments_may_repeat_and_yaml_may_merge(tmp_path):
+    given = water.options()
+    del given["loss"]
+    loss = "loss: {<<: {start_pref_e: 1, start_pref_f: 2}, start_pref_f: 3, _a: x, _a: y}"
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(given) + loss)
+    found = options.read(tmp_path / "a.yaml")["loss"]
+    assert (found["start_pref_e"], found["start_pref_f"]) == (1, 3)
 
 
 def test_the_page_lists_every_supported_option():

@@ -103,3 +103,53 @@ def test_limits_and_steps_can_come_from_the_data(folder):
 def test_what_cannot_work_is_refused_before_training(folder, changes, complaint):
     with pytest.raises((ValueError, FileNotFoundError), match=complaint):
         trainer(**changes)
+
+
+def test_a_term_without_labels_is_refused(folder):
+    water.write_system(folder / "bare", 1, 3)
+    Path("bare/set.000/force.npy").unlink()
+    for data in ({"systems": "bare"}, {"systems": ["bare", "one"], "sys_probs": [1, 0]}):
+        with pytest.raises(ValueError, match=r"term for force\.npy.*loss\.limit_pref_f to 0"):
+            trainer(training__training_data=data)
+    with pytest.raises(ValueError, match=r"term for atom_ener\.npy"):
+        trainer(loss__limit_pref_ae=1)
+    Path("one/set.000/virial.npy").rename("one/set.000/stress.npy")
+    with pytest.raises(ValueError, match=r"term for virial\.npy"):
+        trainer()
+
+
+@pytest.mark.parametrize("name", ["stat.hdf5", "stat"])
+def test_a_stat_file_serves_only_its_own_data(folder, caplog, name):
+    def molecule(**changes):
+        model = trainer(training__stat_file=name, **changes).potential.model()
+        return model.get_out_bias().ravel() @ [1, 2]
+
+    def shift(by):
+        np.save("one/set.000/energy.npy", np.load("one/set.000/energy.npy") + 3 * by)
+
+    first = molecule()
+    assert molecule() == molecule(training__stat_file_mode="read") == first
+    assert not caplog.messages
+    shift(0.01)
+    assert molecule() == pytest.approx(first + 0.01, abs=1e-6)
+    assert f"{name} was made from other data" in caplog.messages[-1]
+    assert molecule(training__stat_file_mode="read") == first
+    shift(30)
+    with pytest.raises(ValueError, match="misses the training data by 10 eV an atom"):
+        molecule(training__stat_file_mode="read")
+
+
+def test_a_stat_file_from_elsewhere_is_not_trusted(folder, caplog):
+    (group := folder / "stat/O H").mkdir(parents=True)
+    for name in ("bias_atom_energy", "std_atom_energy"):
+        with (group / name).open("wb") as file:
+            np.save(file, np.ones((2, 1)))
+    bias = trainer(training__stat_file="stat").potential.model().get_out_bias().ravel()
+    assert bias @ [3, 6] == pytest.approx(np.load("one/set.000/energy.npy").item())
+    assert "stat does not record its data" in caplog.text
+
+
+def test_types_without_names_may_be_fewer_than_the_models(folder):
+    Path("one/type_map.raw").unlink()
+    bias = trainer(model__type_map=["O", "H", "C"]).potential.model().get_out_bias().ravel()
+    assert bias @ [3, 6, 0] == pytest.approx(np.load("one/set.000/energy.npy").item())

@@ -1,16 +1,20 @@
 """Turns DeePMD-kit's data systems into frames and labels."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import itertools
+import math
+import os
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
-from deepmd.utils.data_system import DeepmdDataSystem, process_systems
+from deepmd.utils import data_system
 from numpy.typing import NDArray
 
 from oarlock.integrations.deepmd.graph import Frame
 from oarlock.integrations.deepmd.options import Options
+from oarlock.integrations.deepmd.system import Survey, System, reading
 
 
 class Batch(NamedTuple):
@@ -20,63 +24,146 @@ class Batch(NamedTuple):
 
 
 class Dataset:
-    """The systems that a section such as `training_data` names, with the `wanted` labels."""
+    """The systems that a section such as `training_data` names, with the `wanted` labels.
+
+    Every file is read once here, so that a faulty system is found before any work is done.
+    """
 
     def __init__(self, section: Options, type_map: list[str], wanted: Sequence[Any]) -> None:
         self._wanted, self._type_map = wanted, type_map
-        given = section["systems"]
-        paths = [
-            system
-            for path in ([given] if isinstance(given, str) else given)
-            for system in _systems_under(path, section.get("rglob_patterns"))
+        given, patterns = section["systems"], section.get("rglob_patterns")
+        found = [
+            _systems_under(x, patterns) for x in ([given] if isinstance(given, str) else given)
         ]
-        with _reading(given):
-            self.systems = DeepmdDataSystem(
-                paths,
-                section["batch_size"],
-                test_size=1,
-                shuffle_test=False,
-                type_map=type_map,
-                sys_probs=section.get("sys_probs"),
-                auto_prob_style=section.get("auto_prob", "prob_sys_size"),
-            )
+        # DeePMD-kit's order is the file system's, which a copy of the data does not keep.
+        paths = [path for group in found for path in sorted(group)]
+        self._is_reordered = paths != list(itertools.chain(*found)) and _counts_systems(section)
+        opened = {path: _opened(path, type_map) for path in paths}
+        sizes = section["batch_size"]
+        if isinstance(sizes, list):
+            _check_length("batch_size", sizes, paths)
+        # It opens its systems itself, and has no parameter for their class.
+        with reading(given), mock.patch.object(data_system, "DeepmdData", lambda x, **_: opened[x]):
+            self.systems = data_system.DeepmdDataSystem(paths, sizes, test_size=1)
         self.systems.add_data_requirements(wanted)
         self.paths: list[str] = self.systems.system_dirs
+        self._set_probabilities(section)
+        self.surveys = [self._surveyed(opened[path]) for path in self.paths]
         for index in range(len(self.paths)):
-            self.sample(index)  # so that a faulty system is found before any work is done
+            self.sample(index)  # loads its first set now, and not in the middle of training
 
     def sample(self, index: int | None = None) -> Batch:
         """The next batch of that system, or of one drawn by the section's probabilities."""
-        with _reading(self.paths if index is None else self.paths[index]):
+        with reading(self.paths if index is None else self.paths[index]):
             raw = self.systems.get_batch(index)
-        return self._batch(raw, self.systems.pick_idx)
+        return self._batch(raw, self.systems.pick_idx, range(len(raw["type"])))
 
-    def frames(self, index: int, limit: int | None) -> Iterator[Batch]:
+    def frames(self, index: int, limit: int | None = None, stride: int = 1) -> Iterator[Batch]:
         """A system's frames in order, one at a time."""
-        with _reading(self.paths[index]):
-            system = self.systems.get_sys(index)
-            chunks = list(system.iter_test(chunk_atoms=1, numb_test=limit or np.inf))
-        return (self._batch(raw, index) for raw in chunks)
+        rows = (
+            (raw, row)
+            for raw in self.systems.get_sys(index).sets()
+            for row in range(len(raw["type"]))
+        )
+        with reading(self.paths[index]):
+            for raw, row in itertools.islice(rows, 0, limit or None, stride):
+                yield self._batch(raw, index, [row])
 
-    def _batch(self, raw: dict[str, Any], index: int) -> Batch:
-        types, periodic = raw["type"], bool(self.systems.get_sys(index).pbc)
-        if types.max() >= len(self._type_map):
-            raise ValueError(
-                f"{self.paths[index]} has atoms of type {types.max()}, "
-                f"but the type_map is {self._type_map}"
+    def spread(self, atoms: int) -> Iterator[tuple[str, Frame]]:
+        """Evenly spaced frames, with their systems: about so many `atoms`, and one from each."""
+        total = sum(x.nframes * x.natoms for x in self.systems.data_systems)
+        for index, path in enumerate(self.paths):
+            for batch in self.frames(index, stride=math.ceil(total / atoms)):
+                yield path, batch.frames[0]
+
+    def drawn_labels(self) -> set[str]:
+        """The labels of the systems that `sample` can draw."""
+        pairs = zip(self.surveys, self.systems.sys_probs)
+        return {label for survey, chance in pairs if chance > 0 for label in survey.labels}
+
+    def table(self, title: str) -> str:
+        """A row for each system, in the order that `sys_probs` and `auto_prob` count them."""
+        heads = "#", "system", "atoms", "frames", "batch", "probability", "periodic", "elements"
+        rows = [(*heads, "named by", "labels"), *map(self._row, range(len(self.paths)))]
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if self._is_reordered:
+            lines.append(
+                "The input's lists count the systems in this order. `dp` finds them in another; "
+                "to choose one, name each in `systems`."
             )
-        real = types >= 0  # the others are padding
-        positions, cells = raw["coord"].reshape(*types.shape, 3), raw["box"].reshape(-1, 3, 3)
-        frames = [
-            Frame(types[i, mask], positions[i, mask], cells[i], periodic)
-            for i, mask in enumerate(real)
+        return "\n  ".join([f"{title}:", *lines])
+
+    def _row(self, index: int) -> tuple[str, ...]:
+        system, survey = self.systems.get_sys(index), self.surveys[index]
+        labels = [
+            key if count == system.nframes else f"{key} ({count} frames)"
+            for key, count in survey.labels.items()
         ]
-        batch = Batch(frames, {}, {})
+        return (
+            str(index),
+            system.path,
+            "-".join(map(str, dict.fromkeys(survey.atoms))),
+            str(system.nframes),
+            str(self.systems.batch_size[index]),
+            f"{self.systems.sys_probs[index]:.4g}",
+            "yes" if system.pbc else "no",
+            " ".join(self._type_map[x] for x in survey.types),
+            "model.type_map" if system.names is None else "type_map.raw",
+            ", ".join(labels) + (f"; unused: {', '.join(survey.unused)}" if survey.unused else ""),
+        )
+
+    def _set_probabilities(self, section: Options) -> None:
+        given, style = section.get("sys_probs"), section.get("auto_prob", "prob_sys_size")
+        if given is not None:
+            _check_length("sys_probs", given, self.paths)
+        try:
+            with np.errstate(all="ignore"):
+                self.systems.set_sys_probs(given, style)
+            chances = np.asarray(self.systems.sys_probs, float)
+            blocks = [] if given is not None else [x.split(":") for x in style.split(";")[1:]]
+            if any(int(block[1]) > len(self.paths) for block in blocks):
+                raise ValueError(f"there are only {len(self.paths)} systems")
+            if not (np.isclose(chances.sum(), 1) and (chances >= 0).all()):
+                raise ValueError(f"the probabilities would be {chances.tolist()}")
+        except (AssertionError, IndexError, RuntimeError, ValueError) as error:
+            option = f"auto_prob = {style!r}" if given is None else f"sys_probs = {given}"
+            raise ValueError(f"cannot use {option}: {error}") from None
+        self.systems.sys_probs = chances / chances.sum()
+
+    def _surveyed(self, system: System) -> Survey:
+        keys = [item.key for item in self._wanted]
+        with reading(system.path):
+            survey = system.survey(keys)
+        if not survey.labels.keys() - {"atom_pref"}:
+            names = " or ".join(f"{key}.npy" for key in keys if key != "atom_pref")
+            raise ValueError(f"{system.path} has no labels: its sets have no {names}")
+        return survey
+
+    def _batch(self, raw: dict[str, Any], index: int, rows: Collection[int]) -> Batch:
+        system, chosen = self.systems.get_sys(index), list(rows)
+        batch, real = Batch([system.frame(raw, i) for i in rows], {}, {}), raw["type"][chosen] >= 0
         for item in self._wanted:
-            label = raw[item.key].astype(np.float64)
-            batch.labels[item.key] = label.reshape(*types.shape, -1)[real] if item.atomic else label
+            label = raw[item.key][chosen].astype(np.float64)
+            batch.labels[item.key] = label.reshape(*real.shape, -1)[real] if item.atomic else label
             batch.found[f"find_{item.key}"] = np.array(raw[f"find_{item.key}"], np.float64)
         return batch
+
+
+def _opened(path: str, type_map: list[str]) -> System:
+    with reading(path):
+        return System(path, type_map)
+
+
+def _counts_systems(section: Options) -> bool:
+    """Whether an option gives its values to the systems by their positions."""
+    lists = section.get("sys_probs"), section["batch_size"]
+    return any(isinstance(x, list) for x in lists) or ";" in section.get("auto_prob", "")
+
+
+def _check_length(option: str, values: Sequence[Any], paths: Sequence[str]) -> None:
+    if len(values) != len(paths):
+        raise ValueError(f"{option} has {len(values)} entries, for the systems {', '.join(paths)}")
 
 
 def _systems_under(path: str, patterns: list[str] | None) -> list[str]:
@@ -84,18 +171,28 @@ def _systems_under(path: str, patterns: list[str] | None) -> list[str]:
         raise FileNotFoundError(f"the data system {path} does not exist")
     if Path(path).suffix == ".lmdb" or (Path(path) / "data.mdb").exists():
         raise ValueError(f"not supported: the LMDB data set {path}")
-    with _reading(path):
-        found = sorted(process_systems(path, patterns))
+    with reading(path):
+        found: list[str] = data_system.process_systems(path, patterns)
+    if patterns is None:
+        # DeePMD-kit does not look behind a link, and passes over a system that lacks type.raw.
+        seen = set(map(os.path.realpath, found))
+        for folder in _folders_with_sets(Path(path)):
+            if not (folder / "type.raw").is_file():
+                raise ValueError(f"{folder} holds no data system: it has sets, but no type.raw")
+            if os.path.realpath(folder) not in seen:
+                found.append(str(folder))
     if not found:
         raise ValueError(f"{path} holds no data system: there is no type.raw under it")
     return found
 
 
-@contextmanager
-def _reading(systems: object) -> Iterator[None]:
-    """DeePMD-kit reports faulty data with errors of many kinds, few of which name the system."""
-    try:
-        yield
-    except (AssertionError, EOFError, LookupError, OSError, RuntimeError, ValueError) as error:
-        cause = str(error) or "the sizes of its files disagree"
-        raise ValueError(f"cannot read {systems}: {cause}") from error
+def _folders_with_sets(root: Path) -> Iterator[Path]:
+    seen = {os.path.realpath(x) for x in (root, *root.absolute().parents)}
+    for folder, inner, _ in os.walk(root, followlinks=True):
+        if any(Path(folder, x, "coord.npy").exists() for x in inner if x.startswith("set.")):
+            yield Path(folder)
+        places = {os.path.realpath(Path(folder, x)): x for x in sorted(inner)}
+        inner[:] = [
+            x for to, x in places.items() if to not in seen and not x.startswith(("set.", "."))
+        ]
+        seen.update(places)

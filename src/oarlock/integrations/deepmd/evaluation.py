@@ -1,5 +1,6 @@
 """A model's errors on labelled data, as `dp test` reports them."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from oarlock.integrations.deepmd import files
 from oarlock.integrations.deepmd.data import Batch, Dataset
 from oarlock.integrations.deepmd.potential import Potential
+
+log = logging.getLogger(__name__)
 
 _LABELS = [
     DataRequirementItem("energy", 1, high_prec=True),
@@ -51,6 +54,10 @@ def report(
     overall = Tally()
     for index, path in enumerate(data.paths):
         yield f"# testing system : {path}"
+        if data.systems.get_sys(index).names is None:
+            log.warning(
+                "%s has no type_map.raw: its types are read as %s", path, potential.type_map
+            )
         tally = Tally()
         for errors, atoms in _errors(potential, data.frames(index, limit)):
             tally.add(errors, atoms)

@@ -4,7 +4,7 @@ Both are DeePMD-kit's `.dp` files. A checkpoint has one more entry, "oarlock", w
 version of its own layout, the step and the optimizer's state by the weights' names.
 """
 
-import os
+import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ from typing import Any
 from deepmd.dpmodel.model.base_model import BaseModel
 from deepmd.dpmodel.utils.serialization import load_dp_model, save_dp_model
 
+from oarlock.disk import atomic
+from oarlock.disk.archive import Archive
 from oarlock.integrations.deepmd.options import Options
 
 SUFFIX = ".dp"
+FROZEN = Path("frozen_model.dp")
 POINTER = "checkpoint"  # a text file with the newest checkpoint's path, as `dp train` keeps
 _VERSION = 1
 
@@ -48,19 +51,19 @@ class ModelFile:
         if self.progress is not None:
             state = {"step": self.progress.step, "@variables": self.progress.optimizer}
             content["oarlock"] = {"version": _VERSION, **state}
-        draft = path.with_name(f".{os.getpid()}.{path.name}")
-        try:
-            save_dp_model(str(draft), content)
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        save_dp_model(draft := _Draft(), content)
+        atomic.replace(path, draft.getvalue())
+
+
+class _Draft(io.BytesIO):
+    """A file in memory. DeePMD-kit picks the format by its name, and h5py then writes to it."""
+
+    def __fspath__(self) -> str:
+        return f"draft{SUFFIX}"
 
 
 def read(path: Path) -> ModelFile:
-    """`path` is a file, a checkpoint's name without the suffix, or a training folder."""
-    path = _located(path)
+    path = located(path)
     try:
         content = load_dp_model(str(path))
         model = BaseModel.deserialize(content["model"])
@@ -77,18 +80,36 @@ def read(path: Path) -> ModelFile:
     return ModelFile(model, content.get("model_def_script") or {}, progress)
 
 
-def freeze(checkpoint: Path, output: Path) -> Path:
-    """Write a checkpoint's model without the state of training. Returns where."""
+def freeze(checkpoint: Path, output: Path | None = None) -> Path:
+    """Write a checkpoint's model without the state of training. Returns where.
+
+    An earlier model is replaced only if `output` names it, and a checkpoint never is.
+    """
+    frozen = replace(read(checkpoint), progress=None)
+    if output is None:
+        Archive().take([output := FROZEN])
     output = output if output.suffix else output.with_suffix(SUFFIX)
-    replace(read(checkpoint), progress=None).write(output)
+    if _is_checkpoint(output):
+        raise ValueError(
+            f"{output} is a checkpoint, which freezing would lose: choose another name"
+        )
+    frozen.write(output)
     return output
 
 
-def _located(path: Path) -> Path:
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        return "oarlock" in load_dp_model(str(path))
+    except (KeyError, OSError, ValueError):
+        return False
+
+
+def located(path: Path) -> Path:
+    """The file that `path` means: itself, with the suffix, or a training folder's newest."""
     if path.is_dir():
         if not (path / POINTER).is_file():
             raise FileNotFoundError(f"{path.resolve()} has no '{POINTER}' file: train there first")
-        path = path / (path / POINTER).read_text().strip()
+        path = path / (path / POINTER).read_text("utf-8-sig").strip()
     if path.suffix == SUFFIX and path.is_file():
         return path
     if (completed := path.with_name(path.name + SUFFIX)).is_file():

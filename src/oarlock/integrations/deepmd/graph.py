@@ -1,12 +1,15 @@
 """Edge and angle lists, which are built outside the compiled step."""
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import vesin
 from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
 
 Array = Any  # of any Array API library
 
@@ -41,6 +44,7 @@ class Neighbourhood:
     # descriptor excludes towards `angle_limit` too.
     model_excludes: Collection[Sequence[int]] = ()
     descriptor_excludes: Collection[Sequence[int]] = ()
+    _reported: set[str] = field(default_factory=set, init=False, compare=False)
 
     def graph(self, frames: Iterable[Frame]) -> Graph:
         frames = list(frames)
@@ -54,6 +58,9 @@ class Neighbourhood:
             first, second = edges[lengths.argmin()]
             raise ValueError(f"atoms {first} and {second} are at the same place")
 
+        for option, count in self._most(edges[:, 0], lengths).items():
+            self._report(option, count, "an atom")
+
         order = np.lexsort((lengths, edges[:, 0]))
         order = order[_ranks(np.bincount(edges[:, 0])) < self.edge_limit]
         order = order[_none_of(self.model_excludes, types[edges[order]])]
@@ -63,6 +70,35 @@ class Neighbourhood:
         edges, vectors, arms = edges[order[seen]], vectors[order[seen]], np.flatnonzero(near[seen])
         angles = _angles(arms, edges[arms, 0])
         return Graph(sizes, np.repeat(np.arange(len(sizes)), sizes), types, edges, vectors, angles)
+
+    def survey(self, frames: Iterable[tuple[str, Frame]]) -> None:
+        """Report the most crowded atoms of these frames, each of which comes with its source."""
+        found = []
+        for source, frame in frames:
+            try:
+                pairs, vectors = self._pairs(frame)
+            except ValueError as error:
+                raise ValueError(f"{source}: {error}") from None
+            most = self._most(pairs[:, 0], np.linalg.norm(vectors, axis=1))
+            found += [(count, option, source) for option, count in most.items()]
+        for count, option, source in sorted(found, reverse=True):
+            self._report(option, count, f"an atom of {source}")
+
+    def _most(self, centres: NDArray[Any], lengths: NDArray[Any]) -> dict[str, int]:
+        groups = {"e_sel": centres, "a_sel": centres[lengths < self.angle_cutoff]}
+        return {option: int(np.bincount(x).max(initial=0)) for option, x in groups.items()}
+
+    def _report(self, option: str, count: int, atom: str) -> None:
+        """Warn, once for each limit, of neighbours that the model will not see."""
+        is_edge = option == "e_sel"
+        limit = self.edge_limit if is_edge else self.angle_limit
+        if count > limit and option not in self._reported:
+            self._reported.add(option)
+            cutoff = self.edge_cutoff if is_edge else self.angle_cutoff
+            log.warning(
+                f"{option} is not enough: {atom} has {count} neighbours within {cutoff:g} Å, and "
+                f"the model sees only the nearest {limit}, so its energy is not smooth"
+            )
 
     def _pairs(self, frame: Frame) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         if not (np.isfinite(frame.positions).all() and np.isfinite(frame.cell).all()):

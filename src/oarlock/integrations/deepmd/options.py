@@ -1,6 +1,7 @@
 """Reads a DeePMD-kit input file, and refuses the options that Oarlock would not honour."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,6 +54,11 @@ _KINDS = {
 class _Yaml(yaml.SafeLoader):
     """Takes 3e-5 for a number, as YAML 1.2 does. PyYAML wants a point and a signed exponent."""
 
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        own = [pair for pair in node.value if pair[0].tag != "tag:yaml.org,2002:merge"]
+        _section([tuple(self.construct_object(x, deep=True) for x in pair) for pair in own])
+        return super().construct_mapping(node, deep)
+
 
 _Yaml.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
@@ -69,10 +75,12 @@ def read(path: Path) -> Options:
             raise ValueError("an input needs the sections 'model' and 'training'")
         # These come first because DeePMD-kit would check the rest against another schema.
         _refuse(list(_other_kinds(options)))
+        kept = options["training"].get("max_ckpt_keep")
         options = _completed(options)
         _refuse(list(_unsupported(options, _defaults())))
-        if not options["model"].get("type_map"):
-            raise ValueError("model.type_map must list the elements")
+        _check_values(options)
+        # Without its default: only an input that names it deletes an earlier run's checkpoints.
+        options["training"]["max_ckpt_keep"] = kept
     except (ValueError, ArgumentError, yaml.YAMLError) as error:
         raise ValueError(f"{path}: {error}") from None
     return options
@@ -90,10 +98,53 @@ def differences(ours: Options, theirs: Options, section: str) -> Iterator[str]:
 def _parsed(path: Path) -> Any:
     match path.suffix.lower():
         case ".json":
-            return json.loads(path.read_bytes())
+            return json.loads(path.read_bytes(), object_pairs_hook=_section)
         case ".yaml" | ".yml":
             return yaml.load(path.read_bytes(), _Yaml)
     raise ValueError("an input's name must end in .json, .yaml or .yml")
+
+
+def _section(pairs: list[Any]) -> Options:
+    """Both formats' readers would take the last value of a key that comes twice."""
+    section: Options = {}
+    for key, value in pairs:
+        key = str(key)
+        if key in section and section[key] != value and not key.startswith("_"):
+            raise ValueError(f"{key} is given twice, as {section[key]!r} and as {value!r}")
+        section[key] = value
+    return section
+
+
+def _check_values(options: Options) -> None:
+    """Refuse what has the right type, but would be ignored or would train nonsense."""
+    elements = options["model"].get("type_map")
+    if not elements or len(set(elements)) < len(elements):
+        raise ValueError("model.type_map must list the elements, each once")
+    for name, value in _leaves(options):
+        is_count = name.endswith((".batch_size", ".numb_steps", ".data_stat_nbatch"))
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{name} is {value}")
+        if is_count and isinstance(value, int) and value < 1:
+            raise ValueError(f"{name} must be at least 1, not {value}")
+        if "_pref_" in name and value < 0:
+            raise ValueError(f"{name} is negative, which would make the error grow")
+        if name.endswith("exclude_types") and value not in range(len(elements)):
+            raise ValueError(f"{name} has {value!r}, which is no position in model.type_map")
+    for name in ("training_data", "validation_data"):
+        data = options["training"].get(name) or {}
+        if data.get("sys_probs") is not None and data["auto_prob"] != "prob_sys_size":
+            raise ValueError(f"training.{name} has both sys_probs and auto_prob: keep one")
+
+
+def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key in value.keys() - {"info"}:
+            yield from _leaves(value[key], f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, name)
+    else:
+        yield name, value
 
 
 def _completed(options: Options) -> Options:

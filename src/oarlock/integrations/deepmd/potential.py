@@ -17,6 +17,7 @@ class Potential:
 
     def __init__(self, model: Any, device: str = "cpu") -> None:
         self._model, self._layers = model, Layers(model)
+        self.neighbourhood = self._layers.neighbourhood
         self.type_map: list[str] = model.get_type_map()
         self.device, arrays = ol.device(device), weights_of(model)
         if lacking := {x.dtype for x in arrays.values()} - dtypes_of(device):

@@ -1,5 +1,6 @@
 """The training loop, with its schedule, learning curve and checkpoints."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,28 +11,26 @@ from deepmd.dpmodel.loss.ener import EnergyLoss
 from deepmd.dpmodel.model.base_model import BaseModel
 from deepmd.dpmodel.model.ener_model import EnergyModel
 from deepmd.dpmodel.model.model import get_model
-from deepmd.dpmodel.train import (
-    CheckpointStore,
-    LearningCurveWriter,
-    resolve_keep_ckpt_count,
-    resolve_step_schedule,
-)
+from deepmd.dpmodel.train import resolve_step_schedule
 from deepmd.dpmodel.utils.learning_rate import BaseLR
 from deepmd.dpmodel.utils.training_utils import compute_total_numb_batch
 from deepmd.utils import random
-from deepmd.utils.model_stat import make_stat_input
-from deepmd.utils.stat_file import StatFileSpec, open_stat_file
 
 import oarlock as ol
 from oarlock.distributed.ranks import world
-from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd import files, statistics
 from oarlock.integrations.deepmd.data import Dataset
 from oarlock.integrations.deepmd.graph import Frame
 from oarlock.integrations.deepmd.internals import Layers, weights_of
 from oarlock.integrations.deepmd.options import Options, differences
+from oarlock.integrations.deepmd.outputs import Outputs
 from oarlock.integrations.deepmd.potential import Potential
 from oarlock.integrations.deepmd.step import Errors, Step
 from oarlock.ir.mesh import shared
+
+log = logging.getLogger(__name__)
+
+_SURVEYED_ATOMS = 20_000  # whose neighbours are counted before training; all are counted during it
 
 
 class Row(NamedTuple):
@@ -79,6 +78,8 @@ class Trainer:
             raise ValueError("the input has no training.training_data")
         wanted = options["model"]["type_map"], loss.label_requirement
         self._data = Dataset(training["training_data"], *wanted)
+        _check_labels(loss, self._data)
+        self._lacks_virials = loss.has_v and "virial" not in self._data.drawn_labels()
         section = training.get("validation_data")
         self._validation_data = Dataset(section, *wanted) if section else None
 
@@ -98,17 +99,8 @@ class Trainer:
                 for key, tensor in state.items():
                     tensor.copy_(ol.asarray(progress.optimizer[name][key]))
 
-        kept = resolve_keep_ckpt_count(
-            training["ckpt_keep_ratio"], self.total, training["save_freq"]
-        )
-        self._store = CheckpointStore(
-            training["save_ckpt"],
-            save_dir=training["save_dir"] or None,
-            max_keep=kept or training["max_ckpt_keep"],
-            suffix=files.SUFFIX,
-            pointer_file=files.POINTER,
-        )
-        self.checkpoint = restart
+        self._outputs, self._has_begun = Outputs(training, self.total), False
+        self.checkpoint = files.located(restart) if restart else None
 
     def run(
         self, last: int, interrupted: Callable[[], bool] = lambda: False
@@ -116,10 +108,11 @@ class Trainer:
         """Train until step `last` is done. Yields after each step, with its row if it has one."""
         options = self._options
         is_first = self._world.rank == 0
-        if is_first:
-            self._store.prepare()
-        if displays := is_first and options["disp_training"]:
-            Path(options["disp_file"]).open("a" if self.done else "w").close()
+        if is_first and not self._has_begun:
+            self._describe()
+            self._outputs.begin(self.done, self.checkpoint)
+            self._has_begun = True
+        displays = is_first and options["disp_training"]
         stopping = self.done >= last
         while not stopping:
             rate = self._schedule.value(self.done)
@@ -179,41 +172,31 @@ class Trainer:
         # Some misspelt options, such as an activation's name, show only when the layers run.
         layers, pair = Layers(model), Frame(np.zeros(2), np.eye(2, 3), np.eye(3), False)
         _built("model", layers.atom_energies, weights_of(model), layers.neighbourhood.graph([pair]))
-        batches = self._definition["data_stat_nbatch"]
-        spec = StatFileSpec(self._options.get("stat_file"), self._options["stat_file_mode"])
-        with open_stat_file(spec) as cache:
-            _built(
-                "statistics of the training data",
-                model.atomic_model.compute_or_load_stat,
-                lambda: make_stat_input(self._data.systems, batches),
-                cache,
-            )
+        statistics.fit(model, self._definition, self._data, self._options)
         return model
 
-    def _save(self) -> None:
-        path = self._store.path_for(self.done)
-        if self._world.rank == 0:
-            self._write(path)
-        self.checkpoint = path
+    def _describe(self) -> None:
+        log.info(self._data.table("training data"))
+        if self._validation_data is not None:
+            log.info(self._validation_data.table("validation data"))
+        if self._lacks_virials:
+            log.warning("no training system has virial.npy, so the loss has no virial term")
+        self.potential.neighbourhood.survey(self._data.spread(_SURVEYED_ATOMS))
 
-    def _write(self, path: Path) -> None:
-        state = {
-            name: {key: x.numpy(force=True) for key, x in tensors.items()}
-            for name, tensors in self.step.optimizer_state.items()
-        }
-        progress = files.Progress(self.done, state)
-        files.ModelFile(self.potential.model(), self._definition, progress).write(path)
-        self._store.publish(path)
-        self._store.prune(path)
+    def _save(self) -> None:
+        if self._world.rank == 0:
+            state = {
+                name: {key: x.numpy(force=True) for key, x in tensors.items()}
+                for name, tensors in self.step.optimizer_state.items()
+            }
+            progress = files.Progress(self.done, state)
+            content = files.ModelFile(self.potential.model(), self._definition, progress)
+            self._outputs.save(self.done, content)
+        self.checkpoint = self._outputs.checkpoint(self.done)
 
     def _record(self, rate: float, errors: Errors) -> Row:
         row = Row(self.done, rate, errors, self._validated(rate))
-        writer = LearningCurveWriter()
-        results = {"train_results": row.training, "valid_results": row.validation}
-        with Path(self._options["disp_file"]).open("a") as file:
-            if file.tell() == 0:
-                writer.write_header(file, **results)
-            writer.write_row(file, step=row.step, learning_rate=rate, **results)
+        self._outputs.record(*row)
         return row
 
     def _validated(self, rate: float) -> Errors | None:
@@ -226,6 +209,28 @@ class Trainer:
         return {
             name: float(np.average([x[name] for x in errors], weights=atoms)) for name in errors[0]
         }
+
+
+def _check_labels(loss: Any, data: Dataset) -> None:
+    """Refuse a term of the loss that would never count.
+
+    DeePMD-kit's own inputs give the virial a prefactor whether the data has virials or not. So
+    that term is refused only if the data seems to have them in another form.
+    """
+    has_stresses = any("stress" in survey.unused for survey in data.surveys)
+    needs = {
+        "e": ["energy"],
+        "f": ["force"],
+        "v": ["virial"] if has_stresses else [],
+        "ae": ["atom_ener"],
+        "pf": ["force"] if loss.use_default_pf else ["force", "atom_pref"],
+    }
+    for term, labels in needs.items():
+        if getattr(loss, f"has_{term}") and (absent := set(labels) - data.drawn_labels()):
+            raise ValueError(
+                f"the loss has a term for {min(absent)}.npy, but no system that training draws has "
+                f"that file: add it, or set loss.start_pref_{term} and loss.limit_pref_{term} to 0"
+            )
 
 
 def _built(what: str, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

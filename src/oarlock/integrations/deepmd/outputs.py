@@ -1,0 +1,122 @@
+"""A training run's checkpoints and learning curve, in a folder that may hold an earlier run's."""
+
+import filecmp
+import os
+from pathlib import Path
+
+from deepmd.dpmodel.train import CheckpointStore, LearningCurveWriter, resolve_keep_ckpt_count
+
+from oarlock.disk import atomic
+from oarlock.disk.archive import Archive
+from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd.options import Options
+from oarlock.integrations.deepmd.step import Errors
+
+_KEPT = 5  # DeePMD-kit's default for max_ckpt_keep
+
+
+class Outputs:
+    """The files that the input's `training` section names, for a run of `total` steps."""
+
+    def __init__(self, training: Options, total: int) -> None:
+        self._store = CheckpointStore(
+            training["save_ckpt"], save_dir=training["save_dir"] or None, suffix=files.SUFFIX
+        )
+        self._link, self._pointer = Path(training["save_ckpt"] + files.SUFFIX), Path(files.POINTER)
+        self._curve = Path(training["disp_file"])
+        if self._curve.is_symlink() and self._curve.is_file():
+            self._curve = self._curve.resolve()
+        self._displays, self._has_header = training["disp_training"], False
+        ratio = resolve_keep_ckpt_count(training["ckpt_keep_ratio"], total, training["save_freq"])
+        self._asked_to_keep: int | None = ratio or training["max_ckpt_keep"]
+        self._expiring: list[Path] = []  # the checkpoints that this run may delete, oldest first
+        self._archive = Archive()
+
+    def checkpoint(self, step: int) -> Path:
+        return Path(self._store.path_for(step))
+
+    def begin(self, step: int, restart: Path | None) -> None:
+        """Move aside all that does not lead up to `step`, which is that of the file `restart`."""
+        self._store.prepare()
+        numbered, start = self._numbered(), self.checkpoint(step)
+        is_resumed = (
+            restart is not None and start in numbered and filecmp.cmp(restart, start, False)
+        )
+        kept = numbered[: numbered.index(start) + 1] if is_resumed else []
+        if kept == numbered and self._asked_to_keep is not None:
+            self._expiring = list(kept)
+        others = numbered[len(kept) :]
+
+        curve = self._written() if self._displays or others else b""
+        is_continued = is_resumed or (restart is not None and not numbered)
+        rows = _rows_until(step, curve) if is_continued else b""
+        if others and is_resumed:
+            self._publish(start)  # first, so that a kill leaves no link to a file that has moved
+        moved = self._archive.take([*others, *[self._curve] * (rows != curve)])
+        if rows and rows != curve:
+            atomic.replace(self._curve, rows)
+        if others:
+            newest = moved[others[-1]]  # so that `freeze -c` takes that folder as it took this one
+            if not (pointer := newest.with_name(files.POINTER)).exists():
+                atomic.replace(pointer, os.fsencode(newest.name))
+            if self._link.is_symlink() and not self._link.exists():
+                self._link.unlink()
+            if self._is_pointing_here() and not is_resumed:
+                self._pointer.unlink()
+        if self._displays:
+            self._curve.open("a").close()  # so that a bad path is found before any work is done
+
+    def save(self, step: int, content: files.ModelFile) -> None:
+        self._archive.take([path := self.checkpoint(step)])  # another run may be at work here
+        content.write(path)
+        self._publish(path)
+        self._expiring.append(path)
+        limit = _KEPT if self._asked_to_keep is None else self._asked_to_keep
+        while 0 < limit < len(self._expiring):
+            oldest = self._expiring.pop(0)
+            if not (oldest.is_symlink() or atomic.is_read_only(oldest)):
+                oldest.unlink(missing_ok=True)
+
+    def record(self, step: int, rate: float, training: Errors, validation: Errors | None) -> None:
+        writer = LearningCurveWriter()
+        results = {"train_results": training, "valid_results": validation}
+        text = writer.format_row(step=step, learning_rate=rate, **results)
+        if not self._has_header:
+            header = writer.format_header(**results)
+            curve = self._written()
+            if curve.partition(b"\n")[0].split() != header.encode().partition(b"\n")[0].split():
+                self._archive.take([self._curve] if curve else [])  # it has other columns
+                text = header + text
+            self._has_header = True
+        with self._curve.open("a") as file:
+            file.write(text)
+
+    def _written(self) -> bytes:
+        return self._curve.read_bytes() if self._curve.is_file() else b""
+
+    def _numbered(self) -> list[Path]:
+        paths = [x for x in self._store.directory.iterdir() if self._store.step_of(x) is not None]
+        return sorted(paths, key=self._store.step_of)
+
+    def _publish(self, path: Path) -> None:
+        """Point the link and the file `checkpoint` at `path`, unless they hold something else."""
+        self._archive.take([] if self._link.is_symlink() else [self._link])
+        self._archive.take([] if self._is_pointing_here() else [self._pointer])
+        atomic.link(self._link, path)
+        atomic.replace(self._pointer, os.fsencode(path))
+
+    def _is_pointing_here(self) -> bool:
+        if not self._pointer.is_file():
+            return False
+        return bool(self._store.holds(Path(os.fsdecode(self._pointer.read_bytes().strip()))))
+
+
+def _rows_until(step: int, curve: bytes) -> bytes:
+    """The start of a learning curve, without later steps and a line that was cut short."""
+    kept = []
+    for line in curve.splitlines(keepends=True):
+        first = b"".join(line.split()[:1])
+        if not line.endswith(b"\n") or (first.isdigit() and int(first) > step):
+            break
+        kept.append(line)
+    return b"".join(kept)
