@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The release that the tests and the benchmarks compare with. The extras allow others.
+TORCH ?= torch==2.13.0
 
 .PHONY: demo test test-webgpu test-gpu conformance lint bench
 
@@ -37,6 +39,10 @@ $(BIN)/python:
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+.venv/.test .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[$*]" "$(TORCH)"
 	touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/python

@@ -1,6 +1,8 @@
 """Real Paddle 3.3.1 as the target."""
 
 import json
+import platform
+import sys
 
 import pytest
 
@@ -8,7 +10,15 @@ from oarlock.verify.frameworks import Uninitialized, framework
 from oarlock.verify.judge import judge
 from oarlock.verify.settings import Settings
 
-pytestmark = [pytest.mark.usefixtures("planted"), pytest.mark.filterwarnings("ignore:No ccache")]
+SYSTEM = sys.platform, platform.machine()
+# As in pyproject.toml. Where there is a wheel, a missing Paddle is a failure.
+HAS_WHEEL = sys.version_info < (3, 14) and SYSTEM in {("linux", "x86_64"), ("darwin", "arm64")}
+WHY = f"Paddle 3.3.1 has no wheel for Python {platform.python_version()} on {' '.join(SYSTEM)}"
+pytestmark = [
+    pytest.mark.skipif(not HAS_WHEEL, reason=WHY),
+    pytest.mark.usefixtures("planted"),
+    pytest.mark.filterwarnings("ignore:No ccache"),
+]
 PADDLE = Settings(target="paddle")
 SINE = 'paddle.sin(Tensor([2, 3],"float32"), )'
 EXPANDED = 'paddle.expand_as(Tensor([0],"{0}"), Tensor([3],"{0}"), )'
