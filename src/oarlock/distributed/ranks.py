@@ -13,6 +13,8 @@ from functools import cache
 from operator import index
 from typing import Any
 
+from oarlock.backends.cpu.launchers import Launch, launch
+from oarlock.distributed.library import LaunchError, start_mpi
 from oarlock.ir.mesh import Communicator, DeviceMesh, shared
 from oarlock.ops.conversion import asarray
 from oarlock.ops.generator import get_rng_state, set_rng_state
@@ -40,7 +42,14 @@ class Alone:
         return [item]
 
 
+def _is_on_its_own() -> bool:
+    return os.environ.get("OARLOCK_SINGLE_RANK", "0") not in ("", "0")
+
+
 def _is_launched() -> bool:
+    """Whether other ranks may be waiting for this one to start MPI."""
+    if _is_on_its_own():
+        return False
     return "PMIX_RANK" in os.environ or any(os.environ.get(name, "1") != "1" for name in _SIZES)
 
 
@@ -79,16 +88,32 @@ def end_job() -> None:
 
 @cache
 def world() -> Communicator:
-    if not (_is_launched() or "mpi4py.MPI" in sys.modules):
+    started = launch()
+    is_one_of_several = _is_launched() or (started is not None and started.tasks > 1)
+    if _is_on_its_own() or not (is_one_of_several or "mpi4py.MPI" in sys.modules):
         return Alone()
-    try:
-        from oarlock.distributed.mpi import connect  # late: importing it starts MPI
-    except ImportError as error:
-        raise ImportError(f'{error}. Several ranks need: pip install "oarlock[mpi]"') from error
+    mpi = start_mpi()
+    if started is not None and mpi.COMM_WORLD.Get_size() < started.tasks:
+        raise LaunchError(_not_understood(started, mpi))
+    from oarlock.distributed.mpi import connect  # late: it imports MPI
+
     joined = connect()
     if joined.size > 1:
         _fail_loudly()  # again, since the program may have set a hook of its own
     return joined
+
+
+def _not_understood(started: Launch, mpi: Any) -> str:
+    name, version = mpi.get_vendor()
+    remedy = "Start the program with the mpiexec of that library"
+    if started.launcher == "srun":
+        remedy += ", or give srun the --mpi option that it needs (see `srun --mpi=list`)"
+    return (
+        f"this is task {started.rank} of {started.tasks} or more from {started.launcher}, but the "
+        f"MPI library ({name} {'.'.join(map(str, version))}) does not understand that launcher and "
+        f"sees {mpi.COMM_WORLD.Get_size()}, so several tasks would each be rank 0 and write the "
+        f"same files. {remedy}. If each task is a job of its own, set OARLOCK_SINGLE_RANK=1"
+    )
 
 
 if _is_launched():
@@ -96,7 +121,7 @@ if _is_launched():
 
 
 def get_world_size() -> int:
-    """How many ranks `mpiexec` started: 1 if it was not used."""
+    """How many ranks `mpiexec` or another launcher started: 1 if none was used."""
     return world().size
 
 

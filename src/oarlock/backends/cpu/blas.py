@@ -1,14 +1,58 @@
-"""Finds OpenBLAS's matrix products, and keeps them on the thread that calls."""
+"""Finds OpenBLAS's matrix products, and keeps them on the thread that calls.
+
+The library has a fixed table of work buffers, sized for the `MAX_THREADS` that it was built with,
+and corrupts memory or ends the process when the table runs out. So kernels call it through a
+counting semaphore, and any further threads wait their turn.
+"""
 
 import ctypes
 import importlib.util
+import os
+import re
 from functools import cache
 from pathlib import Path
 
+from oarlock.backends.cpu import jit
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 
 LARGEST_SIZE = 2**31 - 1
+
+_SEMAPHORE = """
+@callers = global i64 0, align 64
+@most = global i64 0
+declare i32 @sched_yield()
+"""
+_GEMM = """
+@{name}_itself = global ptr null
+define void @{name}({parameters}) {{
+start:
+  %most = load i64, ptr @most
+  br label %look
+look:
+  %callers = load atomic i64, ptr @callers monotonic, align 8
+  %is_full = icmp sge i64 %callers, %most
+  br i1 %is_full, label %wait, label %take
+wait:
+  %yielded = call i32 @sched_yield()
+  br label %look
+take:
+  %more = add i64 %callers, 1
+  %attempt = cmpxchg ptr @callers, i64 %callers, i64 %more acquire monotonic
+  %has_turn = extractvalue {{i64, i1}} %attempt, 1
+  br i1 %has_turn, label %run, label %look
+run:
+  %routine = load ptr, ptr @{name}_itself
+  call void %routine({parameters})
+  %before = atomicrmw sub ptr @callers, i64 1 release
+  ret void
+}}
+"""
+_PARAMETERS = (
+    "i32 %order, i32 %turn_a, i32 %turn_b, i32 %m, i32 %n, i32 %k, {0} %alpha, "
+    "ptr %a, i32 %lda, ptr %b, i32 %ldb, {0} %beta, ptr %c, i32 %ldc"
+)
+_ELEMENTS = {"sgemm": "float", "dgemm": "double"}
 
 
 @cache
@@ -18,9 +62,36 @@ def _library() -> ctypes.CDLL:
     assert spec is not None and spec.origin is not None
     library = ctypes.CDLL(str(next(Path(spec.origin).parent.glob("lib/libscipy_openblas*"))))
     library.scipy_openblas_set_num_threads(1)
+    library.scipy_openblas_get_config.restype = ctypes.c_char_p
     return library
 
 
+def most_callers() -> int:
+    """How many threads may be in the library at once. A build without threads names no number."""
+    found = re.search(rb"MAX_THREADS=(\d+)", _library().scipy_openblas_get_config())
+    return int(found[1]) if found else 1
+
+
+def source() -> str:
+    return _SEMAPHORE + "".join(
+        _GEMM.format(name=name, parameters=_PARAMETERS.format(element))
+        for name, element in _ELEMENTS.items()
+    )
+
+
+@cache
+def _symbols() -> dict[str, int]:
+    names = ["callers", "most", *_ELEMENTS, *(f"{name}_itself" for name in _ELEMENTS)]
+    symbols = dict(zip(names, jit.load(source(), *names)))
+    for name in _ELEMENTS:
+        routine = ctypes.cast(getattr(_library(), f"scipy_cblas_{name}"), ctypes.c_void_p)
+        ctypes.c_void_p.from_address(symbols[f"{name}_itself"]).value = routine.value
+    ctypes.c_int64.from_address(symbols["most"]).value = most_callers()
+    # The threads that held turns do not come along.
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(symbols["callers"], 0, 8))
+    return symbols
+
+
 def address(dtype: DType) -> int:
-    routine = getattr(_library(), f"scipy_cblas_{'s' if dtype == dtypes.float32 else 'd'}gemm")
-    return ctypes.cast(routine, ctypes.c_void_p).value or 0
+    """That of a function with the arguments of `cblas_sgemm` or `cblas_dgemm`."""
+    return _symbols()["sgemm" if dtype == dtypes.float32 else "dgemm"]

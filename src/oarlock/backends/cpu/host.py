@@ -3,14 +3,15 @@
 import contextlib
 import math
 import os
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.backends.cpu.launchers import launch
 from oarlock.kernels.machine import Machine
 
 _USUAL_CACHE_BYTES = 512 << 10
-_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _MOST_THREADS = 1024
 
 
@@ -61,10 +62,48 @@ def threads() -> int:
                 f"not {chosen!r}"
             )
         return int(chosen)
-    cores = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
-    ranks = max(int(os.environ.get(name) or 1) for name in _LOCAL_RANKS)
-    return max(1, int(min(allowed, min(cores, _quota()) / ranks)))
+    ranks = started.local_tasks if (started := launch()) else 1
+    cores, others = _cores(0), _cores_of_ranks(ranks)
+    # Each core is divided among the ranks that may run on it: all, unless they are seen not to.
+    users = (min(ranks, 1 + sum(core in x for x in others)) if others else ranks for core in cores)
+    share = sum(Fraction(1, count) for count in users)
+    return max(1, int(min(share, _quota() / ranks, _MOST_THREADS)))
+
+
+def _cores(process: int) -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return set(os.sched_getaffinity(process))
+    return set(range(os.cpu_count() or 1))
+
+
+def _cores_of_ranks(ranks: int) -> list[set[int]]:
+    """Where each of the node's other ranks may run, if they can be found.
+
+    The launcher is the nearest ancestor with that many children. A script that stands between it
+    and a rank has at least that rank's cores.
+    """
+    if ranks == 1:
+        return []
+    parents, own = _parents(), os.getpid()
+    while (parent := parents.get(own, 0)) > 0:
+        siblings = [x for x, theirs in parents.items() if theirs == parent and x != own]
+        if len(siblings) >= ranks - 1:
+            with contextlib.suppress(OSError):  # one has just ended
+                return list(map(_cores, siblings))
+            break
+        own = parent
+    return []
+
+
+def _parents() -> dict[int, int]:
+    """Each process's parent, where Linux lists them."""
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            parents[int(path.name)] = int(
+                (path / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            )
+    return parents
 
 
 def _quota(root: Path = Path("/sys/fs/cgroup")) -> float:
