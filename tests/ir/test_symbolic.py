@@ -151,3 +151,13 @@ def test_random_slices_of_a_symbol_and_their_gradients():
             chain(gradient)[...] = 2 * chain(x)
             found = both(ol.asarray(x))
             assert [y.tolist() for y in found] == [chain(x).tolist(), gradient.tolist()], keys
+
+
+def test_estimates_follow_the_call_that_is_planned_for():
+    scope = Scope()
+    n, m, found = scope.size("n", 200), scope.size("m", 190), scope.size("a count", None)
+    sizes = n, n - m, found
+    assert list(map(scope.estimate, sizes)) == [256, 10, 1024]
+    with scope.planning_for([70_000, 69_000, 5]):
+        assert list(map(scope.estimate, sizes)) == [65_536, 1000, 4]
+    assert list(map(scope.estimate, sizes)) == [256, 10, 1024]

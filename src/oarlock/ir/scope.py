@@ -7,7 +7,8 @@ import hashlib
 import math
 import operator
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
@@ -26,6 +27,11 @@ _SYMBOL = re.compile(r"\bs\d+\b")
 _ABBREVIATION = re.compile(r"\b(size_[0-9a-f]{16})\([^()]*\)")
 _LONGEST_ATOM = 160  # characters
 _UNKNOWN_SIZE_GUESS = 1024
+
+# A scope, the values of its symbols, and the estimates made from those.
+_planned_call: ContextVar[tuple[Scope, dict[str, Any], dict[str, int]] | None] = ContextVar(
+    "planned_call", default=None
+)
 
 
 def symbols_in(expression: object) -> set[str]:
@@ -244,18 +250,35 @@ class Scope:
         """
         if isinstance(size, int):
             return size
-        if size.text not in self._estimates:
-            hints = [self._typical.get(name, self.hints[name]) for name in self.labels]
+        call = _planned_call.get()
+        given, estimates = call[1:] if call and call[0] is self else ({}, self._estimates)
+        if size.text not in estimates:
+            evaluate, workers = self.evaluator([size]), self.hints.get("workers", 1)
+            exact = [given.get(name, self.hints[name]) for name in self.labels]
+            typical = {} if given else self._typical
+            hints = [typical.get(name, n) for name, n in zip(self.labels, exact)]
             guesses = [_nearest_power(_UNKNOWN_SIZE_GUESS if n is None else n) for n in hints]
-            value = 0
+            value, hint = 0, size.hint
             with contextlib.suppress(ZeroDivisionError):
-                (value,) = self.evaluator([size])(guesses, self.hints.get("workers", 1))
-            is_typical = value > 0 and not self._typical.keys().isdisjoint(symbols_in(size))
+                (value,) = evaluate(guesses, workers)
+                if given and symbols_in(size) <= given.keys():
+                    (hint,) = evaluate(exact, workers)
+            is_typical = value > 0 and not typical.keys().isdisjoint(symbols_in(size))
             # Rounding may upset a difference.
-            if size.hint is not None and value * size.hint <= 0 and not is_typical:
-                value = size.hint
-            self._estimates[size.text] = int(value)
-        return self._estimates[size.text]
+            if hint is not None and value * hint <= 0 and not is_typical:
+                value = hint
+            estimates[size.text] = int(value)
+        return estimates[size.text]
+
+    @contextlib.contextmanager
+    def planning_for(self, symbols: Sequence[Any]) -> Iterator[None]:
+        """Within this, this thread's estimates are for a later call, whose symbols are given."""
+        given = {name: n for name, n in zip(self.labels, symbols) if n is not None}
+        token = _planned_call.set((self, given, {}))
+        try:
+            yield
+        finally:
+            _planned_call.reset(token)
 
     def evaluator(self, expressions: Iterable[object]) -> Callable[..., Any]:
         """A function from the symbols' values, in order of creation, to a tuple of results."""
