@@ -63,10 +63,10 @@ def test_every_layout_gives_numpys_result(name, layout, generated):
 
 def test_a_new_size_builds_no_new_kernel(generated):
     ol.sum(ol.exp(ol.ones((300, 300))), axis=1)
-    built = len(jit._loaded)
+    built = jit._kernel_file.cache_info().misses
     for shape in (301, 257), (1000, 129), (5000, 3000):
         assert float(ol.sum(ol.exp(ol.zeros(shape)), axis=1)[-1]) == shape[1]
-    assert len(jit._loaded) == built
+    assert jit._kernel_file.cache_info().misses == built
 
 
 def test_size_alone_picks_the_route(generated, monkeypatch):

@@ -30,7 +30,9 @@ def source(target: host.Target) -> str:
 
 @cache
 def _entries() -> tuple[Callable[[Any, Any], int], int]:
-    run, serve = jit.load(source(host.target()), "start", "serve")
+    library = jit.load(source(host.target()), "start", "serve")
+    library.pin()  # the pool's threads never leave it
+    run, serve = library.addresses
     return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p)(run), serve
 
 

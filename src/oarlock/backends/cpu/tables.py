@@ -43,7 +43,8 @@ class Table:
         self.calls: dict[int, tuple[Stage, Call]] = {}  # by position in `words`
 
         calls = [call for stage in plan.stages for call in (*stage.setup, *stage.calls)]
-        addresses = iter(jit.addresses([call.kernel for call in calls]))
+        self._libraries = [jit.load_kernel(call.kernel) for call in calls]  # they own the code
+        addresses = (library.addresses[0] for library in self._libraries)
         widest = max((len(call.arguments) for call in calls), default=1)
         words, starts = [0, widest], [0]
         phase = min((stage.phase for stage in plan.stages), default=0)
