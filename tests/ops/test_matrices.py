@@ -69,8 +69,15 @@ def test_lstsq_finds_the_shortest_solution_of_a_singular_system():
     solution, residuals, rank, _ = ol.linalg.lstsq(ol.tensor(RANK_ONE), ol.tensor(b))
     expected = np.linalg.lstsq(RANK_ONE, b)[0]
     assert_close(solution, expected)
-    assert_close(residuals, [np.sum((RANK_ONE @ expected - b) ** 2)])
-    assert rank.item() == 1
+    assert (residuals.shape, rank.item()) == ((0,), 1)
+
+
+def test_lstsq_by_singular_values_has_residuals_only_at_full_rank():
+    b = np.array([1.0, 0.0, 2.0])
+    for a in (np.eye(3, 2) + 1, np.ones((3, 2))):
+        found = ol.linalg.lstsq(ol.tensor(a), ol.tensor(b), driver="gelsd")
+        for ours, theirs in zip(found, np.linalg.lstsq(a, b), strict=True):
+            assert_close(ours, theirs)
 
 
 def test_each_matrix_may_have_its_own_tolerance():

@@ -94,7 +94,7 @@ def test_small_integers_widen_unless_a_dtype_is_given(run):
     results = run(scans)(ol.full(2, 100, dtype=ol.int8), ol.full(2, 200, dtype=ol.uint8))
     assert [(y.dtype, y.tolist()) for y in results] == [
         (ol.int64, [100, 200]),
-        (ol.uint64, [200, 40_000]),
+        (ol.int64, [200, 40_000]),
         (ol.int64, [1, 2]),
         (ol.int8, [100, -56]),
         (ol.float32, [200, 40_000]),

@@ -244,7 +244,7 @@ COMPARISONS = [
         "heaviside",
         ORDERED,
         every_pair(),
-        reference=lambda x, y: torch.where(x.isnan(), x, on_tensors(torch.heaviside)(x, y)),
+        reference=on_tensors(torch.heaviside),
     ),
     unary("nan_to_num", KINDS, exactly(EDGES, 1.0, 2.0, -3.0), edges=EDGES[:6]),
 ]

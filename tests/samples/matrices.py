@@ -74,13 +74,12 @@ def solve(a, b, left=True):
     return torch.linalg.solve(a, b.expand(*batch, *b.shape[-2:]), left=left)
 
 
-def lstsq(a, b):
-    """PyTorch's residuals are empty for a wide matrix, where they are 0."""
-    columns = b[:, None] if b.ndim == 1 else b
-    solution, residuals, rank, values = torch.linalg.lstsq(a, columns, driver="gelsd")
-    if not residuals.numel():
-        residuals = torch.zeros_like(columns.real.sum(-2))
-    return solution[:, 0] if b.ndim == 1 else solution, residuals, rank, values
+def lstsq(a, b, **driver):
+    """With no unknowns or no right-hand side, LAPACK leaves PyTorch zeros for the rest."""
+    solution, residuals, rank, values = torch.linalg.lstsq(a, b, **driver)
+    if residuals.numel() and not a.numel():
+        residuals = b.abs().square().sum(-2)
+    return solution, residuals, torch.linalg.matrix_rank(a) if rank.numel() else rank, values
 
 
 SQUARES = [Call(matrix(*shape)) for shape in ((3, 3), (2, 4, 4), (1, 1), (0, 2, 2), (2, 0, 0))]
@@ -213,6 +212,9 @@ RECORDS = [
             Call(matrix(5, 3), Array((5, 2))),
             Call(matrix(2, 2, 4), Array((2, 2, 3))),
             Call(matrix(4, 3), Array((4,))),
+            Call(matrix(2, 4, 3), Array((2, 4))),
+            Call(matrix(5, 3), Array((5, 2)), driver="gels"),
+            Call(matrix(2, 4), Array((2, 3)), driver="gelsd"),
             Call(matrix(0, 3, 2), Array((0, 3, 2))),
         ],
         MISFITS,

@@ -7,10 +7,13 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.shapes import at_least
+from oarlock.ir.symbolic import SymInt
 from oarlock.ops.comparison import infinite, negative_signed
 from oarlock.ops.elementwise import binary, composite
 from oarlock.ops.operands import Operand, Scalar, as_operand, promoted, result_dtype, scalar_rank
 from oarlock.ops.operator import operator
+from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import copy
@@ -94,10 +97,11 @@ def divide(x1: Operand, x2: Operand, /, *, rounding_mode: str | None = None) -> 
     >>> ol.divide(ol.tensor([7, -7]), 2, rounding_mode="trunc")
     tensor([ 3, -3])
     """
-    if rounding_mode == "floor":
-        return floor_divide(x1, x2)
-    if rounding_mode == "trunc":
-        return composite(_truncated_quotient, x1, x2)
+    if rounding_mode == "trunc" and result_dtype(x1, x2) in dtypes.INEXACT:
+        return wrap(truncated(divide(x1, x2).value))
+    if rounding_mode in ("floor", "trunc"):
+        quotient = ew.floor_divide if rounding_mode == "floor" else _truncated_quotient
+        return composite(lambda x, y: quotient(x, _divisor(y)), x1, x2)
     if rounding_mode is not None:
         raise ValueError(f"rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
     if _half_and_scalar(x1, x2):
@@ -105,13 +109,17 @@ def divide(x1: Operand, x2: Operand, /, *, rounding_mode: str | None = None) -> 
     return binary(ew.div, x1, x2, inexact=True)
 
 
+def _divisor(y: Value) -> Value:
+    if y.dtype not in dtypes.INTEGER or (isinstance(y, np.generic) and y):
+        return y
+    return checked(y, ew.ne(y, 0), "an integer cannot be divided by 0")
+
+
 def _floor_is_below_trunc(x: Value, y: Value) -> Value:
     return ew.and_(ew.ne(ew.remainder(x, y), 0), ew.ne(ew.lt(x, 0), ew.lt(y, 0)))
 
 
 def _truncated_quotient(x: Value, y: Value) -> Value:
-    if x.dtype in dtypes.INEXACT:
-        return truncated(ew.div(x, y))
     return ew.add(ew.floor_divide(x, y), converted(_floor_is_below_trunc(x, y), x.dtype))
 
 
@@ -145,6 +153,7 @@ def fmod(x1: Operand, x2: Operand, /) -> Tensor:
     """The remainder of `x1 / x2` that has the sign of `x1`."""
     x, y = promoted(x1, x2)
     if x.dtype not in dtypes.FLOATING:
+        y = _divisor(y)
         return wrap(ew.sub(ew.remainder(x, y), ew.select(_floor_is_below_trunc(x, y), y, 0)))
     flipped = negative_signed(x)  # `abs` would have no slope at 0, where `fmod` has one
     rest = ew.remainder(ew.select(flipped, ew.neg(x), x), ew.abs_(y))
@@ -175,12 +184,11 @@ def _constant_power(x: Value, exponent: float) -> Value:
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 ** x2`. Small whole and half exponents cost only products and square roots."""
     exponent: Any = x2.item() if isinstance(x2, np.generic) else x2
-    if not isinstance(exponent, int | float):
-        dtype = result_dtype(x1, x2)
-        return binary(ew.pow_, x1, x2) if dtype not in dtypes.HALF else composite(ew.pow_, x1, x2)
     dtype = result_dtype(x1, exponent)
-    if exponent < 0 and dtype not in dtypes.INEXACT:
+    if dtype in dtypes.INTEGER and isinstance(exponent, int | SymInt) and not at_least(exponent, 0):
         raise ValueError("integers have no negative powers; convert them to a floating dtype")
+    if not isinstance(exponent, int | float):
+        return binary(ew.pow_, x1, x2) if dtype not in dtypes.HALF else composite(ew.pow_, x1, x2)
     return composite(lambda x: _constant_power(x, exponent), x1, dtype=dtype)
 
 
@@ -219,7 +227,7 @@ def positive(x: Tensor, /) -> Tensor:
 @operator(method=True, in_place=True)
 def square(x: Tensor, /) -> Tensor:
     """`x * x`."""
-    return binary(ew.mul, x, x)
+    return binary(ew.mul, x, x) if result_dtype(x) != dtypes.bool_ else pow(x, 2)
 
 
 @operator(method=True, in_place=True)

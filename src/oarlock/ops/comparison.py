@@ -10,8 +10,10 @@ from oarlock.autodiff.tape import step_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import as_size
+from oarlock.ir.symbolic import SymInt, size_max, size_min
 from oarlock.ops.elementwise import binary
-from oarlock.ops.operands import Operand, as_operand, promoted, result_dtype, value_of
+from oarlock.ops.operands import Operand, as_operand, promoted, result_dtype, scalar_rank, value_of
 from oarlock.ops.operator import OPERATORS, operator
 from oarlock.ops.parts import magnitude
 from oarlock.ops.reading import data_of
@@ -158,6 +160,13 @@ def signbit(x: Tensor, /) -> Tensor:
     return wrap(negative_signed(_constant(x)))
 
 
+def _close_integers(x: Value, y: Value, rtol: float, atol: float) -> Value:
+    # The difference wraps in int64, but as uint64 it is exact.
+    gap = converted(ew.sub(ew.maximum(x, y), ew.minimum(x, y)), dtypes.uint64)
+    allowed = ew.add(ew.mul(ew.abs_(converted(y, dtypes.float64)), rtol), atol)
+    return ew.or_(ew.eq(x, y), ew.le(converted(gap, dtypes.float64), allowed))
+
+
 @operator(method=True)
 def isclose(
     input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -166,10 +175,9 @@ def isclose(
     if rtol < 0 or atol < 0:
         raise ValueError(f"tolerances cannot be negative, but rtol={rtol} and atol={atol}")
 
-    def exact_enough(dtype: DType) -> DType:
-        return dtypes.working(dtype) if dtype in dtypes.INEXACT else dtypes.float64
-
-    x, y = map(detached, promoted(input, other, to=exact_enough))
+    if result_dtype(input, other) not in dtypes.INEXACT:
+        return wrap(_close_integers(*promoted(input, other, to=dtypes.widened), rtol, atol))
+    x, y = map(detached, promoted(input, other, to=dtypes.working))
     gap = magnitude(ew.sub(x, y))
     near = ew.and_(_finite(gap), ew.le(gap, ew.add(ew.mul(magnitude(y), rtol), atol)))
     close = ew.or_(ew.eq(x, y), near)
@@ -222,6 +230,16 @@ def fmin(x1: Operand, x2: Operand, /) -> Tensor:
     return wrap(ew.select(ew.or_(ew.le(x, y), ew.ne(y, y)), x, y))
 
 
+def _within(bound: Any, dtype: DType, *, is_low: bool) -> Any:
+    """A bound, or the end of an integer dtype if it lies beyond that and so binds nothing."""
+    if dtype not in dtypes.INTEGER or scalar_rank(bound) != 1:
+        return bound
+    size, limits = as_size(bound), np.iinfo(dtype)
+    if isinstance(size, SymInt) and dtype.itemsize == 8:  # sizes are computed in int64
+        return size_max(size, 0) if is_low and dtype == dtypes.uint64 else size
+    return size_max(size, limits.min) if is_low else size_min(size, limits.max)
+
+
 def _clamped(x: Any, low: Any, high: Any) -> Value:
     dtype = result_dtype(x, *[bound for bound in (low, high) if bound is not None])
     value = as_operand(x, dtype)
@@ -230,10 +248,10 @@ def _clamped(x: Any, low: Any, high: Any) -> Value:
     for bound, is_low in ((low, True), (high, False)):
         if bound is None:
             continue
-        if isinstance(bound, int) and dtype in dtypes.INTEGER:  # beyond the dtype, it binds nothing
-            limits = np.iinfo(dtype)
-            bound = max(bound, limits.min) if is_low else min(bound, limits.max)
-        limit = as_operand(bound, dtype)
+        limit = as_operand(_within(bound, dtype, is_low=is_low), dtype)
+        if is_low and isinstance(low, Tensor) and isinstance(high, Tensor):
+            # As in PyTorch, where the bounds meet, the lower one has no derivative.
+            limit = ew.select(ew.eq(limit, as_operand(high, dtype)), detached(limit), limit)
         beyond = ew.lt(value, limit) if is_low else ew.lt(limit, value)
         if dtype in dtypes.FLOATING and (not isinstance(limit, np.generic) or limit != limit):
             beyond = ew.or_(beyond, ew.ne(limit, limit))
@@ -276,9 +294,9 @@ def relu(x: Tensor, /) -> Tensor:
 
 @operator(method=True, in_place=True)
 def heaviside(x: Tensor, /, values: Operand) -> Tensor:
-    """0 where `x` is negative, 1 where it is positive, `values` at 0 and NaN at NaN."""
+    """1 where `x` is positive, `values` where it is 0, and 0 elsewhere, at NaN too."""
     value, at_zero = promoted(x, values)
-    step = ew.select(ew.ne(value, value), value, converted(ew.lt(0, value), value.dtype))
+    step = converted(ew.lt(0, value), value.dtype)
     return wrap(ew.select(ew.eq(value, 0), at_zero, step))
 
 

@@ -13,11 +13,11 @@ from oarlock.autodiff.gradients import requires_grad_
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, Wrapped, context
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape, as_size, at_least, same_shape
-from oarlock.ir.symbolic import Size, SymInt, size_max
+from oarlock.ir.shapes import Shape, as_size, at_least, same, same_shape
+from oarlock.ir.symbolic import Size, SymInt, size_max, size_min
 from oarlock.ops.devices import check_holds, on, usable
 from oarlock.ops.operands import Operand, Scalar, as_operand, result_dtype, value_of
-from oarlock.ops.operator import method, operator
+from oarlock.ops.operator import explain, method, operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, positions
@@ -140,7 +140,11 @@ def new_full(
 ) -> Tensor:
     """Like `full`, with the dtype of this tensor. Under vmap, each example gets its own."""
     example = value_of(x)
-    value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
+    try:
+        value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
+    except (TypeError, ValueError, OverflowError) as error:
+        explain(error, "new_full", (x, fill_value))
+        raise
     return created_like(value, example, device, requires_grad)
 
 
@@ -207,6 +211,16 @@ def _plain_number(x: Any) -> Any:
     return x.item() if isinstance(x, Tensor | np.generic) else x
 
 
+def _check_holds_range(dtype: DType, first: Size, stride: Size, count: Size) -> None:
+    if dtype == dtypes.bool_:
+        raise TypeError("a range cannot be bool")
+    if dtype == dtypes.int64 and isinstance(count, SymInt) and same(stride, 1) and same(first, 0):
+        return
+    begun = size_min(count, 1)  # an empty range has no ends to hold
+    for end in (begun * first, begun * (first + (count - 1) * stride)):
+        as_operand(end, dtype)
+
+
 @operator()
 def arange(
     start: Scalar | None = None,
@@ -230,6 +244,13 @@ def arange(
         raise ValueError("the step cannot be 0")
     whole = all(isinstance(n, int | SymInt) for n in (first, last, stride))
     dtype = dtype_or(dtype, dtypes.int64 if whole else dtypes.float32)
+    if not whole and dtype not in dtypes.INEXACT:
+        if not all(isinstance(n, int | SymInt) or n % 1 == 0 for n in (first, last, stride)):
+            raise ValueError(f"a range of {dtype} needs whole bounds and a whole step; round them")
+        first, last, stride = (
+            n if isinstance(n, SymInt) else int(n) for n in (first, last, stride)
+        )
+        whole = True
     if whole:
         gap, distance = (last - first, stride) if stride > 0 else (first - last, -stride)
         count = size_max((gap + distance - 1) // distance, 0)
@@ -237,8 +258,7 @@ def arange(
         count = max(math.ceil((last - first) / stride), 0)
     wide = dtypes.int64 if whole and dtype not in dtypes.INEXACT else dtypes.float64
     if wide == dtypes.int64:
-        for end in (first, first + (count - 1) * stride) if type(count) is int and count else ():
-            as_operand(end, dtype)  # refuses a range that the dtype cannot hold
+        _check_holds_range(dtype, first, stride, count)
         # Wrapping arithmetic reaches every uint64 too.
         first, stride = (
             (n + 2**63) % 2**64 - 2**63 if type(n) is int else n for n in (first, stride)

@@ -8,7 +8,7 @@ from oarlock.ops.indexing import fill_value_for, with_part
 from oarlock.ops.manipulation import flatten, moveaxis, tensor_of, with_rank
 from oarlock.ops.operands import Operand, promoted, value_of
 from oarlock.ops.operator import operator
-from oarlock.ops.reductions import sum
+from oarlock.ops.reductions import reduced, torch_accumulated
 from oarlock.ops.slicing import piece
 from oarlock.ops.subscripts import Selection, unraveled
 from oarlock.primitives import elementwise as ew
@@ -95,7 +95,7 @@ def trace(x: Tensor, /) -> Tensor:
     """The sum of a matrix's diagonal."""
     if tensor_of(x).ndim != 2:
         raise ValueError("expected a matrix; linalg.trace takes batches")
-    return sum(diagonal(x))
+    return wrap(reduced(torch_accumulated(diagonal(x).value, None), "add", 0))
 
 
 @operator()

@@ -172,7 +172,7 @@ def roll(
     """Shift elements cyclically along the given axes, or in row-major order."""
     value, axis = value_of(x), _either(axis, dims, "axis and dims")
     shape, steps = value.shape, listed(_either(shift, shifts, "shift and shifts"))
-    if axis is None:
+    if axis is None or (dims is not None and not listed(dims)):
         value, axis = flattened(value), 0
     axes = [normalize_axis(i, len(value.shape)) for i in listed(axis)]
     if len(steps) not in (1, len(axes)):

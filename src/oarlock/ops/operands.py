@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.symbolic import SymFloat, SymInt
+from oarlock.ir.symbolic import Symbolic, SymFloat, SymInt
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy
@@ -50,10 +50,34 @@ def result_dtype(*operands: Any) -> DType:
     return dtypes.promote_scalar(dtype, max((rank or 0 for rank in ranks), default=0))
 
 
+def lies_in(x: Any, low: float, high: float | None = None) -> bool:
+    """Whether a number is in [low, high], as it must be. What data decides is checked later."""
+    if isinstance(x, Symbolic):
+        return x.scope.expect(x, ">=", low) and (high is None or x.scope.expect(x, "<=", high))
+    return bool(low <= x and (high is None or x <= high))
+
+
+def _check_fits(x: Symbolic, dtype: DType) -> None:
+    """What NumPy asks of a Python number. The program is valid only while it holds."""
+    limits = np.iinfo(dtype)
+    if dtype == dtypes.int64 and isinstance(x, SymInt) and _is_like_a_size(x):
+        return
+    if not (x.scope.expect(x, ">", limits.min - 1) and x.scope.expect(x, "<", limits.max + 1)):
+        shown = x.scope.describe(x.text) + ("" if x.hint is None else f" = {x.hint}")
+        raise OverflowError(f"{shown} is out of bounds for {dtype}")
+
+
+def _is_like_a_size(x: SymInt) -> bool:
+    """Whether `x` is a small multiple of sizes, which memory keeps far inside int64."""
+    return all(len(atoms) <= 1 and abs(factor) < 2**20 for atoms, factor in x.terms.items())
+
+
 def as_operand(x: Any, dtype: DType) -> Value:
     """A tensor or a scalar as an operand of the given dtype. It may share the tensor's memory."""
     if isinstance(x, Tensor) or scalar_rank(x) is None:
         return converted(value_of(x), dtype)
+    if isinstance(x, Symbolic) and dtype in dtypes.INTEGER:
+        _check_fits(x, dtype)
     return number(x.item() if isinstance(x, np.generic) else x, dtype)
 
 

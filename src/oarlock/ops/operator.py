@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
 
+import numpy as np
+
 from oarlock.backends.gpu.devices import opened
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
@@ -33,6 +35,8 @@ _OPERAND_NAMES = {
     "n": ("n_rows",),
     "m": ("n_cols",),
 }
+# The standard's reductions for which `dim=()` means another thing than `axis=()`.
+_ALL_OR_NONE = {"count_nonzero", "mean", "sum", "vector_norm"}
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,18 @@ def operator(
         title = name or function.__name__
         precision = POLICY.get(title)
         apply = functools.partial(_with_keywords, function)
+        places = _flags_and_axes(function)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if precision is not None and context.autocast is not None:
                 return call_with_casts(call, precision, args, kwargs)
             try:
+                for place, parameter, is_flag in places:
+                    if place >= len(args):
+                        break
+                    if (type(args[place]) is bool) is not is_flag:
+                        _check_kind(args[place], parameter, is_flag)
                 if opened or "device" in kwargs:
                     return call_on_device(title, apply, args, kwargs)
                 return _with_keywords(function, args, kwargs) if kwargs else function(*args)
@@ -86,6 +96,30 @@ def method(function: Function) -> Function:
     return function
 
 
+def _flags_and_axes(function: Callable[..., Any]) -> tuple[tuple[int, str, bool], ...]:
+    """The position and name of each flag and each axis, and whether it is a flag.
+
+    To Python `True` is 1, so `x.sum(0, 1)` and `x.sum(True)` would run, and not as they were meant.
+    """
+    found = []
+    for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            break
+        kinds = set(inspect.formatannotation(parameter.annotation).strip("'").split(" | "))
+        if kinds <= {"bool", "None"} and "bool" in kinds and name != "inplace":
+            found.append((place, name, True))
+        elif name in ("axis", "dim") and "bool" not in str(parameter.annotation):
+            found.append((place, name, False))
+    return tuple(found)
+
+
+def _check_kind(argument: Any, name: str, is_flag: bool) -> None:
+    if not is_flag:
+        raise TypeError(f"{argument} stands in the place of {name}; pass the flag by its name")
+    if argument is not None and not isinstance(argument, np.bool_):
+        raise TypeError(f"{argument!r} stands in the place of {name}, which is True or False")
+
+
 @functools.cache
 def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], frozenset[str]]:
     """The names of the parameters that are passed only by position, and those of the others."""
@@ -101,10 +135,18 @@ def _own_name(function: Callable[..., Any], keyword: str) -> str:
     return next((name for name in choices if name in named or name in unnamed), keyword)
 
 
+def _is_empty(axes: Any) -> bool:
+    return isinstance(axes, tuple | list) and not axes
+
+
 def _with_keywords(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     unnamed, named = _parameters(function)
     if named.issuperset(kwargs):
         return function(*args, **kwargs)
+    if "dim" not in named and _is_empty(kwargs.get("dim")) and function.__name__ in _ALL_OR_NONE:
+        raise TypeError(
+            "with no axes PyTorch reduces all and the Array API none; write dim=None or axis=()"
+        )
     renamed = {_own_name(function, key): value for key, value in kwargs.items()}
     if len(renamed) < len(kwargs):
         raise TypeError(f"{', '.join(kwargs)} name one argument twice")

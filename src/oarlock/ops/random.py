@@ -21,7 +21,7 @@ from oarlock.ir.shapes import Shape, as_size, at_least, broadcast_shapes
 from oarlock.ir.symbolic import Size
 from oarlock.ops.creation import Sizes, batched_like, created, dtype_or, shape_from
 from oarlock.ops.generator import Generator, draw_bits
-from oarlock.ops.operands import Operand, as_operand, result_dtype, value_of
+from oarlock.ops.operands import Operand, as_operand, lies_in, result_dtype, scalar_rank, value_of
 from oarlock.ops.operator import operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import complex_, converted
@@ -103,7 +103,7 @@ def normal_values(
     scale: tuple[Any, Any] | None = None,
     like: Value = None,
 ) -> Value:
-    if scale is not None and isinstance(scale[1], int | float) and not scale[1] >= 0:
+    if scale is not None and scalar_rank(scale[1]) is not None and not lies_in(scale[1], 0):
         raise ValueError(f"the standard deviation cannot be {scale[1]}")
     value = _gaussian(shape, dtype, generator, like)
     if scale is not None:

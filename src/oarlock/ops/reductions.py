@@ -52,6 +52,11 @@ def accumulated(x: Value, dtype: DType | None) -> Value:
     return converted(x, dtypes.widened(x.dtype) if dtype is None else dtypes.as_dtype(dtype))
 
 
+def torch_accumulated(x: Value, dtype: DType | None) -> Value:
+    """The same for an operator that only PyTorch has, where unsigned integers become int64 too."""
+    return accumulated(x, dtypes.int64 if dtype is None and x.dtype in dtypes.UNSIGNED else dtype)
+
+
 def require_elements(shape: Shape, axis: Axes | None) -> None:
     if not builtins.all(at_least(shape[i], 1) for i in normalize_axes(axis, len(shape))):
         raise ValueError("an axis of size 0 has no element to choose")
@@ -95,7 +100,7 @@ def nansum(
     x: Tensor, /, dim: Axes | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    value = accumulated(_without_nan(value_of(x)), dtype)
+    value = torch_accumulated(_without_nan(value_of(x)), dtype)
     return wrap(reduced(value, "add", _torch_reduced_axes(x, dim), keepdim))
 
 
@@ -105,6 +110,8 @@ def _averaged(x: Tensor, dtype: DType | None) -> tuple[Value, DType]:
     dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
     if dtype not in dtypes.INEXACT:
         raise TypeError(f"an average is floating or complex, not {dtype}")
+    if value.dtype in dtypes.INTEGER and dtype in dtypes.FLOATING:
+        return converted(value, dtypes.float64), dtype  # float32 would merge neighbouring integers
     return converted(value, dtypes.working(dtype)), dtype
 
 
@@ -138,32 +145,35 @@ _WHICH_CORRECTION = (
 )
 
 
+def _axes_and_correction(
+    dim: Axes | bool | None, unbiased: bool | None, correction: float | None
+) -> tuple[Axes | None, float | None]:
+    """PyTorch's arguments, where a flag in the place of the axes is `unbiased`."""
+    if isinstance(dim, bool):
+        if unbiased is not None:
+            raise TypeError("unbiased is given twice")
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError("give correction or unbiased, not both")
+    return dim, correction if unbiased is None else int(unbiased)
+
+
 def _spread(
     x: Tensor,
-    dim: Axes | None,
     axis: Axes | None,
-    correction: float | None,
-    unbiased: bool | None,
+    correction: float,
     keepdims: bool,
     *,
     root: bool,
+    no_freedom: float = math.nan,
 ) -> Tensor:
-    if dim is not None and axis is not None:
-        raise TypeError("dim and axis name one argument twice")
-    if unbiased is not None:
-        if correction is not None:
-            raise TypeError("give correction or unbiased, not both")
-        correction = int(unbiased)
-    if dim is not None:
-        if correction is None:
-            raise TypeError(_WHICH_CORRECTION)
-        axis = dim
+    """`no_freedom` is the divisor where n - `correction` is not positive."""
     value, dtype = _averaged(x, None)
     offset = ew.sub(value, _mean(value, axis, True))
     parts = (real(offset), imag(offset)) if dtype in dtypes.COMPLEX else (offset,)
     total = reduced(ew.add_all(*[ew.mul(part, part) for part in parts]), "add", axis, keepdims)
-    freedom = number(_count(value, axis) - (0 if correction is None else correction), total.dtype)
-    out = ew.div(total, ew.select(ew.lt(0, freedom), freedom, math.nan))
+    freedom = number(_count(value, axis) - correction, total.dtype)
+    out = ew.div(total, ew.select(ew.lt(0, freedom), freedom, no_freedom))
     if root:  # equal elements are the tip of a cone, where 0 is a subgradient
         tip = ew.eq(out, 0)
         out = ew.select(tip, 0, ew.sqrt(ew.select(tip, 1, out)))
@@ -176,27 +186,36 @@ def _spread_operators(name: str, doc: str, *, root: bool) -> Callable[..., Tenso
     def function(
         x: Tensor,
         /,
-        dim: Axes | None = None,
+        dim: Axes | bool | None = None,
+        unbiased: bool | None = None,
+        keepdims: bool = False,
         *,
         axis: Axes | None = None,
         correction: float | None = None,
-        unbiased: bool | None = None,
-        keepdims: bool = False,
     ) -> Tensor:
-        return _spread(x, dim, axis, correction, unbiased, keepdims, root=root)
+        dim, correction = _axes_and_correction(dim, unbiased, correction)
+        if dim is not None:
+            if axis is not None:
+                raise TypeError("dim and axis name one argument twice")
+            if correction is None:
+                raise TypeError(_WHICH_CORRECTION)
+            axis = _torch_reduced_axes(x, dim)
+        return _spread(x, axis, 0 if correction is None else correction, keepdims, root=root)
 
     def method(
         x: Tensor,
         /,
-        axis: Axes | None = None,
-        *,
-        correction: float | None = None,
+        dim: Axes | bool | None = None,
         unbiased: bool | None = None,
         keepdims: bool = False,
+        *,
+        axis: Axes | None = None,
+        correction: float | None = None,
     ) -> Tensor:
-        if correction is None and unbiased is None:
+        dim, correction = _axes_and_correction(dim, unbiased, correction)
+        if correction is None:
             raise TypeError(_WHICH_CORRECTION)
-        return _spread(x, None, axis, correction, unbiased, keepdims, root=root)
+        return function(x, dim, None, keepdims, axis=axis, correction=correction)
 
     function.__name__ = function.__qualname__ = method.__name__ = method.__qualname__ = name
     function.__doc__ = f"{doc} With `axis=` or no axis, `correction` defaults to 0."
@@ -209,22 +228,28 @@ var = _spread_operators("var", "The variance, with the divisor n - `correction`.
 std = _spread_operators("std", "The square root of `var`.", root=True)
 
 
-@operator()
-def var_mean(
-    x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    """`var` and `mean`. As in PyTorch, `correction` defaults to 1."""
-    dim = _torch_reduced_axes(x, dim)
-    return var(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
+def _spread_and_mean(name: str, *, root: bool) -> Callable[..., tuple[Tensor, Tensor]]:
+    def function(
+        x: Tensor,
+        /,
+        dim: Axes | bool | None = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        dim, correction = _axes_and_correction(dim, unbiased, correction)
+        axes, correction = _torch_reduced_axes(x, dim), 1 if correction is None else correction
+        spread = _spread(x, axes, correction, keepdim, root=root, no_freedom=0)
+        return spread, mean(x, axes, keepdim)
+
+    function.__name__ = function.__qualname__ = f"{name}_mean"
+    function.__doc__ = f"`{name}` and `mean`. As in PyTorch, `correction` defaults to 1."
+    return operator()(function)
 
 
-@operator()
-def std_mean(
-    x: Tensor, /, dim: Axes | None = None, *, correction: float = 1, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    """`std` and `mean`. As in PyTorch, `correction` defaults to 1."""
-    dim = _torch_reduced_axes(x, dim)
-    return std(x, axis=dim, correction=correction, keepdims=keepdim), mean(x, dim, keepdim)
+var_mean = _spread_and_mean("var", root=False)
+std_mean = _spread_and_mean("std", root=True)
 
 
 def _extreme(x: Tensor, op: str, axis: Axes | None, keepdims: bool, dim: Any = None) -> Tensor:

@@ -13,13 +13,12 @@ from oarlock.ir.shapes import Shape, at_least
 from oarlock.ir.symbolic import Size
 from oarlock.ops.creation import shape_from
 from oarlock.ops.generator import Generator, draw_bits
-from oarlock.ops.operands import Operand, as_operand, value_of
+from oarlock.ops.operands import Operand, as_operand, lies_in, scalar_rank, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.random import DIGITS, fraction, integer_values, normal_values, uniform_values
+from oarlock.ops.validation import checked_indices
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.creation import iota
-from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import broadcasted, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.scans import scan
@@ -35,22 +34,17 @@ def _inside_unit(shape: Shape, generator: Generator | None) -> Value:
     return ew.add(fraction(draw_bits(shape, generator), 52), 2.0**-53)
 
 
-def _checked(chosen: Value, size: Size, valid: Value, complaint: str) -> Value:
-    """Indices below `size`, if `valid` holds throughout."""
-    try:  # an index out of range is the error that a compiled program can raise from its data too
-        return gather(iota(size=size), ew.select(valid, chosen, size), axis=0)
-    except IndexError:
-        raise ValueError(complaint) from None
-
-
 def _coins(p: Operand, like: Value, generator: Generator | None) -> Value:
-    if isinstance(p, int | float) and not 0 <= p <= 1:
+    is_number = scalar_rank(p) is not None
+    if is_number and not lies_in(p, 0, 1):
         raise ValueError(f"a probability must be in [0, 1], not {p}")
     chance = broadcasted(detached(as_operand(p, dtypes.float64)), like.shape)
     heads = ew.lt(fraction(draw_bits(like.shape, generator, like), 53), chance)
-    if not isinstance(p, int | float):
+    if not is_number:
         valid = ew.and_(ew.le(0, chance), ew.le(chance, 1))
-        heads = _checked(converted(heads, dtypes.int64), 2, valid, "a probability is not in [0, 1]")
+        heads = checked_indices(
+            converted(heads, dtypes.int64), 2, valid, "a probability is not in [0, 1]"
+        )
     return converted(heads, like.dtype)
 
 
@@ -95,7 +89,7 @@ def multinomial(
     proper = ew.and_(ew.le(0, per_row(weights, "min")), ew.lt(per_row(weights, "add"), math.inf))
     valid = ew.and_(proper, ew.le(1 if replacement else count, possible))
     complaint = "the weights must be finite and non-negative, and enough of them positive"
-    return wrap(_checked(chosen, size, valid, complaint))
+    return wrap(checked_indices(chosen, size, valid, complaint))
 
 
 @operator(method=True)

@@ -7,9 +7,17 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree, normalize_axis, replaced
 from oarlock.ops.manipulation import tensor_of, torch_axis, with_rank
-from oarlock.ops.operands import Scalar, as_operand, promoted, result_dtype, value_of
+from oarlock.ops.operands import (
+    Operand,
+    Scalar,
+    as_operand,
+    promoted,
+    result_dtype,
+    scalar_rank,
+    value_of,
+)
 from oarlock.ops.operator import operator
-from oarlock.ops.reductions import accumulated, reduced
+from oarlock.ops.reductions import accumulated, reduced, torch_accumulated
 from oarlock.ops.slicing import trimmed
 from oarlock.ops.sorting import ValuesAndIndices
 from oarlock.primitives import elementwise as ew
@@ -52,18 +60,18 @@ def _cumulative(x: Value, op: str, axis: int | None, include_initial: bool) -> T
 
 @operator(method=True, in_place=True)
 def cumsum(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The running sum. Small integers widen to 64 bits unless `dtype` is given.
+    """The running sum. Integers become int64 unless `dtype` is given.
 
     >>> ol.cumsum(ol.asarray([90, 90, 90], dtype=ol.int8), 0).tolist()
     [90, 180, 270]
     """
-    return wrap(_scanned(accumulated(value_of(x), dtype), "add", dim))
+    return wrap(_scanned(torch_accumulated(value_of(x), dtype), "add", dim))
 
 
 @operator(method=True, in_place=True)
 def cumprod(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. Its derivatives are exact at zeros, at every order."""
-    return wrap(_scanned(accumulated(value_of(x), dtype), "mul", dim))
+    return wrap(_scanned(torch_accumulated(value_of(x), dtype), "mul", dim))
 
 
 @operator(method=True)
@@ -138,10 +146,15 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """The `n`th difference of neighbours, after joining on `prepend` and `append`."""
+    """The `n`th difference of neighbours, after joining on `prepend` and `append`.
+
+    With `n=0` nothing is joined on, as in NumPy and PyTorch.
+    """
+    if as_int(n) == 0:
+        prepend = append = None
     parts = promoted(*[tensor_of(part) for part in (prepend, x, append) if part is not None])
     axis, dtype = normalize_axis(axis, x.ndim), parts[0].dtype
-    if as_int(n) < 0:
+    if n < 0:
         raise ValueError(f"the order n must be at least 0, not {n}")
     out = _widened(concat(*parts, axis=axis) if len(parts) > 1 else parts[0], dtype)
     subtract = ew.ne if dtype == dtypes.bool_ else ew.sub
@@ -150,13 +163,23 @@ def diff(
     return wrap(converted(out if n else copy(out), dtype))
 
 
+def _summable(x: Operand, dtype: DType) -> Value:
+    """An operand as `dtype`, but for a tensor of integers, whose neighbours must not be rounded."""
+    if scalar_rank(x) is not None or (value := value_of(x)).dtype not in dtypes.INTEGER:
+        return as_operand(x, dtype)
+    if value.dtype.itemsize < 4:
+        raise TypeError(f"in PyTorch the sums of {value.dtype} wrap around; convert it first")
+    return converted(value, dtypes.int64)
+
+
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int) -> tuple[Value, DType]:
     """The area between each two neighbouring samples, and the dtype of their integral."""
     if x is not None and dx is not None:
         raise TypeError("give x or dx, not both")
     spacing = tensor_of(x) if x is not None else 1 if dx is None else dx
     dtype = dtypes.to_inexact(result_dtype(tensor_of(y), spacing))
-    heights, widths = (as_operand(part, dtypes.working(dtype)) for part in (y, spacing))
+    wide = dtypes.working(dtype)
+    heights, widths = (_summable(part, wide) for part in (y, spacing))
     rank = len(heights.shape)
     axis = normalize_axis(dim, rank)
     if x is not None:
@@ -166,7 +189,8 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int) -> tup
         if len(widths.shape) > rank or not agree(widths.shape[axis], heights.shape[axis]):
             raise ValueError("there must be one point for each sample")
         widths = ew.sub(*_neighbours(widths, axis))
-    return ew.mul(ew.add(*_neighbours(heights, axis)), ew.mul(widths, 0.5)), dtype
+    sums = converted(ew.add(*_neighbours(heights, axis)), wide)
+    return ew.mul(sums, ew.mul(converted(widths, wide), 0.5)), dtype
 
 
 @operator()

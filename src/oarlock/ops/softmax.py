@@ -26,9 +26,12 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 def _scores(x: Tensor, dim: int, dtype: DType | None) -> tuple[Value, int, DType]:
     """`x` with at least one axis and in its working dtype, the axis, and the result's dtype."""
     value = value_of(x)
-    dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    dtype = value.dtype if dtype is None else dtypes.as_dtype(dtype)
     if dtype not in dtypes.FLOATING or value.dtype in dtypes.COMPLEX:
-        raise TypeError(f"cannot make {dtype} probabilities of {value.dtype} scores")
+        raise TypeError(
+            f"cannot make {dtype} probabilities of {value.dtype} scores; the scores must be real, "
+            "and they or dtype= floating"
+        )
     value = converted(converted(value, dtype), dtypes.working(dtype))
     return reshaped(value, value.shape or (1,)), normalize_axis(dim, len(value.shape) or 1), dtype
 

@@ -16,10 +16,10 @@ from oarlock.ops.products import matrix_product
 from oarlock.ops.reductions import reduced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import matrices
-from oarlock.primitives.conversion import conjugated, converted
+from oarlock.primitives.conversion import conjugated, converted, real
 from oarlock.primitives.factorizations import singular_values
 from oarlock.primitives.matrices import adjoint, identity_like, where_indices
-from oarlock.primitives.movement import broadcasted, copy, reshaped, swapped
+from oarlock.primitives.movement import broadcasted, copy, full, reshaped, swapped
 from oarlock.tensor import Tensor, wrap
 
 __all__ = ["cholesky_solve", "inverse"]
@@ -130,6 +130,18 @@ def _pseudo_inverse(a: Value, tolerances: list[Value]) -> Value:
     return matrices.pinv(a, *(broadcasted(x, a.shape[:-2]) for x in tolerances))
 
 
+def _mirrored(a: Value) -> Value:
+    """The Hermitian matrix with the lower triangle of `a`, and with the derivative of `a`."""
+    if not agree(*a.shape[-2:]):
+        raise ValueError(f"a Hermitian matrix is square, unlike shape {a.shape}")
+    fixed = detached(a)
+    lower = ew.select(where_indices(ew.lt, a), adjoint(fixed), fixed)
+    if a.dtype in dtypes.COMPLEX:
+        lower = ew.select(where_indices(ew.eq, a), converted(real(fixed), a.dtype), lower)
+    zeros = ew.sub(a, fixed)
+    return ew.add(lower, ew.select(ew.eq(zeros, 0), zeros, 0))  # NaN above the diagonal is not read
+
+
 def _rank(values: Value, atol: Value, rtol: Value) -> Value:
     values = detached(values)
     cutoff = ew.maximum(atol, ew.mul(rtol, reduced(values, "max", -1)))
@@ -143,42 +155,61 @@ def matrix_rank(
 ) -> Tensor:
     """How many singular values exceed both `atol` and `rtol` times the largest.
 
-    With neither given, `rtol` is the longer side times the dtype's epsilon. `hermitian` is a
-    promise about `x`, and changes nothing. A matrix that holds NaN or infinity gets 0.
+    With neither given, `rtol` is the longer side times the dtype's epsilon. With `hermitian`,
+    only the lower triangle is read. A matrix that holds NaN or infinity gets 0.
     """
     a, _ = matrices_of(x)
-    return wrap(_rank(singular_values(detached(a)), *_tolerances(a, atol, rtol)))
+    a = _mirrored(detached(a)) if hermitian else detached(a)
+    return wrap(_rank(singular_values(a), *_tolerances(a, atol, rtol)))
 
 
 @operator("linalg.pinv")
 def pinv(
     x: Tensor, /, *, atol: Tolerance = None, rtol: Tolerance = None, hermitian: bool = False
 ) -> Tensor:
-    """The pseudo-inverse, at the rank that `matrix_rank` finds. Derivatives keep that rank."""
+    """The pseudo-inverse, at the rank that `matrix_rank` finds. Derivatives keep that rank.
+
+    With `hermitian` it reads the lower triangle, and as for `eigh` both triangles get a gradient.
+
+    >>> ol.linalg.pinv(ol.tensor([[2.0, 7.0], [0.0, 4.0]]), hermitian=True).abs().tolist()
+    [[0.5, 0.0], [0.0, 0.25]]
+    """
     a, dtype = matrices_of(x)
+    a = _mirrored(a) if hermitian else a
     return wrap(converted(_pseudo_inverse(a, _tolerances(a, atol, rtol)), dtype))
 
 
 @operator("linalg.lstsq")
-def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> LstsqResult:
-    """The shortest x that minimizes the norm of `A @ x - B`. Only a 1-D `B` is a vector.
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LstsqResult:
+    """The shortest x that minimizes the norm of `A @ x - B`. `rcond` is `matrix_rank`'s `rtol`.
 
-    `rcond` is `matrix_rank`'s `rtol`. `residuals` always holds that norm squared, for each column.
+    `B` holds vectors if it has one axis, or the shape of `A` less the last. As in PyTorch, `driver`
+    says which other results are not empty. "gelsy", the default, gives `rank`. "gels" gives
+    `residuals`, that norm squared for each column, if `A` is tall. "gelsd" and "gelss" give `rank`,
+    `singular_values` and, if a tall `A` has full rank, `residuals`: that shape depends on the
+    values, so it cannot be compiled.
     """
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise ValueError(f"driver is 'gels', 'gelsy', 'gelsd' or 'gelss', not {driver!r}")
     a, b, dtype = matrices_of(A, B)
-    vector = len(b.shape) == 1
+    vector = len(b.shape) == 1 or (len(b.shape) == len(a.shape) - 1 and b.shape == a.shape[:-1])
     if vector:
         b = reshaped(b, (*b.shape, 1))
     tolerances = _tolerances(a, None, rcond)
     x = matrix_product(_pseudo_inverse(a, tolerances), b)
-    miss = ew.sub(matrix_product(a, x), b)
-    residuals = reduced(ew.mul(conjugated(miss), miss), "add", -2)
-    values, real = singular_values(a), dtypes.to_real(dtype)
-    rank = _rank(values, *tolerances)
-    exact = ew.eq(reshaped(rank, (*rank.shape, 1)), a.shape[-2])  # any miss is only rounding
+    values, by_svd = singular_values(a), driver in ("gelsd", "gelss")
+    rank, real_dtype = wrap(_rank(values, *tolerances)), dtypes.to_real(dtype)
+    residuals = nothing = full((0,), 0, real_dtype)
+    rows, columns = a.shape[-2:]
+    is_asked = (driver == "gels" or by_svd) and rows > columns
+    if is_asked and (not by_svd or (rank == columns).all()):  # type: ignore[attr-defined]
+        miss = ew.sub(matrix_product(a, x), b)
+        residuals = reduced(ew.mul(conjugated(miss), miss), "add", -2)
     return LstsqResult(
         owned(reshaped(x, x.shape[:-1]) if vector else x, dtype),
-        owned(ew.select(exact, 0, residuals), real),
-        wrap(rank),
-        owned(values, real),
+        owned(residuals, real_dtype),
+        owned(nothing, dtypes.int64) if driver == "gels" else rank,
+        owned(values if by_svd else nothing, real_dtype),
     )

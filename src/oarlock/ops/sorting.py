@@ -203,7 +203,8 @@ def _interpolated(rows: Value, rank: Value, interpolation: str) -> Value:
         return out
     weight = ew.sub(rank, low) if interpolation == "linear" else ew.mul(ew.sub(high, low), 0.5)
     weight = converted(weight, rows.dtype)
-    return ew.add(out, ew.mul(weight, ew.select(ew.eq(weight, 0), 0, ew.sub(above[0], out))))
+    stays = ew.or_(ew.eq(weight, 0), ew.eq(ew.abs_(out), math.inf))
+    return ew.add(out, ew.mul(weight, ew.select(stays, 0, ew.sub(above[0], out))))
 
 
 def _quantile(

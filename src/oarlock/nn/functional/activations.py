@@ -1,24 +1,44 @@
 """Nonlinear functions of each element. At a kink, the slope is the one that PyTorch takes."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from oarlock.autodiff.tape import step_of
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
 from oarlock.nn.functional.formulas import applied, floating, per_channel, pointwise
 from oarlock.ops import comparison
+from oarlock.ops.elementwise import inexact_operand
+from oarlock.ops.manipulation import tensor_of
+from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.random import uniform_values
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import reshaped
 from oarlock.primitives.special import erfc
-from oarlock.tensor import Tensor
+from oarlock.tensor import Tensor, wrap
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _clamped(x: Value, low: float, high: float) -> Value:
     return ew.select(step_of(x, ew.le(x, low)), low, ew.select(ew.le(high, x), high, x))
+
+
+def _choice(
+    formula: Callable[..., Value], input: Tensor, numbers: Sequence[float], inplace: bool
+) -> Tensor:
+    """A formula that picks elements or numbers. For integers those are truncated, as in PyTorch."""
+    if (dtype := value_of(input).dtype) not in dtypes.INTEGER:
+        return pointwise(lambda x: formula(x, *numbers), input, inplace)
+    whole = [as_operand(n, dtype) for n in numbers]
+    return applied(lambda x: wrap(formula(value_of(x), *whole)), input, inplace)
+
+
+def _of_any_real(formula: Callable[[Value], Value], input: Tensor) -> Tensor:
+    """A formula for which integers become float32, as for `tanh`."""
+    return floating(formula, wrap(inexact_operand(tensor_of(input))))
 
 
 def _leaky(x: Value, slope: Value) -> Value:
@@ -44,7 +64,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 @operator("nn.functional.relu6")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, clamped to [0, 6]."""
-    return pointwise(lambda x: _clamped(x, 0, 6), input, inplace)
+    return hardtanh(input, 0, 6, inplace)
 
 
 @operator("nn.functional.hardtanh")
@@ -54,13 +74,17 @@ def hardtanh(
     """`input`, clamped to [min_val, max_val]. The slope at both ends is 0."""
     if min_val > max_val:
         raise ValueError(f"min_val={min_val} is greater than max_val={max_val}")
-    return pointwise(lambda x: _clamped(x, min_val, max_val), input, inplace)
+    return _choice(_clamped, input, (min_val, max_val), inplace)
 
 
 @operator("nn.functional.threshold")
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where `input <= threshold`, and `input` elsewhere."""
-    return pointwise(lambda x: ew.select(step_of(x, ew.le(x, threshold)), value, x), input, inplace)
+
+    def formula(x: Value, limit: Value, filler: Value) -> Value:
+        return ew.select(step_of(x, ew.le(x, limit)), filler, x)
+
+    return _choice(formula, input, (threshold, value), inplace)
 
 
 @operator("nn.functional.leaky_relu")
@@ -185,7 +209,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 @operator("nn.functional.softsign")
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
-    return floating(lambda x: ew.div(x, ew.add(ew.abs_(x), 1)), input)
+    return _of_any_real(lambda x: ew.div(x, ew.add(ew.abs_(x), 1)), input)
 
 
 @operator("nn.functional.hardshrink")
@@ -210,4 +234,4 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 @operator("nn.functional.tanhshrink")
 def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
-    return floating(lambda x: ew.sub(x, ew.tanh(x)), input)
+    return _of_any_real(lambda x: ew.sub(x, ew.tanh(x)), input)

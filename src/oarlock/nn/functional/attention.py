@@ -31,9 +31,19 @@ def _masked(scores: Value, mask: Value) -> Value:
 
 
 def _affinities(
-    q: Value, k: Value, mask: Tensor | None, p: float, is_causal: bool, scale: float | None
+    q: Value,
+    k: Value,
+    mask: Tensor | None,
+    p: float,
+    is_causal: bool,
+    scale: float | None,
+    *,
+    blind_total: float = 1,
 ) -> tuple[Value, Value]:
-    """The weight of each key for each query, as numerators and their denominators."""
+    """The weight of each key for each query, as numerators and their denominators.
+
+    A query that sees no key has numerators of 0, over `blind_total`.
+    """
     factor = ew.div(1, ew.sqrt(number(q.shape[-1], q.dtype))) if scale is None else scale
     scores = matrix_product(ew.mul(q, factor), swapped(k))
     if mask is not None:
@@ -43,15 +53,17 @@ def _affinities(
     largest = reduced(detached(scores), "max", -1, True)
     unseeing = ew.eq(largest, -math.inf)
     weights = ew.exp(ew.sub(scores, ew.select(unseeing, 0, largest)))
-    totals = ew.select(unseeing, 1, reduced(weights, "add", -1, True))
+    totals = ew.select(unseeing, blind_total, reduced(weights, "add", -1, True))
     return dropped(weights, p) if check_probability(p) else weights, totals
 
 
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, dropout_p: float) -> Tensor:
-    """What `scaled_dot_product_attention` multiplies the values by."""
-    return floating(
-        lambda q, k: ew.div(*_affinities(q, k, mask, dropout_p, False, None)), query, key
-    )
+    """The `softmax` of the masked scores, which is NaN for a query that sees no key."""
+
+    def formula(q: Value, k: Value) -> Value:
+        return ew.div(*_affinities(q, k, mask, dropout_p, False, None, blind_total=0))
+
+    return floating(formula, query, key)
 
 
 def _shared_by(x: Value, heads: Size) -> Value:

@@ -17,16 +17,16 @@ from oarlock.tensor import Tensor
 
 
 def floating(formula: Callable[..., Value], *operands: Tensor | float | None) -> Tensor:
-    """A formula of real operands of one dtype, float32 at the least. None stays None."""
+    """A formula of floating operands of one dtype, float32 at the least. None stays None."""
     present = [x for x in operands if x is not None]
-    if (dtype := result_dtype(*present)) in dtypes.COMPLEX:
-        raise TypeError(f"not defined for {dtype}")
+    if (dtype := result_dtype(*present)) not in dtypes.FLOATING:
+        raise TypeError(f"not defined for {dtype}; convert it to a real floating dtype")
 
     def with_gaps(*values: Value) -> Value:
         rest = iter(values)
         return formula(*[None if x is None else next(rest) for x in operands])
 
-    return composite(with_gaps, *present, dtype=dtype, inexact=True)
+    return composite(with_gaps, *present, dtype=dtype)
 
 
 def applied(function: Callable[[Tensor], Tensor], x: Tensor, inplace: bool) -> Tensor:

@@ -1,6 +1,7 @@
 """Activations that mix the elements along one axis."""
 
 from oarlock.autodiff.gradients import detached
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree, normalize_axis
@@ -34,7 +35,10 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 @operator("nn.functional.softmin")
 def softmin(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`softmax(-input)`."""
-    return softmax(floating(ew.neg, input), dim, dtype)
+    if (scores := value_of(input)).dtype not in dtypes.SIGNED | dtypes.FLOATING:
+        raise TypeError(f"not defined for {scores.dtype}")
+    scores = scores if dtype is None else converted(scores, dtypes.as_dtype(dtype))
+    return softmax(wrap(ew.neg(scores)), dim)
 
 
 @operator("nn.functional.gumbel_softmax")

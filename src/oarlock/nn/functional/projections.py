@@ -8,8 +8,8 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ir.symbolic import Size
-from oarlock.nn.functional.formulas import floating
 from oarlock.ops.contraction import Term, contract
+from oarlock.ops.elementwise import composite
 from oarlock.ops.norms import p_norm
 from oarlock.ops.operands import promoted, value_of
 from oarlock.ops.operator import operator
@@ -48,7 +48,9 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         terms = Term(x, [*batch, "i"]), Term(w, ["k", "i", "j"]), Term(y, [*batch, "j"])
         return ew.add_all(contract(terms, [*batch, "k"]), b)
 
-    return floating(formula, input1, input2, weight, bias)
+    if bias is None:
+        return composite(lambda x, y, w: formula(x, y, w, None), input1, input2, weight)
+    return composite(formula, input1, input2, weight, bias)
 
 
 def padding_row(padding_idx: Size | None, rows: Size) -> Size | None:

@@ -8,6 +8,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import shapes_agree
 from oarlock.nn.functional.formulas import floating, require_same_shape, total_loss, weighted
 from oarlock.ops.operator import operator
+from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import broadcasted, reshaped
 from oarlock.tensor import Tensor
@@ -117,14 +118,15 @@ def gaussian_nll_loss(
 ) -> Tensor:
     """The loss of means and variances, which may lack the last axis. `full` adds the constant.
 
-    A variance below `eps` counts as `eps` but keeps its gradient. A negative one gives NaN.
+    A variance below `eps` counts as `eps` but keeps its gradient. A negative one is an error.
     """
 
     def formula(x: Value, y: Value, v: Value) -> Value:
         require_same_shape(x, y)
         if x.shape and shapes_agree(v.shape, x.shape[:-1]):
             v = reshaped(v, (*v.shape, 1))
-        floor = ew.select(ew.lt(v, 0), math.nan, ew.add(ew.sub(v, detached(v)), eps))
+        v = checked(v, ew.not_(ew.lt(v, 0)), "a variance cannot be negative")
+        floor = ew.add(ew.sub(v, detached(v)), eps)
         v, error = ew.select(ew.lt(v, eps), floor, v), ew.sub(x, y)
         doubled = ew.add(weighted(ew.mul(error, error), ew.div(1, v)), ew.log(v))
         return total_loss(ew.mul(ew.add(doubled, full * math.log(math.tau)), 0.5), reduction)
