@@ -10,8 +10,10 @@ from oarlock.ops.manipulation import tensor_of, with_rank
 from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced
+from oarlock.ops.scaling import largest
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conjugated, converted
+from oarlock.primitives.creation import number
 from oarlock.primitives.movement import diagonal, full, reshaped, swapped
 from oarlock.primitives.products import matmul
 from oarlock.tensor import Tensor, wrap
@@ -29,15 +31,25 @@ def _weights(given: Tensor | None, rows: Value) -> Value:
     return ew.select(ew.lt(weights, 0), math.nan, weights)
 
 
-def _covariances(
-    x: Tensor, correction: float, fweights: Tensor | None = None, aweights: Tensor | None = None
-) -> tuple[Value, DType]:
-    """The matrix in its working dtype, and the dtype of the result."""
+def _rows(x: Tensor) -> tuple[Value, DType]:
+    """The variables in their working dtype, and the dtype of the result."""
     rows = with_rank(value_of(x), 2)
     if len(rows.shape) > 2:
         raise ValueError("expected at most 2 dimensions")
     dtype = dtypes.to_inexact(rows.dtype)
-    rows = converted(rows, dtypes.working(dtype))
+    return converted(rows, dtypes.working(dtype)), dtype
+
+
+def _headroom(rows: Value) -> Value:
+    """For each row, a power of two that keeps a sum over the observations in range."""
+    size = largest(rows, 1)
+    limit = ew.moderate_limit(size.dtype)
+    return converted(ew.select(ew.lt(limit**3, size), limit**-2, number(1, size.dtype)), rows.dtype)
+
+
+def _covariances(
+    rows: Value, correction: float, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Value:
     frequencies, importances = _weights(fweights, rows), _weights(aweights, rows)
     weights = ew.mul(frequencies, importances)
     total, spent = (reduced(w, "add", 0) for w in (weights, ew.mul(weights, importances)))
@@ -45,7 +57,7 @@ def _covariances(
     freedom = ew.select(ew.lt(0, freedom), freedom, math.nan)
     weights, total, freedom = (converted(part, rows.dtype) for part in (weights, total, freedom))
     offsets = ew.sub(rows, ew.div(reduced(ew.mul(rows, weights), "add", 1, keepdims=True), total))
-    return ew.div(matmul(offsets, swapped(conjugated(ew.mul(offsets, weights)))), freedom), dtype
+    return ew.div(matmul(offsets, swapped(conjugated(ew.mul(offsets, weights)))), freedom)
 
 
 def _result(matrix: Value, dtype: DType) -> Tensor:
@@ -68,13 +80,20 @@ def cov(
     >>> ol.cov(ol.asarray([[0.0, 1.0, 2.0], [4.0, 2.0, 0.0]])).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
     """
-    return _result(*_covariances(x, correction, fweights, aweights))
+    rows, dtype = _rows(x)
+    scale = _headroom(rows)
+    matrix = _covariances(ew.mul(rows, scale), correction, fweights, aweights)
+    return _result(ew.div(matrix, ew.mul(scale, swapped(scale))), dtype)
 
 
 @operator(method=True)
 def corrcoef(x: Tensor, /) -> Tensor:
     """Pearson's correlation coefficient of each two rows, or a number for one row."""
-    matrix, dtype = _covariances(x, 1)
+    rows, dtype = _rows(x)
+    rows = ew.mul(rows, _headroom(rows))
+    # Rescaling rounds, which does harm only before the mean is taken out.
+    rows = ew.sub(rows, ew.div(reduced(rows, "add", 1, keepdims=True), rows.shape[1]))
+    matrix = _covariances(ew.mul(rows, converted(ew.rescaling(largest(rows, 1)), rows.dtype)), 1)
     spreads = ew.sqrt(diagonal(matrix))
     matrix = ew.div(ew.div(matrix, spreads), reshaped(spreads, (*spreads.shape, 1)))
     if dtype not in dtypes.COMPLEX:  # rounding can carry a coefficient past 1

@@ -15,9 +15,10 @@ from oarlock.ops.operator import operator
 from oarlock.ops.parts import magnitude
 from oarlock.ops.products import matrix_product
 from oarlock.ops.reductions import reduced, require_elements
+from oarlock.ops.scaling import largest, real_parts, sum_of_squares
 from oarlock.ops.solving import inverted
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.conversion import converted, imag, real
+from oarlock.primitives.conversion import converted
 from oarlock.primitives.factorizations import singular_values
 from oarlock.primitives.matrices import columns, identity_like, slogdet
 from oarlock.primitives.movement import copy, permute, reshaped, swapped
@@ -38,8 +39,7 @@ def _measured(x: Tensor, dtype: DType | None) -> tuple[Value, DType]:
 
 def _squares(x: Value) -> Value:
     """`abs(x) ** 2`, without the kink that `abs` has at 0."""
-    parts = (real(x), imag(x)) if x.dtype in dtypes.COMPLEX else (x,)
-    return ew.add_all(*[ew.mul(part, part) for part in parts])
+    return ew.add_all(*[ew.mul(part, part) for part in real_parts(x)])
 
 
 def _power(x: Value, exponent: float) -> Value:
@@ -57,15 +57,15 @@ def _extreme(x: Value, ord: float, axis: Axes | None, keepdims: bool) -> Value:
     if ord < 0:
         require_elements(x.shape, axis)
         return reduced(x, "min", axis, keepdims)
-    largest = reduced(x, "max", axis, keepdims)
-    return ew.select(ew.lt(largest, 0), 0, largest)
+    most = reduced(x, "max", axis, keepdims)
+    return ew.select(ew.lt(most, 0), 0, most)
 
 
 def p_norm(x: Value, ord: float, axis: Axes | None, keepdims: bool = False) -> Value:
     if not isinstance(ord, Real) or math.isnan(ord):
         raise ValueError(f"the order of a vector norm is a number, not {ord!r}")
     if ord == 2:
-        return _power(reduced(_squares(x), "add", axis, keepdims), 0.5)
+        return sum_of_squares(*real_parts(x), axis=axis, keepdims=keepdims, root=True)
     if ord == 0:
         count = reduced(converted(ew.ne(x, 0), dtypes.int64), "add", axis, keepdims)
         return converted(count, dtypes.to_real(x.dtype))
@@ -202,6 +202,14 @@ _BY_PRODUCT = "use_mm_for_euclid_dist"
 _COMPUTE_MODES = (f"{_BY_PRODUCT}_if_necessary", _BY_PRODUCT, f"donot_{_BY_PRODUCT}")
 
 
+def _distances_by_product(a: Value, b: Value) -> Value:
+    scale = ew.rescaling(ew.maximum(largest(a, (-2, -1)), largest(b, (-2, -1))))
+    a, b = ew.mul(a, scale), ew.mul(b, scale)
+    left, right = (reduced(_squares(x), "add", -1, True) for x in (a, b))
+    squares = ew.sub(ew.add(left, swapped(right)), ew.mul(matrix_product(a, swapped(b)), 2))
+    return ew.div(_power(ew.select(ew.lt(squares, 0), 0, squares), 0.5), scale)
+
+
 @operator()
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Tensor:
     """The distances [..., m, n] between points [..., m, d] and points [..., n, d].
@@ -221,9 +229,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_M
     if p < 0:
         raise ValueError(f"p must not be negative, but is {p}")
     if p == 2 and compute_mode == _BY_PRODUCT and a.dtype not in dtypes.COMPLEX:
-        left, right = (reduced(_squares(x), "add", -1, True) for x in (a, b))
-        squares = ew.sub(ew.add(left, swapped(right)), ew.mul(matrix_product(a, swapped(b)), 2))
-        return wrap(converted(_power(ew.select(ew.lt(squares, 0), 0, squares), 0.5), dtype))
+        return wrap(converted(_distances_by_product(a, b), dtype))
     # Points have few coordinates, so it is the n points that go along the fastest axis.
     a, b = reshaped(a, (*a.shape, 1)), copy(swapped(b))
     b = reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))

@@ -136,7 +136,7 @@ def exp2(x: Tensor, /) -> Tensor:
 @operator(method=True, in_place=True)
 def atan2(x1: Operand, x2: Operand, /) -> Tensor:
     """The angle of the point whose coordinates are (x2, x1)."""
-    return binary(ew.atan2, x1, x2, inexact=True)
+    return composite(ew.atan2, x1, x2, inexact=True)
 
 
 @operator(method=True, in_place=True)

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors, aligned, labels
-from oarlock.ir.primitive import RESULT, Primitive, Spec
+from oarlock.ir.primitive import RESULT, Composite, Primitive, Spec
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.creation import number
@@ -111,6 +112,42 @@ class Select(Elementwise):
         return super().result_dtype(*operands[1:])
 
 
+def _exponents(dtype: DType) -> int:
+    return int(ml_dtypes.finfo(dtype).maxexp)  # type: ignore[no-untyped-call]
+
+
+def moderate_limit(dtype: DType) -> float:
+    """Between this and its reciprocal, the powers that third derivatives hold stay in range."""
+    return 2.0 ** (_exponents(dtype) // 10)
+
+
+class Rescaling(Composite):
+    """A factor that brings a magnitude near 1. It is 1 for a moderate one, for 0 and for NaN.
+
+    It is for results that do not depend on their unit, and so has no derivative.
+    """
+
+    def infer(self, size: Value) -> Spec:
+        return Spec(size.shape, size.dtype)
+
+    def expand(self, size: Value) -> Value:
+        limit, most = moderate_limit(size.dtype), 2.0 ** (_exponents(size.dtype) - 3)
+        is_extreme = or_(lt(limit, size), and_(lt(0, size), lt(size, 1 / limit)))
+        return select(is_extreme, div(1, minimum(maximum(size, 1 / most), most)), 1)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, size: Value) -> None:
+        return None
+
+    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
+        return ()
+
+    def batch(self, mapped: Sequence[bool], size: Value) -> Value:
+        return self(size)
+
+
+rescaling = Rescaling("rescaling")
+
+
 def add_all(*terms: Value) -> Value:
     """The sum of the terms that are not None, or None."""
     present = [term for term in terms if term is not None]
@@ -140,7 +177,18 @@ def _unit(x: Value, length: Value) -> Value:
 
 def _over_squares(top: Value, x: Value, y: Value) -> Value:
     """`top / (x**2 + y**2)`, and 0 at the origin, where padding puts points that have no angle."""
-    return div(top, select(and_(eq(x, 0), eq(y, 0)), 1, add(mul(x, x), mul(y, y))))
+    size = maximum(abs_(x), abs_(y))
+    scale = rescaling(size)
+    top, x, y = (mul(part, scale) for part in (top, x, y))
+    return mul(div(top, select(eq(size, 0), 1, add(mul(x, x), mul(y, y)))), scale)
+
+
+def _over_one_plus_square(g: Value, x: Value) -> Value:
+    if x.dtype in dtypes.COMPLEX:
+        return div(div(g, add(x, 1j)), sub(x, 1j))
+    scale = rescaling(maximum(abs_(x), 1))
+    x = mul(x, scale)
+    return mul(div(mul(g, scale), add(mul(scale, scale), mul(x, x))), scale)
 
 
 def _weight(x: Value, y: Value) -> Value:
@@ -281,7 +329,7 @@ cosh: Elementwise = _analytic("cosh", np.cosh, lambda g, x: mul(g, sinh(x)))
 tanh = _analytic("tanh", np.tanh, lambda g, out: mul(g, sub(1, mul(out, out))))
 asin = _analytic("asin", np.arcsin, lambda g, x: div(g, sqrt(mul(sub(1, x), add(1, x)))))
 acos = _analytic("acos", np.arccos, lambda g, x: neg(div(g, sqrt(mul(sub(1, x), add(1, x))))))
-atan = _analytic("atan", np.arctan, lambda g, x: div(g, add(1, mul(x, x))))
+atan = _analytic("atan", np.arctan, _over_one_plus_square)
 asinh = _analytic("asinh", np.arcsinh, lambda g, out: div(g, cosh(out)))
 acosh = _analytic("acosh", np.arccosh, lambda g, out: div(g, sinh(out)))
 atanh = _analytic("atanh", np.arctanh, lambda g, x: div(g, mul(sub(1, x), add(1, x))))

@@ -1,5 +1,8 @@
 """Lengths of vectors, and the distances and angles between them."""
 
+import math
+
+from oarlock.autodiff.gradients import detached
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.nn.functional.formulas import floating
@@ -7,14 +10,21 @@ from oarlock.ops.manipulation import Axes
 from oarlock.ops.norms import p_norm
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced
+from oarlock.ops.scaling import largest
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import broadcasted
+from oarlock.primitives.squares import known_within
 from oarlock.tensor import Tensor
 
 
 def _unit(x: Value, p: float, dim: Axes, eps: float) -> Value:
-    length = p_norm(x, p, dim, True)
-    return ew.div(x, ew.select(ew.lt(length, eps), eps, length))
+    length, floor = p_norm(x, p, dim, True), eps
+    if p > 0 and not known_within(detached(length), 0, math.inf):
+        # Finite elements can have a norm that is not.
+        scale = ew.rescaling(ew.maximum(largest(x, dim), 1))
+        x, floor = ew.mul(x, scale), ew.mul(scale, eps)
+        length = p_norm(x, p, dim, True)
+    return ew.div(x, ew.select(ew.lt(length, floor), floor, length))
 
 
 def distance(x: Value, y: Value, p: float, eps: float, keepdim: bool = False) -> Value:

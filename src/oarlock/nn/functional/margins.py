@@ -5,6 +5,7 @@ from oarlock.nn.functional.distances import distance
 from oarlock.nn.functional.formulas import floating, require_same_shape, total_loss
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced
+from oarlock.ops.scaling import largest
 from oarlock.primitives import elementwise as ew
 from oarlock.tensor import Tensor
 
@@ -52,6 +53,12 @@ def margin_ranking_loss(
     return floating(formula, input1, input2, target)
 
 
+def _direction(x: Value) -> Value:
+    scale = ew.rescaling(ew.maximum(largest(x, -1), 1))
+    x, floor = ew.mul(x, scale), ew.mul(ew.mul(scale, scale), 1e-12)
+    return ew.div(x, ew.sqrt(ew.add(reduced(ew.mul(x, x), "add", -1, True), floor)))
+
+
 @operator("nn.functional.cosine_embedding_loss")
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
@@ -61,8 +68,7 @@ def cosine_embedding_loss(
     def formula(a: Value, b: Value, y: Value) -> Value:
         if not len(a.shape) == len(b.shape) == len(y.shape) + 1:
             raise ValueError("the inputs must have one more dimension than the target")
-        ab, aa, bb = (reduced(ew.mul(*pair), "add", -1) for pair in ((a, b), (a, a), (b, b)))
-        cosine = ew.div(ab, ew.sqrt(ew.mul(ew.add(aa, 1e-12), ew.add(bb, 1e-12))))
+        cosine = reduced(ew.mul(_direction(a), _direction(b)), "add", -1)
         apart = ew.select(ew.eq(y, -1), _hinge(ew.sub(cosine, margin)), 0)
         return total_loss(ew.select(ew.eq(y, 1), ew.sub(1, cosine), apart), reduction)
 

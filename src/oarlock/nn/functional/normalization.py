@@ -1,6 +1,7 @@
 """Standardizes a tensor over some of its axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -12,24 +13,43 @@ from oarlock.nn.functional.formulas import average, floating, per_channel
 from oarlock.nn.functional.sliding import padded
 from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
+from oarlock.ops.scaling import extreme, known_moderate, largest
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import narrow, reshaped
+from oarlock.primitives.squares import is_at_hand
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign
 
 
-def _scaled(centred: Value, variance: Value, eps: float) -> Value:
+def _scaled(centred: Value, variance: Value, eps: Value) -> Value:
     return ew.mul(centred, ew.div(1, ew.sqrt(ew.add(variance, eps))))
+
+
+def _over_root_mean_square(
+    x: Value, axes: tuple[int, ...], eps: float, size: Callable[[], Value]
+) -> tuple[Value, Value]:
+    """`x / sqrt(power + eps)` and the mean square `power`. `size()` is near the largest of `x`."""
+    if is_at_hand(detached(x)):
+        power = average(ew.mul(x, x), axes, True)
+        if known_moderate(ew.add(detached(power), eps), 2):
+            return _scaled(x, power, eps), power
+    scale = ew.rescaling(ew.maximum(size(), ew.sqrt(ew.abs_(number(eps, x.dtype)))))
+    x = ew.mul(x, scale)
+    power = average(ew.mul(x, x), axes, True)
+    return _scaled(x, power, ew.mul(ew.mul(scale, eps), scale)), ew.div(ew.div(power, scale), scale)
 
 
 def _standardized(x: Value, axes: tuple[int, ...], eps: float) -> tuple[Value, Value, Value]:
     """`x` with mean 0 and variance 1, and the mean and variance that it had."""
     mean = average(x, axes, True)
-    centred = ew.sub(x, mean)
-    variance = average(ew.mul(centred, centred), axes, True)
-    return _scaled(centred, variance, eps), mean, variance
+
+    def spread() -> Value:  # of `x` itself, so that it shares a pass with the mean
+        return ew.sub(extreme(x, "max", axes), extreme(x, "min", axes))
+
+    y, variance = _over_root_mean_square(ew.sub(x, mean), axes, eps, spread)
+    return y, mean, variance
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
@@ -81,9 +101,9 @@ def rms_norm(
     """Give the last axes a mean square of 1, and scale. `eps` defaults to the machine epsilon."""
 
     def formula(x: Value, w: Value) -> Value:
-        power = average(ew.mul(x, x), _last_axes(normalized_shape, x, w), True)
+        axes = _last_axes(normalized_shape, x, w)
         floor = float(np.finfo(x.dtype).eps) if eps is None else eps
-        return _affine(_scaled(x, power, floor), w, None)
+        return _affine(_over_root_mean_square(x, axes, floor, lambda: largest(x, axes))[0], w, None)
 
     return floating(formula, input, weight)
 
@@ -199,8 +219,12 @@ def local_response_norm(
     def formula(x: Value) -> Value:
         if len(x.shape) < 3 or size < 1:
             raise ValueError("the input needs at least 3 axes, and size must be positive")
-        squares = padded(ew.mul(x, x), [(size // 2, (size - 1) // 2)])
-        total = ew.add_all(*(narrow(squares, 1, i, x.shape[1]) for i in range(size)))
-        return ew.mul(x, ew.pow_(ew.add(ew.mul(total, alpha / size), k), -beta))
+        wide = padded(x, [(size // 2, (size - 1) // 2)])
+        near = [narrow(wide, 1, i, x.shape[1]) for i in range(size)]
+        sizes = [ew.abs_(detached(part)) for part in near]
+        scale = ew.rescaling(reduce(ew.maximum, sizes, ew.sqrt(ew.abs_(number(k, x.dtype)))))
+        total = ew.add_all(*(ew.mul(y, y) for y in (ew.mul(part, scale) for part in near)))
+        base = ew.add(ew.mul(total, alpha / size), ew.mul(ew.mul(scale, k), scale))
+        return ew.mul(ew.mul(ew.mul(x, scale), ew.pow_(base, -beta)), ew.pow_(scale, 2 * beta - 1))
 
     return floating(formula, input)
