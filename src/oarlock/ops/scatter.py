@@ -15,7 +15,7 @@ from oarlock.ops.subscripts import Selection, flattened, index_of, written_value
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota
-from oarlock.primitives.indexing import gather, index_put, index_shape
+from oarlock.primitives.indexing import gather, index_put, index_shape, unwrapped
 from oarlock.primitives.movement import broadcasted, concat, copy, full, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.searching import argsort, as_run_time_size
@@ -187,12 +187,11 @@ def _needed_bins(labels: Value, at_fewest: Size) -> Size:
 
 def _binned(shape: tuple[Size, ...], values: Value, *indices: Value, accumulate: bool) -> Value:
     """Zeros with `values` put at the indices, the last of which cannot count from the end."""
-    labels = ew.select(ew.lt(indices[-1], 0), shape[-1], indices[-1])
-    blank = full(shape, 0, values.dtype)
+    labels, blank = unwrapped(indices[-1]), full(shape, 0, values.dtype)
     try:
         return index_put(blank, values, *indices[:-1], labels, axis=0, accumulate=accumulate)
-    except IndexError:
-        raise IndexError(f"the values must be at least 0 and below {shape[-1]}") from None
+    except IndexError as error:
+        raise IndexError(f"the values must be at least 0 and below {shape[-1]}: {error}") from None
 
 
 @operator(method=True)

@@ -51,7 +51,22 @@ def gathered_shape(shape: Shape, indices: Sequence[Value], axis: int) -> Shape:
     return (*shape[:axis], *index_shape(indices), *shape[axis + len(indices) :])
 
 
+# A program reports nothing of a bad index but its value. So a negative label is moved this far
+# down, where no axis reaches and the error can still tell what it was.
+_REFUSED, _NEAR = -(1 << 62), -(1 << 60)
+
+
+def unwrapped(labels: Value) -> Value:
+    """A negative label is a mistake: it goes out of range instead of counting from the end."""
+    is_negative = ew.and_(ew.le(_NEAR, labels), ew.lt(labels, 0))
+    return ew.select(is_negative, ew.add(labels, _REFUSED), labels)
+
+
 def out_of_range(index: int, size: int) -> IndexError:
+    if _NEAR <= (label := int(index) - _REFUSED) < 0:
+        return IndexError(
+            f"index {label} is out of range for an axis of size {size}, and cannot be negative here"
+        )
     return IndexError(f"index {index} is out of range for an axis of size {size}")
 
 

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree
-from oarlock.ir.symbolic import Size
 from oarlock.nn.functional.formulas import floating, total_loss
-from oarlock.nn.functional.projections import unwrapped
 from oarlock.ops.comparison import where
 from oarlock.ops.conversion import as_tensor
 from oarlock.ops.creation import arange
@@ -14,15 +12,16 @@ from oarlock.ops.joining import pad, stack
 from oarlock.ops.operator import operator
 from oarlock.ops.softmax import logsumexp
 from oarlock.ops.subscripts import index_of
+from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap
 
 # The logarithm of a probability of 0. With a true -inf, the derivatives would be NaN.
 _NEVER = -1e30
 
 
-def _checked(index: Tensor, size: Size) -> Tensor:
+def _checked(index: Tensor) -> Tensor:
     """An index that raises when used, in place of one that is negative."""
-    return wrap(unwrapped(index_of(index), size))
+    return wrap(unwrapped(index_of(index)))
 
 
 def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
@@ -37,16 +36,16 @@ def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
 
 def _likelihoods(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor) -> Tensor:
     """The forward algorithm. A state follows itself, the one before, or an unlike symbol."""
-    steps, batch, classes = logs.shape
-    emitted = logs.gather(2, _checked(states, classes).expand(steps, batch, -1)).clamp(min=_NEVER)
+    steps, batch, _ = logs.shape
+    emitted = logs.gather(2, _checked(states).expand(steps, batch, -1)).clamp(min=_NEVER)
     skips = states != pad(states, (2, 0), value=-1)[:, :-2]
     reached = [where(arange(states.shape[1]) == 0, logs.new_zeros((batch, 1)), _NEVER)]
     for step in emitted.unbind(0):
         before = pad(reached[-1], (2, 0), value=_NEVER)
         ways = stack([reached[-1], before[:, 1:-1], where(skips, before[:, :-2], _NEVER)])
         reached.append((logsumexp(ways, 0) + step).clamp(min=_NEVER))
-    final = pad(stack(reached)[_checked(times, steps + 1), arange(batch)], (1, 0), value=_NEVER)
-    ends = _checked(2 * lengths[:, None] + arange(2), final.shape[1])
+    final = pad(stack(reached)[_checked(times), arange(batch)], (1, 0), value=_NEVER)
+    ends = _checked(2 * lengths[:, None] + arange(2))
     return logsumexp(final.gather(1, ends), 1)
 
 

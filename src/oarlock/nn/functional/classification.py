@@ -12,7 +12,6 @@ from oarlock.nn.functional.formulas import (
     total_loss,
     weighted,
 )
-from oarlock.nn.functional.projections import unwrapped
 from oarlock.ops.indexing import taken_along
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
@@ -23,7 +22,7 @@ from oarlock.ops.transcendental import xlogy
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions
-from oarlock.primitives.indexing import gather
+from oarlock.primitives.indexing import gather, unwrapped
 from oarlock.primitives.movement import reshaped
 from oarlock.tensor import Tensor, wrap
 
@@ -42,7 +41,7 @@ def _labelled_loss(
         raise ValueError(f"the labels must have shape {shape}")
     class_weights = per_channel(weight, logs, "the weight", axis)
     counted = ew.ne(labels, ignore_index)
-    labels = unwrapped(ew.select(counted, labels, 0), logs.shape[axis])
+    labels = unwrapped(ew.select(counted, labels, 0))
     column = reshaped(labels, replaced(logs.shape, axis, 1))
     shares = None if weight is None else gather(weight, labels, axis=0)
     gains = weighted(reshaped(taken_along(logs, column, axis), shape), shares)
@@ -206,7 +205,7 @@ def multi_margin_loss(
         axis, labels = _class_axis(x), index_of(target)
         if not shapes_agree(labels.shape, x.shape[:-1]):
             raise ValueError(f"the labels must have shape {x.shape[:-1]}")
-        column = reshaped(unwrapped(labels, x.shape[axis]), (*labels.shape, 1))
+        column = reshaped(unwrapped(labels), (*labels.shape, 1))
         gaps = ew.add(ew.sub(margin, taken_along(x, column, axis)), x)
         gaps = ew.select(ew.eq(column, positions(x.shape[axis], axis, axis + 1)), 0, gaps)
         gaps = ew.select(ew.le(gaps, 0), 0, gaps if p == 1 else ew.mul(gaps, gaps))

@@ -17,7 +17,7 @@ from oarlock.ops.products import matrix_product
 from oarlock.ops.subscripts import index_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.indexing import gather, index_put
+from oarlock.primitives.indexing import gather, index_put, unwrapped
 from oarlock.primitives.movement import full, reshaped, swapped
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.writes import put
@@ -61,11 +61,6 @@ def padding_row(padding_idx: Size | None, rows: Size) -> Size | None:
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
-def unwrapped(labels: Value, count: Size) -> Value:
-    """A negative label is a mistake: it goes out of range instead of counting from the end."""
-    return ew.select(ew.lt(labels, 0), ew.sub(labels, count), labels)
-
-
 @no_grad
 def _shorten(table: Tensor, labels: Value, max_norm: float, order: float) -> None:
     rows = converted(gather(detached(table.value), labels, axis=0), dtypes.working(table.dtype))
@@ -97,7 +92,7 @@ def embedding(
     """
     if len(shape := value_of(weight).shape) != 2:
         raise ValueError("the weight must have two dimensions")
-    labels = unwrapped(index_of(input), shape[0])
+    labels = unwrapped(index_of(input))
     if max_norm is not None:
         _shorten(weight, labels, max_norm, norm_type)
     rows = gather(value_of(weight), labels, axis=0)

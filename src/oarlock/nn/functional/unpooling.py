@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oarlock.ir.shapes import numel, shapes_agree
-from oarlock.nn.functional.projections import unwrapped
 from oarlock.nn.functional.sliding import per_axis, registered
 from oarlock.ops.manipulation import Sizes, listed, reshape
 from oarlock.ops.operands import value_of
 from oarlock.ops.subscripts import index_of
+from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap
 
 
@@ -39,7 +39,7 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
                 raise ValueError(f"output_size must be within a stride of {sizes}, not {given}")
             sizes = given
         planes, area = shape[:-rank], numel(per_axis(sizes, rank, "the output's size", 0))
-        flat = wrap(unwrapped(places, area)).flatten(-rank)
+        flat = wrap(unwrapped(places)).flatten(-rank)
         spread = input.new_zeros((*planes, area)).scatter(-1, flat, input.flatten(-rank))
         return reshape(spread, (*planes, *sizes))
 
