@@ -386,7 +386,8 @@ def test_results_are_fresh_unless_pytorch_gives_a_view(record, device):
             arrays = memories(sample, sample.tensors())
             for ours, is_view in zip(arrays, views):
                 if is_view and ours.size:
-                    assert any(np.shares_memory(ours, x) for x in arrays[len(views) :]), "a copy"
+                    shares = any(np.shares_memory(ours, x) for x in arrays[len(views) :])
+                    assert shares or not ours.flags.writeable, "a copy that takes writes"
 
 
 def representatives(record, test, device):

@@ -61,7 +61,8 @@ def test_random_keys_read_and_write_as_in_numpy(seed):
         ours = np.asarray(x[key])
         np.testing.assert_array_equal(ours, read, str(case.key), strict=True)
         if ours.size:
-            is_view = not any(isinstance(i, np.ndarray | list | bool) for i in case.key)
+            arrays = [np.asarray(i) for i in case.key if isinstance(i, np.ndarray | list | bool)]
+            is_view = not any(i.ndim or i.dtype == bool for i in arrays)
             assert np.shares_memory(ours, array) == is_view, case.key
         x[key] = ol.asarray(case.values)
         np.testing.assert_array_equal(array, written, str(case.key))

@@ -43,7 +43,7 @@ def linspace(*args, endpoint=True, **options):
 
 
 def meshgrid(*vectors, indexing="xy"):
-    return [grid.clone() for grid in torch.meshgrid(*vectors, indexing=indexing)]
+    return torch.meshgrid(*vectors, indexing=indexing)
 
 
 RECORDS = [
@@ -110,7 +110,7 @@ RECORDS = [
     Record(
         "cartesian_prod",
         [Call(*[Array((n,)) for n in sizes]) for sizes in ((2, 3), (2, 1, 3), (3,), (0, 2))],
-        lambda *vectors: torch.cartesian_prod(*vectors).clone(),
+        torch.cartesian_prod,
         KINDS,
         [(Call(Array((2, 2))), ValueError)],
     ),

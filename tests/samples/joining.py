@@ -115,7 +115,7 @@ RECORDS = [
         Call(Array((2, 6, 3)), 1, 3, 2),
         Call(VECTOR, -1, 3, 5),
         Call(EMPTY, 1, 0, 1),
-        reference=lambda x, *window: x.unfold(*window).clone(),
+        reference=lambda x, *window: x.unfold(*window),
         bad=[Call(VECTOR, 0, 4, 1), Call(VECTOR, 0, 1, 0)],
     ),
     record(

@@ -148,7 +148,7 @@ RECORDS = [
             Call(Array((3, 4)), [0, 1], Array((2, 4)), [..., 1], [..., 0]),
         ],
         # PyTorch returns a view where nothing is summed.
-        reference=lambda *arguments: torch.einsum(*arguments).clone(),
+        reference=torch.einsum,
         dtypes=("floating", "complex"),
         errors=[
             (einsum("ij,jk->ik", (3, 4), (5, 2)), ValueError),

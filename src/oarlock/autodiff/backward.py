@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.autodiff.tape import ZERO, Applied, Custom, Entry, Flat, Result, Tracked
+from oarlock.autodiff.usage import values_read
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context, new_level, raw
 from oarlock.ir.dtypes import DType
@@ -17,6 +18,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.elementwise import add
+from oarlock.primitives.factorizations import Factorization
 from oarlock.sharding.values import following
 from oarlock.tensor import versions
 
@@ -57,6 +59,7 @@ def backpropagate(
             needed.add(entry)
 
     pull_back = _pull_back if inside_rule or context.blame is None else _pull_back_without_nan
+    read = {} if inside_rule else values_read(entries, [entry for entry, _ in seeds])
     sums = _Sums()
     for entry, seed in seeds:
         sums.add(entry, seed)
@@ -83,7 +86,7 @@ def backpropagate(
                 sums.add(parent, ZERO)
             continue
         assert isinstance(entry, Applied | Custom)
-        cotangents = pull_back(entry, g, wanted, create_graph)
+        cotangents = pull_back(entry, g, wanted, create_graph, read.get(entry))
         for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
             if cotangent is not None:
                 sums.add(parent, cotangent)
@@ -124,13 +127,13 @@ def _without_autocast(rule: Any, *args: Any) -> Any:
 
 def _release(entry: Applied | Custom) -> None:
     if isinstance(entry, Custom):
-        entry.saved = entry.pull_back = None
+        entry.saved = entry.pull_back = entry.ledger = None
     elif not all(type(x) is Spec for x in entry.saved or ()):
-        entry.saved = None
+        entry.saved = entry.ledger = None
 
 
 def _pull_back(
-    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool
+    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool, read: Value
 ) -> Sequence[Value]:
     name, saved = entry.name, entry.saved
     if saved is None:
@@ -145,11 +148,16 @@ def _pull_back(
             f"a tensor that the derivative of {name} needs was overwritten in place; "
             "write to a clone() of it, or use the operator that returns a new tensor"
         )
+    if (kept := entry.ledger) and kept.exports and kept.changed_since(saved, entry.time):
+        raise RuntimeError(
+            f"a tensor that the derivative of {name} needs was overwritten by another library, "
+            "through numpy() or DLPack; hand that a clone(), or write after the backward pass"
+        )
     if isinstance(entry, Custom):
         return _without_autocast(entry.pull_back, g, wanted, create_graph)  # type: ignore[no-any-return]
     if entry.device != context.device:  # the rule's constants belong with the result
         with changed(device=entry.device):
-            return _pull_back(entry, g, wanted, create_graph)
+            return _pull_back(entry, g, wanted, create_graph, read)
     if create_graph:
         saved = [
             x if source is None or type(x) is Spec else Tracked(x, entry.level, source)
@@ -159,6 +167,8 @@ def _pull_back(
         g = following(g, entry.sharding)
     *operands, out = saved
     primitive, params = entry.primitive, entry.params
+    if isinstance(primitive, Factorization):
+        params = {"idle": primitive.idle(g, *operands, read)}
     indirect = [w and not primitive.transposes(i, params) for i, w in enumerate(wanted)]
     cotangents = [
         primitive.transpose(i, g, out, *operands, **params) if w and not indirect[i] else None
@@ -171,10 +181,10 @@ def _pull_back(
 
 
 def _pull_back_without_nan(
-    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool
+    entry: Applied | Custom, g: Any, wanted: list[bool], create_graph: bool, read: Value
 ) -> Sequence[Value]:
     with changed(blame=lambda: entry.line):  # so a second derivative blames the forward line too
-        cotangents = _pull_back(entry, g, wanted, create_graph)
+        cotangents = _pull_back(entry, g, wanted, create_graph, read)
     for i, data in enumerate(map(raw, cotangents)):
         if isinstance(data, Node):
             raise TraceError(

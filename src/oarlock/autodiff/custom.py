@@ -12,11 +12,12 @@ from typing import NoReturn, Protocol
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual, split
 from oarlock.autodiff.tape import ZERO, Custom, Entry, Result, Tracked, peeled
-from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, settled
+from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, raw, settled
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, copy
 from oarlock.primitives.reductions import reduce
 from oarlock.sharding.values import core
+from oarlock.tensor.outside import ledger, same_bits
 
 Values = Sequence[Value]
 
@@ -85,14 +86,17 @@ def _recorded(call: Call, inputs: Values, level: Level) -> Values:
             return [ZERO] * len(parents)
         if any(g is not None for g in cotangents[call.results :]):
             _refuse_intermediate(call.name)
+        # The function may write to what it saved, so a copy stands in only where it must.
+        found = [x if x is old or same_bits(raw(x), raw(old)) else old for x, old in pairs]
         values = [
             Tracked(x, level, origin) if create_graph and (origin := source(position)) else x
-            for x, position in zip(saved, call.saved)
+            for x, position in zip(found, call.saved)
         ]
         return call.backward(values, cotangents[: call.results], wanted)
 
-    saved = _saved(call, inners, outputs)
-    entry = Custom(call.name, parents, len(outputs), pull_back, saved)
+    saved, keeper = _saved(call, inners, outputs), ledger()
+    pairs = [(x, keeper.kept(x)) for x in saved]
+    entry = Custom(call.name, parents, len(outputs), pull_back, [old for _, old in pairs], keeper)
     entries = [Result(entry, i) for i in range(len(outputs))]
     # Weak, so that the saved values go as soon as the outputs do.
     this, results = weakref.ref(entry), [weakref.ref(result) for result in entries]

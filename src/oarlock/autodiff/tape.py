@@ -16,6 +16,7 @@ from oarlock.ir.primitive import Primitive, Spec
 from oarlock.primitives.movement import dense
 from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor
+from oarlock.tensor.outside import Ledger, ledger
 from oarlock.tensor.versions import tick
 
 
@@ -64,8 +65,9 @@ class Flat(Entry):
 class Applied(Entry):
     """A primitive's result. `saved` is its operands and then itself, each a value or a spec."""
 
-    __slots__ = ("device", "level", "params", "primitive", "saved", "sharding")
+    __slots__ = ("device", "ledger", "level", "params", "primitive", "saved", "sharding")
     device: str
+    ledger: Ledger | None  # held as long as anything is saved
     level: Level
     primitive: Primitive
     params: Params
@@ -81,10 +83,11 @@ class Custom(Entry):
     """Several results at once, with a backward function of their own.
 
     `pull_back(cotangents, wanted, create_graph)` takes a cotangent, `ZERO` or None for each result
-    and returns one for each parent. `saved` lists the values whose memory it will read.
+    and returns one for each parent. `saved` lists the values whose memory it will read, which
+    `ledger` has kept.
     """
 
-    __slots__ = ("__weakref__", "count", "name", "pull_back", "saved")
+    __slots__ = ("__weakref__", "count", "ledger", "name", "pull_back", "saved")
 
     def __init__(
         self,
@@ -93,9 +96,10 @@ class Custom(Entry):
         count: int,
         pull_back: Callable[[list[Value], list[bool], bool], Sequence[Value]] | None,
         saved: Sequence[Value] | None,
+        ledger: Ledger | None = None,
     ) -> None:
         super().__init__(parents)
-        self.name, self.count = name, count
+        self.name, self.count, self.ledger = name, count, ledger
         self.pull_back: Any = pull_back
         self.saved: Sequence[Value] | None = saved
 
@@ -140,11 +144,14 @@ class Tracked(Wrapped):
         count = len(inners)
         inners.append(out)
         saved = [_spec(Spec, (x.shape, x.dtype)) for x in inners]
+        keeper = None
         for i, parent in enumerate(parents):
             if parent is not None:
                 for k in primitive.reads(i, count, params):
-                    saved[k] = inners[k]
+                    keeper = keeper or ledger()
+                    saved[k] = keeper.kept(inners[k])
         entry = Applied(parents)
+        entry.ledger = keeper
         entry.level, entry.primitive, entry.params, entry.saved = level, primitive, params, saved
         entry.sharding = None if type(out) is ndarray else sharding_of(out)
         entry.device = out.device

@@ -12,11 +12,11 @@ from oarlock.ir.dispatch import Params, raw
 from oarlock.ir.hollow import hollow
 from oarlock.ir.placements import Sharding
 from oarlock.ir.scope import Scope, symbols_in
-from oarlock.ir.shapes import Shape, resolved
+from oarlock.ir.shapes import Shape, replaced, resolved
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.movement import reshape
 from oarlock.tensor import Tensor
-from oarlock.tensor.views import DataOf, Step, ViewOf
+from oarlock.tensor.views import DataOf, PickedFrom, Step, ViewOf
 
 _CONTIGUITY = "whether a tensor is contiguous"
 
@@ -92,8 +92,9 @@ class Question:
         strides = None if memory is None else memory.strides[memory.ndim - len(shape) :]
         array = hollow(shape, self.dtype, strides)
         for primitive, symbolic in self.steps:
-            if primitive is None:  # one example of a batch
-                array = hollow(array.shape[1:], array.dtype, array.strides[1:])
+            if primitive is None:  # any one position of an axis, such as an example of a batch
+                sizes, steps = (replaced(x, symbolic["axis"]) for x in (array.shape, array.strides))
+                array = hollow(sizes, array.dtype, steps)
             elif primitive is not reshape:
                 array = primitive.reference(array, **evaluated(symbolic, value_of))
             elif (array := _reshaped(array, **evaluated(symbolic, value_of))) is None:
@@ -124,11 +125,13 @@ class Layouts:
 
     def _ask(self, text: str, ask: Any, x: Tensor, result: Tensor | None, *further: Step) -> Any:
         steps = [(step.primitive, step.params) for step in further]
-        while (source := source_of(x)) is not None:
-            if isinstance(x._link, ViewOf):
-                steps[:0] = [(step.primitive, step.params) for step in x._link.steps()]
+        while isinstance(link := x._link, ViewOf | DataOf | PickedFrom):
+            source = link.owner if isinstance(link, DataOf) else link.base
+            if isinstance(link, ViewOf):
+                steps[:0] = [(step.primitive, step.params) for step in link.steps()]
             else:
-                steps[:0] = [(None, {})] * (source.ndim - x.ndim)
+                axis = link.axis if isinstance(link, PickedFrom) else 0
+                steps[:0] = [(None, {"axis": axis})] * (source.ndim - x.ndim)
             x = source
         scope, memory = self._scope, self._memory_of(x)
         guesses = [2 if scope.hints[name] is None else scope.hints[name] for name in scope.labels]

@@ -11,6 +11,7 @@ from oarlock.ir.shapes import numel
 from oarlock.primitives.elementwise import select
 from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import reshaped
+from oarlock.tensor.outside import Border
 
 Relations: TypeAlias = dict[tuple[int, int], Any]
 FOREIGN = 0
@@ -31,7 +32,7 @@ def owner(array: Any) -> int:
         return FOREIGN if array.is_foreign else id(array.base)
     while (base := array.base) is not None:
         array = base.obj if type(base) is memoryview else base
-        if type(array) is not np.ndarray:
+        if type(array) is not np.ndarray and not isinstance(array, Border):
             return FOREIGN
     return id(array) if array.flags.owndata else FOREIGN
 

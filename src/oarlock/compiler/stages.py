@@ -31,6 +31,7 @@ from oarlock.ir.scope import symbols_in
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.tensor import wrap
+from oarlock.tensor.outside import ledger
 
 tracing = threading.RLock()  # held by the one thread that is tracing or compiling
 if hasattr(os, "register_at_fork"):
@@ -239,7 +240,9 @@ class Stage:
         for i in self._leaves:
             entries[i] = Leaf(_NOBODY)
             entries[i].hooks = copy.copy(self._made.entries[i].hooks)
-        saved = [arrays[i] for i in self._kept] + results[self._copies] if self._saves else []
+        keeper = ledger()
+        saved = [keeper.kept(arrays[i]) for i in self._kept] if self._saves else []
+        saved += results[self._copies]
         for joint in self._joints:
             parents = [entries[i] for i in joint.parents]
             if joint.is_spent:
@@ -247,7 +250,7 @@ class Stage:
             else:
                 # A copy: its own results in the list would make a cycle that keeps `saved` alive.
                 pull = functools.partial(self._pull_back, joint, saved, entries[:], symbols, levels)
-                call = Custom(self._name, parents, len(joint.results), pull, saved)
+                call = Custom(self._name, parents, len(joint.results), pull, saved, keeper)
             for index, i in enumerate(joint.results):
                 entries[i] = Result(call, index)
         return entries

@@ -18,6 +18,7 @@ from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import read_only
 
 __all__ = [
     "add",
@@ -220,8 +221,8 @@ def negative(x: Tensor, /) -> Tensor:
 
 @operator(method=True)
 def positive(x: Tensor, /) -> Tensor:
-    """`+x`, a copy."""
-    return wrap(copy(*promoted(x)))
+    """`+x`, a read-only copy."""
+    return read_only(copy(*promoted(x)))
 
 
 @operator(method=True, in_place=True)

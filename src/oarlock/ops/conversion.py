@@ -24,7 +24,8 @@ from oarlock.ops.reading import data_of
 from oarlock.primitives import movement
 from oarlock.primitives.movement import transferred
 from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.views import compacted
+from oarlock.tensor.outside import borrowed
+from oarlock.tensor.views import compacted, read_only
 from oarlock.tensor.writes import assign
 
 __all__ = ["as_tensor", "asarray", "astype", "clone", "from_dlpack", "from_numpy", "tensor"]
@@ -87,7 +88,7 @@ def _from_memory(data: Any) -> tuple[Value, bool]:
     dtype = dtypes.as_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
     whole_steps = not any(stride % array.itemsize for stride in array.strides)
     if array.dtype == dtype and array.flags.aligned and whole_steps and context.record is None:
-        return array.view(), True
+        return borrowed(array), True
     return movement.copy(array.astype(dtype)), False
 
 
@@ -103,11 +104,14 @@ def asarray(
 ) -> Tensor:
     """`obj` as a tensor, on the same memory where possible. Derivatives flow through it.
 
+    An array whose memory cannot be shared gives a read-only copy, unless a copy was asked for.
+
     >>> ol.asarray([[1, 2], [3, 4.5]])
     tensor([[1. , 2. ],
             [3. , 4.5]])
     """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    stands_in = False  # for memory that the caller expects a write to reach
     if isinstance(obj, Tensor):
         value = transferred(obj.value, obj.value.device if device is None else usable(device))
         shared = value is obj.value
@@ -115,6 +119,7 @@ def asarray(
         value, shared = _from_numbers(obj, dtype), False
     else:
         value, shared = _from_memory(obj)
+        stands_in = not (shared or copy) and (dtype is None or dtype == value.dtype)
     if dtype is not None and value.dtype != dtype:
         value, shared = cast(value, dtype), False
     if shared and not isinstance(obj, Tensor) and value.device != context.device:
@@ -125,6 +130,8 @@ def asarray(
         value = movement.copy(value)
     elif shared and isinstance(obj, Tensor):
         return requires_grad_(obj) if requires_grad else obj
+    if stands_in and (device is None or usable(device) == value.device):
+        return requires_grad_(read_only(value)) if requires_grad else read_only(value)
     return created(value, device, requires_grad)
 
 

@@ -17,6 +17,7 @@ from oarlock.ir import dtypes
 from oarlock.ops.operator import method
 from oarlock.ops.reading import shared_array_of
 from oarlock.tensor import Tensor
+from oarlock.tensor.outside import lent
 
 _CPU, _CUDA, _WEBGPU = (1, 0), (2, 0), (15, 0)  # DLPack's device types and numbers
 _UINT, _BFLOAT = 1, 4  # its type codes
@@ -130,6 +131,7 @@ def __dlpack__(
         )
     data = np.asarray(data)
     copy = _copies(data, copy) or copy
+    data = data if copy else lent(data)
     return _capsule(data, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
@@ -159,7 +161,7 @@ def _on_cuda(data: Any, stream: Any, max_version: Any, copy: bool | None) -> Any
             data.driver.precede(stream)
     layout = data.layout().view(data.dtype)
     layout.flags.writeable = data.flags.writeable
-    capsule = _capsule(layout, max_version=max_version)
+    capsule = _capsule(lent(data, layout), max_version=max_version)
     _header(capsule).device = _CUDA
     if is_copied and (versioned := _versioned(capsule)) is not None:
         versioned.flags |= _IS_COPIED

@@ -97,8 +97,9 @@ def _hermitian(x: Tensor, uplo: str) -> tuple[Value, DType]:
 def eigh(x: Tensor, /, UPLO: str = "L") -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns.
 
-    It reads one triangle, and its gradient is Hermitian. Where eigenvalues repeat, only their own
-    first derivatives are finite. A complex vector's largest element is real and positive.
+    It reads one triangle, and its gradient is Hermitian. Where eigenvalues repeat, their vectors
+    have no derivative, and only first derivatives of the values or of other vectors are finite. A
+    complex vector's largest element is real and positive.
 
     >>> ol.linalg.eigh(ol.tensor([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.tolist()
     [1.0, 3.0]
@@ -141,8 +142,8 @@ def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
     """Orthonormal U and Vh and descending singular values S, with `U * S @ Vh == x` when reduced.
 
     `full_matrices` completes U and Vh to squares, as `qr` completes Q. Where singular values
-    repeat, only their own first derivatives are finite. The largest element of each column of a
-    complex U is real and positive.
+    repeat, derivatives are finite as in `eigh`. The largest element of each column of a complex U
+    is real and positive.
     """
     a, dtype = matrices_of(x)
     whole = factorizations.svd(a)

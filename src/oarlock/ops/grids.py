@@ -19,6 +19,7 @@ from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota
 from oarlock.primitives.movement import broadcasted, concat, copy, reshaped
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import read_only
 
 __all__ = ["cartesian_prod", "linspace", "logspace", "meshgrid", "tril_indices", "triu_indices"]
 
@@ -81,7 +82,7 @@ def _grids(vectors: Sequence[Value], order: Sequence[int]) -> list[Value]:
 
 @operator()
 def meshgrid(*arrays: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. "xy", the default, swaps the first two axes; "ij" doesn't."""
+    """Read-only grids from vectors. "xy", the default, swaps the first two axes; "ij" doesn't."""
     if len(arrays) == 1 and isinstance(arrays[0], list | tuple):
         if indexing is None:
             raise TypeError(
@@ -94,12 +95,12 @@ def meshgrid(*arrays: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     order = list(range(len(arrays)))
     if indexing != "ij":
         order[:2] = order[1::-1]
-    return tuple(wrap(copy(grid)) for grid in _grids([value_of(x) for x in arrays], order))
+    return tuple(read_only(copy(grid)) for grid in _grids([value_of(x) for x in arrays], order))
 
 
 @operator()
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """One row for each way to pick an element from every vector. One vector gives its copy.
+    """One row for each way to pick an element from every vector. One gives a read-only copy.
 
     >>> ol.cartesian_prod(ol.tensor([1, 2]), ol.tensor([7, 8])).tolist()
     [[1, 7], [1, 8], [2, 7], [2, 8]]
@@ -108,7 +109,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
         raise ValueError("needs one or more vectors")
     grids = _grids(promoted(*tensors), range(len(tensors)))
     if len(grids) == 1:
-        return wrap(copy(grids[0]))
+        return read_only(copy(grids[0]))
     return wrap(concat(*[reshaped(grid, (numel(grid.shape), 1)) for grid in grids], axis=1))
 
 

@@ -10,7 +10,7 @@ from oarlock.primitives import conversion
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import concat, copy, narrow, reshaped
 from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.views import view
+from oarlock.tensor.views import read_only, view
 
 __all__ = [
     "abs",
@@ -76,9 +76,9 @@ def imag(x: Tensor, /) -> Tensor:
 
 @operator(method=True)
 def conj(x: Tensor, /) -> Tensor:
-    """The complex conjugate, as a new tensor."""
+    """The complex conjugate, as a read-only copy."""
     value = value_of(x)
-    return wrap(conversion.conj(value) if value.dtype in dtypes.COMPLEX else copy(value))
+    return read_only(conversion.conj(value) if value.dtype in dtypes.COMPLEX else copy(value))
 
 
 @operator(method=True)
@@ -108,21 +108,23 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
 
 @operator()
 def view_as_real(x: Tensor, /) -> Tensor:
-    """The real and imaginary parts along a new last axis. Unlike PyTorch's, it is a copy."""
+    """The real and imaginary parts along a new last axis, as a read-only copy."""
     value = value_of(x)
     column = reshaped(value, (*value.shape, 1))
-    return wrap(concat(conversion.real(column), conversion.imag(column), axis=len(value.shape)))
+    return read_only(
+        concat(conversion.real(column), conversion.imag(column), axis=len(value.shape))
+    )
 
 
 @operator()
 def view_as_complex(x: Tensor, /) -> Tensor:
-    """Complex numbers from pairs along the last axis. Unlike PyTorch's, it is a copy."""
+    """Complex numbers from pairs along the last axis, as a read-only copy."""
     value = value_of(x)
     if not (value.shape and agree(value.shape[-1], 2)):
         raise ValueError("the last axis must have size 2")
     shape = value.shape[:-1]
     pair = (reshaped(narrow(value, len(shape), i, 1), shape) for i in range(2))
-    return wrap(conversion.complex_(*pair))
+    return read_only(conversion.complex_(*pair))
 
 
 absolute, sgn = abs, sign

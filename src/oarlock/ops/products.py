@@ -19,6 +19,7 @@ from oarlock.primitives.elementwise import add, mul, sub
 from oarlock.primitives.movement import concat, narrow, reshaped
 from oarlock.primitives.reductions import reduce
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import read_only
 
 __all__ = [
     "addmm",
@@ -287,7 +288,9 @@ def einsum(equation: Any, /, *operands: Any) -> Tensor:
     inputs, output = _parsed(equation, [len(value.shape) for value in values])
     dtype = result_dtype(*operands)
     wide = [converted(value, dtypes.working(dtype)) for value in values]
-    return wrap(converted(contract(list(map(Term, wide, inputs)), output), dtype))
+    result = converted(contract(list(map(Term, wide, inputs)), output), dtype)
+    only_moves = len(inputs) == 1 and set(inputs[0]) == set(output)  # elsewhere, that is a view
+    return read_only(result) if only_moves else wrap(result)
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

@@ -14,6 +14,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.operator import method
 from oarlock.sharding.values import Sharded, core, redistributed
 from oarlock.tensor import Tensor
+from oarlock.tensor.outside import lent
 from oarlock.tensor.writes import followers
 
 
@@ -75,12 +76,13 @@ def shared_array_of(x: Tensor, reader: str) -> Any:
 @method
 def numpy(x: Tensor, *, force: bool = False) -> Any:
     """A NumPy array on the same memory. With `force`, it may require grad or be on a GPU."""
-    return (data_of if force else shared_data_of)(x, "numpy()").view()
+    return lent((data_of if force else shared_data_of)(x, "numpy()"))
 
 
 @method
 def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
-    return np.asarray(shared_data_of(x, "conversion to NumPy").view(), dtype, copy=copy)
+    data = shared_data_of(x, "conversion to NumPy")
+    return np.asarray(data if copy else lent(data), dtype, copy=copy)
 
 
 @method

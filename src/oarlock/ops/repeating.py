@@ -21,6 +21,7 @@ from oarlock.primitives.reductions import reduce
 from oarlock.primitives.scans import scan
 from oarlock.primitives.searching import as_run_time_size
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.views import read_only
 
 __all__ = ["combinations", "repeat", "repeat_interleave", "tile"]
 
@@ -113,7 +114,7 @@ def repeat_interleave(
 
 @operator("Tensor.unfold", method=True)
 def unfold(x: Tensor, /, dimension: int, size: Size, step: int) -> Tensor:
-    """Windows of `size` elements, `step` apart, along a new last axis. Unlike PyTorch's, a copy.
+    """Windows of `size` elements, `step` apart, along a new last axis, as a read-only copy.
 
     >>> ol.arange(5).unfold(0, 3, 2).tolist()
     [[0, 1, 2], [2, 3, 4]]
@@ -125,7 +126,7 @@ def unfold(x: Tensor, /, dimension: int, size: Size, step: int) -> Tensor:
         raise ValueError(f"an axis of size {length} has no windows of {size}, {step} apart")
     starts = ew.mul(positions((length - size) // step + 1, 0, 2), step)
     windows = gather(value, ew.add(starts, positions(size, 1, 2)), axis=axis)
-    return wrap(copy(moved(windows, axis + 1, len(value.shape))))
+    return read_only(copy(moved(windows, axis + 1, len(value.shape))))
 
 
 @operator()

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import (
     Shape,
@@ -37,6 +38,8 @@ from oarlock.primitives.indexing import gather, gathered_shape, index_put
 from oarlock.primitives.movement import broadcasted, reshaped
 from oarlock.primitives.searching import as_run_time_size, true_positions
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.tensor import current
+from oarlock.tensor.views import PickedFrom, picked
 from oarlock.tensor.writes import assign, put
 
 __all__: list[str] = []
@@ -142,6 +145,28 @@ class Selection(NamedTuple):
 
     def read(self) -> Tensor:
         return wrap(gather(self.target.value, *self._indices(), axis=self.axis))
+
+    def is_one_place(self) -> bool:
+        """Whether the arrays are all 0-d integers."""
+        return not any(array.shape for array in self.arrays)
+
+    def view(self) -> Tensor:
+        """What is at that one place."""
+        x, axis = self.target, self.axis
+        if context.trace is not None or not all(isinstance(i, ARRAYS) for i in self.arrays):
+            return picked(x, self.arrays, axis)
+        for along, index in enumerate(self.arrays, axis):
+            x = element(x, along, int(index))
+        return reshape_view(x, (*x.shape[:axis], *x.shape[axis + len(self.arrays) :]))
+
+    def holds(self, x: Any) -> bool:
+        """Whether `x` is the `view` of this place, as it is at the end of `y[i] += 1`."""
+        link = x._link if isinstance(x, Tensor) else None
+        return (
+            type(link) is PickedFrom
+            and link.base is current(self.target)
+            and (link.axis, *map(id, link.indices)) == (self.axis, *map(id, self.arrays))
+        )
 
     def _blended(self, values: Value, accumulate: bool) -> Value | None:
         """The updated target, if one mask writes the same everywhere, which needs no count."""
@@ -263,14 +288,14 @@ def locate(x: Tensor, key: Any) -> Selection:
 
 @operator()
 def getitem(x: Tensor, key: Any, /) -> Tensor:
-    """`x[key]`: a view, unless the key holds index tensors, lists or masks.
+    """`x[key]`: a view, unless the key holds lists, masks, or index tensors that have axes.
 
     >>> ol.arange(6).reshape(2, 3)[::-1, [0, -1]].tolist()
     [[3, 5], [0, 2]]
     """
     selection = locate(x, key)
     if selection.arrays:
-        return selection.read()
+        return selection.view() if selection.is_one_place() else selection.read()
     return reshape_view(x, x.shape) if selection.target is x else selection.target
 
 
@@ -278,7 +303,7 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
 def setitem(x: Tensor, key: Any, value: Any, /) -> None:
     """`x[key] = value`, cast to the dtype of `x`. Of writes to one element, the last wins."""
     selection, values = locate(x, key), written_value(value, x.dtype)
-    if selection.arrays:
-        selection.update(values)
-    else:
+    if not selection.arrays:
         assign(selection.target, _within_rank(values, selection.target.ndim))
+    elif not selection.holds(value):
+        selection.update(values)

@@ -3,6 +3,8 @@
 Eigenvectors and singular vectors are unique only up to a factor each. Their tangents leave that
 factor alone, which is exact at every order for whatever does not depend on it; the operators fix
 it afterwards. Where two values are equal the vectors have no derivative, and get infinity or NaN.
+That stays in their own columns of a tangent. A backward pass says which columns are `idle`, and
+those are left out, since their cotangents of 0 would otherwise be divided by 0.
 """
 
 import math
@@ -33,6 +35,8 @@ from oarlock.primitives.matrices import (
 )
 from oarlock.primitives.movement import concat, diagonal, reshaped, swapped
 from oarlock.primitives.products import matmul
+from oarlock.primitives.reductions import reduce
+from oarlock.primitives.scans import scan
 
 
 def _hermitian_part(a: Value) -> Value:
@@ -47,9 +51,24 @@ def _diagonal_row(a: Value) -> Value:
     return reshaped(diagonal(a), (*a.shape[:-2], 1, a.shape[-1]))
 
 
-def _over_gaps(a: Value, values: Value) -> Value:
+def _column_is_zero(g: Value) -> Value:
+    count = reduce(converted(ew.ne(g, 0), dtypes.int64), op="add", axes=(len(g.shape) - 2,))
+    return reshaped(ew.eq(count, 0), (*g.shape[:-2], 1, g.shape[-1]))
+
+
+def _unless_idle(divisor: Value, idle: Value, instead: float = math.inf) -> Value:
+    if idle is None:
+        return divisor
+    return ew.select(ew.and_(idle, ew.eq(divisor, 0)), instead, divisor)
+
+
+def _pairs(idle: Value) -> Value:
+    return None if idle is None else ew.and_(idle, swapped(idle))
+
+
+def _over_gaps(a: Value, values: Value, idle: Value) -> Value:
     """a[i, j] / (values[j] - values[i]), and 0 on the diagonal."""
-    gaps = ew.sub(values, swapped(values))
+    gaps = _unless_idle(ew.sub(values, swapped(values)), _pairs(idle))
     return ew.div(a, ew.select(where_indices(ew.eq, a), math.inf, gaps))
 
 
@@ -72,7 +91,16 @@ class Cholesky(MatrixFunction):
         return matmul(out, ew.select(where_indices(ew.eq, a), ew.mul(whole, 0.5), whole))
 
 
-class QR(MatrixFunction):
+class Factorization(MatrixFunction):
+    """Its `jvp` also takes what `idle(g, a, read)` finds: the columns that nothing depends on.
+
+    `g` is the result's cotangent, and the row `read` marks the values that are used in any way.
+    """
+
+    idle: Any
+
+
+class QR(Factorization):
     """The reduced Q above the transpose of R."""
 
     square = False
@@ -88,9 +116,16 @@ class QR(MatrixFunction):
         m, n = a.shape[-2:]
         return rows(out, 0, m), swapped(rows(out, m, n))
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+    def idle(self, g: Value, a: Value, read: None) -> Value:
+        """Each column depends on all those before it."""
+        used = converted(ew.not_(_column_is_zero(g)), dtypes.int64)
+        return ew.eq(scan(used, op="add", axis=len(g.shape) - 1, reverse=True), 0)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Value = None) -> Value:
         (da,), (q, r), k = tangents, self.factors(out, a), out.shape[-1]
         leading, d_leading = (swapped(columns(x, 0, k)) for x in (r, da))
+        if idle is not None:
+            leading = _unless_idle(leading, ew.and_(idle, where_indices(ew.eq, leading)), 1)
         moved = swapped(solve(leading, d_leading, part="lower"))
         inside = matmul(adjoint(q), moved)
         lower = triangle(inside, "lower")
@@ -118,7 +153,7 @@ class Complement(MatrixFunction):
         return ew.neg(matmul(q, matmul(adjoint(tangents[0]), out)))
 
 
-class Decomposition(MatrixFunction):
+class Decomposition(Factorization):
     """Vectors, above a last row with the value of each.
 
     `projected(da, out)` is the tangent in the vectors' basis, whose diagonal moves the values.
@@ -134,10 +169,13 @@ class Decomposition(MatrixFunction):
     def value_tangents(self, projected: Value) -> Value:
         return real_part(_diagonal_row(projected))
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+    def idle(self, g: Value, a: Value, read: Value) -> Any:
+        return ew.and_(_column_is_zero(g), ew.not_(read))
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Value = None) -> Value:
         n = a.shape[-1]
         inside = self.projected(tangents[0], out)
-        turned = matmul(rows(out, 0, n), _over_gaps(inside, rows(out, n, 1)))
+        turned = matmul(rows(out, 0, n), _over_gaps(inside, rows(out, n, 1), idle))
         return _stacked(turned, self.value_tangents(inside))
 
 
@@ -205,23 +243,31 @@ class SVD(Decomposition):
         u, _, v = self.factors(out, da)
         return matmul(adjoint(u), matmul(da, v))
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
+    def idle(self, g: Value, a: Value, read: Value) -> Any:
+        """Those of U and those of V, since a null vector of one side has a derivative by itself."""
+        u, _, v = self.factors(g, a)
+        return Decomposition.idle(self, u, a, read), Decomposition.idle(self, v, a, read)
+
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Any = None) -> Value:
         (da,), (u, s, v) = tangents, self.factors(out, a)
+        idle_u, idle_v, both = (None,) * 3 if idle is None else (*idle, ew.and_(*idle))
         inside = self.projected(da, out)
-        sums = ew.add(s, swapped(s))
+        sums = _unless_idle(ew.add(s, swapped(s)), _pairs(both))
         if a.dtype not in dtypes.COMPLEX:  # there is no phase to turn, even where s is 0
             sums = ew.select(where_indices(ew.eq, sums), math.inf, sums)
         even = _hermitian_part(inside)
-        together, apart = _over_gaps(even, s), ew.div(ew.sub(inside, even), sums)
+        together, apart = _over_gaps(even, s, both), ew.div(ew.sub(inside, even), sums)
 
-        def leaving(basis: Value, moved: Value, within: Value) -> Value:
+        def leaving(basis: Value, moved: Value, within: Value, idle: Value) -> Value:
             """How vectors move out of their span, which a square basis cannot."""
             m, k = (number(size, dtypes.int64) for size in basis.shape[-2:])
-            return ew.div(ew.sub(moved, matmul(basis, within)), ew.select(ew.lt(k, m), s, math.inf))
+            lengths = ew.select(ew.lt(k, m), _unless_idle(s, idle), math.inf)
+            return ew.div(ew.sub(moved, matmul(basis, within)), lengths)
 
-        du = ew.add(matmul(u, ew.add(together, apart)), leaving(u, matmul(da, v), inside))
+        du = ew.add(matmul(u, ew.add(together, apart)), leaving(u, matmul(da, v), inside, idle_u))
         dv = ew.add(
-            matmul(v, ew.sub(together, apart)), leaving(v, matmul(adjoint(da), u), adjoint(inside))
+            matmul(v, ew.sub(together, apart)),
+            leaving(v, matmul(adjoint(da), u), adjoint(inside), idle_v),
         )
         return _stacked(du, dv, self.value_tangents(inside))
 

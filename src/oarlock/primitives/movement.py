@@ -185,8 +185,9 @@ class Broadcast(View):
 
 
 UNWRITABLE = (
-    "cannot write to a broadcast view, whose elements share memory, or to read-only memory; "
-    "clone() it first"
+    "cannot write to a broadcast view, whose elements share memory, to read-only memory, or to a "
+    "copy that stands for a view (from conj, unfold, meshgrid and the like, or of a NumPy array "
+    "that cannot be shared); write to the original, or clone() this first"
 )
 
 

@@ -7,6 +7,7 @@ gives the base a new value, and each view repeats its steps when it is next read
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir.dispatch import Params, Value, Wrapped, bind, changed, context, raw, with_raw
 from oarlock.ir.hollow import hollow
 from oarlock.ir.primitive import Primitive
-from oarlock.primitives.movement import copy, reshape
+from oarlock.primitives.indexing import gather
+from oarlock.primitives.movement import broadcast, copy, reshape
 from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import versions
 from oarlock.tensor.tensor import Tensor, current, wrap
@@ -91,6 +93,44 @@ class DataOf:
             tensor._value = with_raw(tensor._value, data)
 
 
+@dataclass(slots=True, eq=False)
+class PickedFrom:
+    """Is `base` at 0-d `indices` that have no one value now, as in a trace or under vmap."""
+
+    base: Tensor
+    indices: Sequence[Value]
+    axis: int
+    source: Value  # the base's value when this one's was read
+    paused: int
+    time: int = field(default_factory=versions.tick)
+
+    def refresh(self, tensor: Tensor) -> None:
+        value = self.base.value
+        if value is not self.source or versions.written_since(raw(value), self.time):
+            self.source, self.time = value, versions.tick()
+            with changed(paused=self.paused):
+                tensor._value = _at(value, self.indices, self.axis)
+
+
+def _at(value: Value, indices: Sequence[Value], axis: int) -> Value:
+    """In read-only memory, so that no write can stop there on its way to the base."""
+    part = gather(value, *indices, axis=axis)
+    return part if context.trace is not None else broadcast(part, shape=part.shape)
+
+
+def picked(x: Tensor, indices: Sequence[Value], axis: int) -> Tensor:
+    """The view of `x` at 0-d indices along consecutive axes."""
+    x = current(x)
+    result = wrap(_at(x.value, indices, axis))
+    result._link = PickedFrom(x, indices, axis, x.value, context.paused)
+    return result
+
+
+def read_only(value: Value) -> Tensor:
+    """A tensor on the fresh `value` that refuses writes, which are meant for its original."""
+    return view(wrap(value), broadcast, shape=value.shape)
+
+
 def view(x: Tensor, primitive: Primitive, **params: Any) -> Tensor:
     """The view of `x` that a primitive gives. A reshape that has to copy gives a new tensor."""
     x = current(x)
@@ -153,7 +193,7 @@ def alias(x: Tensor, value: Value, kind: type[Tensor] = Tensor) -> Tensor:
 def set_history(x: Tensor, value: Value) -> None:
     """Make `value`, which has the data of `x`, its value, and cut it loose from its base's."""
     x = current(x)
-    if isinstance(x._link, ViewOf):
+    if isinstance(x._link, ViewOf | PickedFrom):
         former = wrap(x._value)
         former._link = x._link
         x._link = None if context.trace is None else DataOf(former)

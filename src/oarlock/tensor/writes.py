@@ -15,7 +15,7 @@ from oarlock.primitives.movement import UNWRITABLE, broadcasted, transferred
 from oarlock.sharding.values import Sharded, core, placed_like, with_core
 from oarlock.tensor.tensor import Tensor, current
 from oarlock.tensor.versions import note_write
-from oarlock.tensor.views import DataOf, ViewOf
+from oarlock.tensor.views import DataOf, PickedFrom, ViewOf
 
 
 def followers(value: Value) -> set[int]:
@@ -35,9 +35,11 @@ def _base(x: Tensor) -> Tensor:
 
 def _is_plain_write(x: Tensor, *sources: Value) -> bool:
     """Whether changing the memory is all there is to do."""
-    return context.trace is None and not any(
+    if context.trace is not None or type((base := _base(x))._link) is PickedFrom:
+        return False
+    return not any(
         isinstance(value, Wrapped) and (followers(value) or type(core(value)) is Sharded)
-        for value in (x.value, _base(x).value, *sources)
+        for value in (x.value, base.value, *sources)
     )
 
 
@@ -72,6 +74,11 @@ def assign(x: Tensor, new: Value) -> None:
         if followers(before) | followers(new):
             _check_mode(x._link)
         new = x._link.written(new)
+    if isinstance(link := base._link, PickedFrom):
+        if followers(before) | followers(new):
+            _check_mode(link)
+        put(link.base, new, *link.indices, axis=link.axis, accumulate=False)
+        return
     after = _overwritten(before, placed_like(new, before))
     if context.trace is None:
         np.copyto(_writable_memory(before), _memory(after))
@@ -94,7 +101,7 @@ def _batched_like(model: Value, data: Value) -> Value:
     return model.around(inner) if hides else inner
 
 
-def _check_mode(link: ViewOf) -> None:
+def _check_mode(link: ViewOf | PickedFrom) -> None:
     if link.paused > context.paused:
         raise RuntimeError(
             "this view was made under no_grad, so a write to it cannot be differentiated; "

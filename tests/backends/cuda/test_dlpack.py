@@ -167,3 +167,19 @@ def test_refusals(cuda):
     picked = ol.compile(lambda x, i: x[i])(x.detach(), ol.tensor([5], device="cuda"))
     with pytest.raises(IndexError, match="5"):
         picked.__dlpack__()
+
+
+@both_modes
+def test_a_backward_pass_never_reads_what_pytorch_wrote_later(other, run):
+    w, f = ol.ones(3, device="cuda", requires_grad=True), run(lambda x, w: (x * w).sum())
+    theirs, early, late = other.arange(3), *(ol.ones(3, device="cuda") for _ in range(2))
+    shared = other.taking(early)
+    loss = f(ol.from_dlpack(other.offering(theirs)), w) + f(early, w) + f(late, w)
+    theirs += 5
+    shared += 5
+    assert other.taking(late).tolist() == [1, 1, 1]
+    loss.backward(retain_graph=True)
+    assert w.grad.tolist() == [2, 3, 4]
+    other.taking(late).add_(5)
+    with pytest.raises(RuntimeError, match="overwritten by another library"):
+        loss.backward()
