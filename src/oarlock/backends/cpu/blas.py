@@ -82,7 +82,9 @@ def source() -> str:
 @cache
 def _symbols() -> dict[str, int]:
     names = ["callers", "most", *_ELEMENTS, *(f"{name}_itself" for name in _ELEMENTS)]
-    symbols = dict(zip(names, jit.load(source(), *names)))
+    code = jit.load(source(), *names)
+    code.pin()  # every program's table may hold its addresses
+    symbols = dict(zip(names, code.addresses))
     for name in _ELEMENTS:
         routine = ctypes.cast(getattr(_library(), f"scipy_cblas_{name}"), ctypes.c_void_p)
         ctypes.c_void_p.from_address(symbols[f"{name}_itself"]).value = routine.value
