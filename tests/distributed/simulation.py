@@ -4,7 +4,8 @@ import functools
 import inspect
 import math
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import numpy as np
 
@@ -67,6 +68,10 @@ class Threads:
             array[...] = offers[rank][self.rank]
 
 
+class OwnGenerator(ol.Generator, threading.local):
+    """A stream for each thread, all from one seed, as a mesh leaves those of real ranks."""
+
+
 def on_ranks(shape, function):
     """What `function(mesh)` returns on each rank. The first failure stops them all."""
     size, barriers, errors = math.prod(shape), [], []
@@ -82,10 +87,15 @@ def on_ranks(shape, function):
                 barrier.abort()
 
     threads = [threading.Thread(target=run, args=(rank,)) for rank in range(size)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with (
+        mock.patch("oarlock.ops.generator.default_generator", OwnGenerator()),
+        # A program that draws holds this lock while it waits. Real ranks each have their own.
+        mock.patch("oarlock.compiler.variant.advancing", nullcontext()),
+    ):
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
     if errors:
         raise errors[0]
     return results

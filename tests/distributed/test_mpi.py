@@ -19,7 +19,8 @@ TIME_LIMIT = 240  # seconds, after which mpiexec ends its ranks
 
 
 def launch(ranks, *arguments, cwd=ROOT):
-    settings = {"PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}", "MPIEXEC_TIMEOUT": str(TIME_LIMIT)}
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("", "src", "examples"))
+    settings = {"PYTHONPATH": paths, "MPIEXEC_TIMEOUT": str(TIME_LIMIT)}
     return subprocess.run(
         [*([MPIEXEC, "-n", str(ranks)] if ranks > 1 else []), sys.executable, *map(str, arguments)],
         cwd=cwd,

@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
+from oarlock.compiler.replicas import Replicas
 from oarlock.ir.graph import Graph, Node, ancestors
-from oarlock.ir.mesh import agree_on, signature
+from oarlock.ir.mesh import agree, signature
 from oarlock.ir.scope import symbols_in
-from oarlock.primitives.collectives import Collective, all_reduce
+from oarlock.primitives.collectives import Collective, all_reduce, replica
 from oarlock.primitives.movement import slice_
+from oarlock.tensor.versions import tick
 
 
 def is_collective(node: Node) -> bool:
@@ -37,9 +39,12 @@ def _rounds(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
 
 
 def scheduled(graph: Graph) -> Graph:
-    """The graph with its collectives as `effects`. The all-reduces of one round become one."""
+    """The graph with its collectives as `effects`. The all-reduces of one round become one.
+
+    The marks on replicas are dropped.
+    """
     nodes = graph.nodes()
-    if not any(map(is_collective, nodes)):
+    if not any(is_collective(node) or node.primitive is replica for node in nodes):
         return graph
     numbers, effects = count(), []
     new = {node: dataclasses.replace(node, number=next(numbers)) for node in graph.inputs}
@@ -50,7 +55,9 @@ def scheduled(graph: Graph) -> Graph:
     for members in _rounds(graph, nodes):
         buckets = defaultdict(list)
         for node in members:
-            if not (is_collective(node) or node in new):
+            if node.primitive is replica:
+                new[node] = new[node.operands[0]]
+            elif not (is_collective(node) or node in new):
                 new[node] = remade(node, [new[x] for x in node.operands])
         # A graph that no trace made has no marks, and keeps its order.
         for node in sorted(filter(is_collective, members), key=lambda x: x.params["mark"] or ()):
@@ -81,10 +88,11 @@ def within_last_segment(graph: Graph, is_native: Callable[[Node], bool]) -> Sequ
 
 
 class Agreement:
-    """Called with the symbols' values, checks that all ranks are about to run the same schedule."""
+    """Checks that all ranks are about to run the same schedule, on the same replicas."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._world = graph.effects[0].params["group"].world
+    def __init__(self, graph: Graph, replicas: Sequence[Replicas] = ()) -> None:
+        groups = [*(x.params["group"] for x in graph.effects), *(x.group for x in replicas)]
+        self._mesh, self._replicas = groups[0].mesh, replicas
         self._schedule = signature([(x.params["mark"], len(x.operands)) for x in graph.effects])
         found = {size.text for size, _ in graph.counts}
         self._sizes = graph.scope.evaluator(
@@ -95,8 +103,16 @@ class Agreement:
             and not symbols_in(node.shape) & found
         )
 
-    def __call__(self, symbols: Sequence[Any]) -> None:
-        agree_on(self._world, signature(self._schedule, self._sizes(symbols)), is_program=True)
+    def __call__(self, symbols: Sequence[Any], arrays: Sequence[Any] = ()) -> None:
+        self._mesh.calls += 1
+        share = sum(x.share(arrays, symbols) for x in self._replicas)
+        own = signature(self._schedule, self._sizes(symbols), len(self._replicas))
+        if not agree(self._mesh, own, is_program=True, share=share):
+            for replicas in self._replicas:
+                replicas.compare(arrays, symbols)
+        time = tick()
+        for replicas in self._replicas:
+            replicas.accept(arrays, time)
 
 
 def describe_collective(node: Node, symbols: Sequence[Any]) -> str:

@@ -61,7 +61,7 @@ def connect() -> MPICommunicator:
         """Answer each collective that other ranks still come to, so that it fails and says why."""
         while os.getpid() == process and not MPI.Is_finalized():
             with contextlib.suppress(Disagreement):
-                return agree_on(world, LEAVING)
-        return None
+                agree_on(world, LEAVING)
+                return
 
     return world

@@ -13,12 +13,15 @@ from functools import cache
 from operator import index
 from typing import Any
 
+from oarlock.backends.cpu import host
 from oarlock.backends.cpu.launchers import Launch, launch
 from oarlock.distributed.library import LaunchError, start_mpi
+from oarlock.distributed.models import inventory
 from oarlock.ir.mesh import Communicator, DeviceMesh, shared
 from oarlock.ops.conversion import asarray
 from oarlock.ops.generator import get_rng_state, set_rng_state
 from oarlock.primitives.collectives import Traffic, logs
+from oarlock.sharding.replicas import Models, models
 
 _DRAIN_SECONDS = 0.2
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # launchers set one of these, or else `PMIX_RANK`
@@ -136,7 +139,7 @@ def init_device_mesh(
     """All ranks, arranged along one or more axes. Every rank must call it.
 
     A new mesh gives each rank the first one's random state, so plain random tensors are the same
-    on all.
+    on all. Models that were made earlier take the first one's weights when they are used on it.
 
     >>> ol.distributed.init_device_mesh("cpu", (ol.distributed.get_world_size(),))
     DeviceMesh('cpu', (1,))
@@ -165,7 +168,11 @@ def _mesh(shape: tuple[int, ...], names: tuple[str, ...] | None) -> DeviceMesh:
     if len(set(meshes)) > 1:
         raise ValueError(f"init_device_mesh: the ranks ask for different meshes, {meshes}")
     set_rng_state(asarray(states[0]))
-    return DeviceMesh(world(), shape, names)
+    mesh = DeviceMesh(world(), shape, names)
+    if mesh.size() > 1:
+        mesh.is_mixed = len(set(world().gather((host.target(), host.machine())))) > 1
+        models[mesh] = Models(inventory)
+    return mesh
 
 
 @contextmanager

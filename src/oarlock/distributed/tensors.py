@@ -31,7 +31,15 @@ from oarlock.primitives.movement import copy, narrow, reshaped
 from oarlock.primitives.searching import as_run_time_size
 from oarlock.sharding import boundaries
 from oarlock.sharding.redistribution import real_group
-from oarlock.sharding.values import Sharded, core, lifted, resharded, sharding_of, with_core
+from oarlock.sharding.values import (
+    Sharded,
+    checked,
+    core,
+    on_mesh,
+    resharded,
+    sharding_of,
+    with_core,
+)
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import set_history
 
@@ -68,7 +76,7 @@ def _checked(name: str, x: Any, mesh: Any, placements: Placements) -> tuple[Plac
 def _plain(name: str, x: Tensor, mesh: DeviceMesh) -> Value:
     if sharding_of(x.value) is not None:
         raise ValueError(f"{name}: the tensor is sharded already; use its redistribute()")
-    lifted(core(x.value), mesh)
+    on_mesh(core(x.value), mesh)
     return x.value
 
 
@@ -105,6 +113,9 @@ def distribute_tensor(
     target = Sharding.replicated(mesh, tensor.ndim).placed(wanted, tensor.shape)
     if src_data_rank is not None and mesh.size() > 1:
         value = with_core(value, _scattered(core(value), value.shape, target, src_data_rank))
+    else:
+        value = resharded(with_core(value, on_mesh(core(value), mesh)), target)
+        value = with_core(value, checked(core(value)))
     kind = Parameter if isinstance(tensor, Parameter) and is_leaf(tensor) else Tensor
     result = wrap(copy(resharded(value, target)), kind)
     return requires_grad_(result) if is_variable else result
@@ -141,7 +152,7 @@ def from_local(
 
     Shards may have any lengths, which the ranks tell each other. Given the whole's `shape`, they
     must be those of `distribute_tensor`, and nothing is sent. Parts that are said to be
-    replicated are taken on trust.
+    replicated must be the same, or the next collective raises an error.
     """
     name, mesh = "from_local", device_mesh
     wanted = _checked(name, local_tensor, mesh, placements)
@@ -209,7 +220,7 @@ def redistribute(
         raise TypeError("redistribute: give the mesh and the placements, or placements= alone")
     mesh = sharding.mesh if device_mesh is None else device_mesh
     wanted = _checked("redistribute", x, mesh, placements)
-    lifted(core(x.value), mesh)
+    on_mesh(core(x.value), mesh)
     return wrap(copy(resharded(x.value, sharding.placed(wanted, x.shape))))
 
 
@@ -245,7 +256,9 @@ def full_tensor(x: Tensor) -> Tensor:
     if (sharding := sharding_of(x.value)) is None:
         return wrap(copy(x.value))
     whole = Sharding.replicated(sharding.mesh, x.ndim)
-    return wrap(copy(boundaries.to_local(x.value, sharding=whole, dual=whole)))
+    value = boundaries.to_local(x.value, sharding=whole, dual=whole)
+    core(x.value).verify()
+    return wrap(copy(value))
 
 
 Tensor.placements = property(  # type: ignore[attr-defined]

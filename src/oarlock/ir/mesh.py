@@ -6,14 +6,16 @@ import math
 import zlib
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from oarlock.ir.fingerprints import Fingerprint
 from oarlock.ir.origin import user_line
 from oarlock.ir.shapes import normalize_axis
 
 LEAVING = 0  # the signature of a rank whose program has ended
+_PRIME = 2**31 - 1
 
 
 class Communicator(Protocol):
@@ -45,14 +47,19 @@ def signature(*facts: object) -> int:
     return zlib.crc32(repr(facts).encode()) | 1
 
 
-def agree_on(world: Communicator, own_signature: int, is_program: bool = False) -> None:
-    """Raise on every rank, unless all give the same 32-bit signature."""
+def agree_on(
+    world: Communicator, own_signature: int, is_program: bool = False, share: int = 0
+) -> bool:
+    """Raise on every rank, unless all give the same 32-bit signature.
+
+    Returns whether the ranks' shares of a checksum cancel; see `share_of`.
+    """
     # The mean of the squares is the square of the mean only if all are equal.
     halves = divmod(own_signature, 1 << 16)
-    moments = np.array([*halves, *(half * half for half in halves)], np.int64)
+    moments = np.array([*halves, *(half * half for half in halves), share % _PRIME], np.int64)
     own = moments * world.size
     world.sum(moments)
-    if moments.tobytes() != own.tobytes():
+    if moments[:-1].tobytes() != own[:-1].tobytes():
         place = "has ended" if own_signature == LEAVING else f"is at {user_line()}"
         places, programs = zip(*world.gather((place, is_program)))
         firsts = {place: places.index(place) for place in places}
@@ -64,6 +71,57 @@ def agree_on(world: Communicator, own_signature: int, is_program: bool = False) 
         )
         error.among_programs = world if all(programs) else None
         raise error
+    return not moments[-1] % _PRIME
+
+
+class Claim(NamedTuple):
+    """That a value which was used at `line` is the same on the ranks of `group`."""
+
+    group: Group
+    fingerprint: Fingerprint
+    line: str
+
+
+def share_of(group: Group, checksum: int) -> int:
+    """This rank's term of a sum over all ranks, which is 0 if each group has one checksum."""
+    return checksum if group.index else checksum * (1 - group.size)
+
+
+def agree(mesh: DeviceMesh, own_signature: int, is_program: bool = False, share: int = 0) -> bool:
+    """`agree_on`, which in the same message checks the claims that have been left with `mesh`."""
+    claims, mesh.claims = mesh.claims, []  # a new list, by which values know that theirs are done
+    for i, (group, fingerprint, _) in enumerate(claims):
+        share += share_of(group, signature(i, fingerprint.dtype.num, *fingerprint[1:]))
+    try:
+        is_same = agree_on(mesh._world, own_signature, is_program, share)
+    except Disagreement as error:
+        mesh.claims = claims if error.among_programs else []  # the call is then tried again
+        raise
+    if not is_same:
+        compare(mesh, claims)
+    return is_same
+
+
+def compare(mesh: DeviceMesh, claims: Sequence[Claim]) -> None:
+    """Raise on every rank, unless the claims hold within rounding."""
+    lists = mesh._world.gather([(x.group.first, x.fingerprint, x.line) for x in claims])
+    for row in zip(*lists):
+        for rank, (first, fingerprint, line) in enumerate(row):
+            if not (model := row[first][1]).matches(fingerprint, mesh.is_mixed):
+                raise Disagreement(
+                    f"a {model.dtype}{list(model.shape)} counts as replicated at {line}, but "
+                    f"differs between ranks {first} and {rank}. Give each rank's own data to "
+                    "from_local, as Shard or Partial, and its own gradients to "
+                    "to_local(grad_placements=[Partial()]). Make the mesh before any weights or "
+                    "random values, and seed, load and update them alike on all ranks; "
+                    "distribute_tensor and distribute_module copy the first rank's"
+                )
+    if len(counts := list(map(len, lists))) > counts.count(counts[0]):
+        rank = counts.index(max(counts))
+        raise Disagreement(
+            f"rank {rank} used more plain values on the mesh than others did, the last at "
+            f"{lists[rank][-1][2]}; every rank must run the same operations on sharded tensors"
+        )
 
 
 def shared(world: Communicator, topic: str, item: Any) -> list[Any]:
@@ -82,6 +140,9 @@ class DeviceMesh:
     ) -> None:
         self.shape, self.ndim = tuple(shape), len(shape)
         self.mesh_dim_names = None if names is None else tuple(names)
+        self.claims: list[Claim] = []  # those that the next collective is to check
+        self.calls = 0  # of compiled programs
+        self.is_mixed = False  # whether the ranks' machines differ, and so may round differently
         self._world = world
         self._coordinate = tuple(map(int, np.unravel_index(world.rank, self.shape)))
         self._groups: dict[tuple[int, ...], Group] = {}
@@ -121,11 +182,11 @@ class Group:
     """This rank, and those whose coordinates differ from its own only along some mesh axes."""
 
     def __init__(self, mesh: DeviceMesh, axes: tuple[int, ...]) -> None:
-        self.axes, self.world, own = axes, mesh._world, mesh.get_coordinate()
+        self.mesh, self.axes, self.world, own = mesh, axes, mesh._world, mesh.get_coordinate()
         ranges = [range(n) if i in axes else (own[i],) for i, n in enumerate(mesh.shape)]
         self.members = list(product(*ranges))  # their coordinates
         self.size, self.index = len(self.members), self.members.index(own)
-        self._colour = position(mesh, self.members[0], range(mesh.ndim))
+        self.first = position(mesh, self.members[0], range(mesh.ndim))  # its rank in the world
         self._communicator = self.world if self.is_world else None
 
     @property
@@ -135,7 +196,7 @@ class Group:
     @property
     def communicator(self) -> Communicator:
         if self._communicator is None:
-            self._communicator = self.world.split(self._colour)
+            self._communicator = self.world.split(self.first)
         return self._communicator
 
     def __repr__(self) -> str:

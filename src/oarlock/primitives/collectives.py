@@ -17,7 +17,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
-from oarlock.ir.mesh import Group, agree_on, signature
+from oarlock.ir.mesh import Group, agree, signature
 from oarlock.ir.placements import Factors, Lengths, Span, stacks
 from oarlock.ir.primitive import Linear, Primitive, Spec
 from oarlock.ir.shapes import numel
@@ -70,7 +70,7 @@ class Collective(Primitive):
         if params["mark"] is None and group.world.size > 1:
             # Ranks in different groups may hold shards of different sizes.
             facts = self.name, group.axes, operands[0].dtype.name, group.is_world and sizes
-            agree_on(group.world, signature(*facts))
+            agree(group.mesh, signature(*facts))
         for log in logs.open:
             kind, sent = self.traffic(*operands, **params)
             log.append(Traffic(kind, group.size, sent))
@@ -214,6 +214,22 @@ def _key(box: Sequence[Span]) -> Any:
     return (*(slice(start, start + length) for start, length in box), ...)
 
 
+class Replica(Primitive):
+    """In a trace, marks a value that must be the same on the ranks of `group`."""
+
+    is_view = True
+
+    def __init__(self) -> None:
+        self.name = "replica"  # not registered, since no transformation or back end meets it
+
+    def infer(self, x: Value, *, group: Group) -> Spec:
+        return Spec(x.shape, x.dtype)
+
+    def reference(self, x: Any, *, group: Group) -> Any:
+        return x
+
+
+replica = Replica()
 all_reduce = AllReduce("all_reduce")
 exchange = Exchange("exchange")
 

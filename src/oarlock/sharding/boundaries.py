@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.ir.dispatch import Value
+from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import Sharding
 from oarlock.ir.shapes import Shape
-from oarlock.sharding.values import Boundary, Sharded, following, redistributed
+from oarlock.sharding.values import Boundary, Sharded, checked, following, on_mesh
 
 
 class _Crossing(Boundary):
@@ -39,8 +40,12 @@ class _Crossing(Boundary):
 
 
 class FromLocal(_Crossing):
+    def lifted(self, value: Value, mesh: DeviceMesh) -> Sharded:
+        return on_mesh(value, mesh)  # it is this rank's own
+
     def cross(self, x: Sharded, *, shape: Shape, sharding: Sharding, dual: Sharding) -> Value:
-        return Sharded(redistributed(x, None), shape, sharding)
+        own = x.part(Sharding.replicated(sharding.mesh, len(x.shape)))
+        return checked(Sharded(own, shape, sharding))
 
 
 class ToLocal(_Crossing):

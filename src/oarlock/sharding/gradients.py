@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oarlock.ir.dispatch import Value, context
-from oarlock.ir.placements import PARTIAL
+from oarlock.ir.placements import PARTIAL, REPLICATE
 from oarlock.ir.shapes import numel
 from oarlock.primitives.collectives import all_reduce, unpacked
 from oarlock.sharding.redistribution import real_group
@@ -35,15 +35,28 @@ def placed_gradients(gradients: Sequence[Value], variables: Sequence[Tensor]) ->
             finished += [i] * x._is_parameter
         elif type(core(g)) is Sharded:
             finished.append(i)
-    for i, g in zip(finished, _summed([results[i] for i in finished])):
+    for i, g in zip(finished, _summed([_with_one_source(results[i]) for i in finished])):
         model = sharding_of(variables[i].value)
         if model is not None:
             results[i] = resharded(g, model.summed())
+            core(g).verify()
         elif _has_sharded_batch(g):
             results[i] = g  # under vmap, each rank keeps its own examples' gradients
         else:
             results[i] = redistributed(g, None)
     return results
+
+
+def _with_one_source(g: Value) -> Value:
+    """Where ranks round differently, the first one's replica goes to all, as a term of the sums.
+
+    Adam would make whole steps of the rounding errors, and the ranks' weights would drift apart.
+    """
+    held = core(g).latest()
+    if not held.sharding.mesh.is_mixed:
+        return g
+    placements = [PARTIAL if p == REPLICATE else p for p in held.sharding.placements]
+    return redistributed(with_core(g, held), held.sharding.placed(placements, held.shape))
 
 
 def _has_sharded_batch(value: Value) -> bool:

@@ -2,7 +2,7 @@
 
 They lie beneath every other wrapper, so derivatives and batching see only wholes. Where a value's
 parts are is no part of its meaning: it can be moved inside its wrappers, and no tape need know.
-A plain value that meets a sharded one counts as replicated.
+A plain value that meets a sharded one counts as replicated, which `replicas` checks.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
 from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import PARTIAL, REPLICATE, Factors, Placement, Shard, Sharding
 from oarlock.ir.primitive import Linear, Primitive, Spec
@@ -24,6 +24,7 @@ from oarlock.primitives.creation import iota
 from oarlock.primitives.movement import copy, reshaped
 from oarlock.primitives.reductions import combined
 from oarlock.sharding.redistribution import moved, real_group
+from oarlock.sharding.replicas import check_claims, claimed
 from oarlock.sharding.strategies import Plan, plan
 from oarlock.tensor import versions
 
@@ -31,12 +32,13 @@ _BENEATH_ALL = Level(-1)
 
 
 class Sharded(Wrapped):
-    __slots__ = ("_sum", "shape", "sharding")
+    __slots__ = ("_claims", "_sum", "shape", "sharding")
 
     def __init__(self, inner: Value, shape: Shape, sharding: Sharding) -> None:
         self.inner, self.level = inner, _BENEATH_ALL
         self.shape, self.sharding = shape, sharding  # type: ignore[misc]
         self._sum: tuple[int, Sharded] | None = None
+        self._claims = sharding.mesh.claims or None  # those that it may rest on
 
     def around(self, inner: Value) -> Value:
         return Sharded(inner, self.shape, self.sharding)
@@ -46,6 +48,11 @@ class Sharded(Wrapped):
         if self._sum is None or versions.written_since(self.inner, self._sum[0]):
             return self
         return self._sum[1]
+
+    def verify(self) -> None:
+        """Before the value is relied on: check any claims under it that no collective has."""
+        if self._claims is self.sharding.mesh.claims and context.record is None:
+            check_claims(self.sharding.mesh)
 
     def part(self, target: Sharding) -> Value:
         """This rank's part under another sharding. It may share memory with other values."""
@@ -68,18 +75,23 @@ class Sharded(Wrapped):
         given = [lifted(x, self.sharding.mesh).latest() for x in operands]
         if all(x.sharding.is_replicated for x in given):
             local = bind(primitive, *[x.inner for x in given], **params)
-            result = lifted(local, self.sharding.mesh)
+            result = on_mesh(local, self.sharding.mesh)
         else:
-            result = _applied(primitive, given, params)
+            # A rule may look at how an operand was computed, which a trace's marks would hide.
+            unmarked = [on_mesh(x, self.sharding.mesh).latest() for x in operands]
+            out = primitive.infer(*given, **params)
+            result = _applied(
+                primitive, primitive.shard(out, *unmarked, **params), out, given, params
+            )
         if primitive.is_view and isinstance(data := result.inner, np.ndarray):
             # Only a write that goes through the base could reach it.
             data.flags.writeable &= not data.size or np.may_share_memory(data, operands[0].inner)
         return result
 
 
-def _applied(primitive: Primitive, operands: Sequence[Sharded], params: Params) -> Sharded:
-    out = primitive.infer(*operands, **params)
-    rule = primitive.shard(out, *operands, **params)
+def _applied(
+    primitive: Primitive, rule: Factors, out: Spec, operands: Sequence[Sharded], params: Params
+) -> Sharded:
     chosen = plan(rule, out, operands, [x.sharding for x in operands])
     note_decision(primitive.name, chosen.choices)
     parts = [x.part(target) for x, target in zip(operands, chosen.operands)]
@@ -123,7 +135,10 @@ class Boundary(Linear):
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         (x,) = operands
-        return bind(self, with_core(x, lifted(core(x), params["sharding"].mesh)), **params)
+        return bind(self, with_core(x, self.lifted(core(x), params["sharding"].mesh)), **params)
+
+    def lifted(self, value: Value, mesh: DeviceMesh) -> Sharded:
+        return lifted(value, mesh)
 
     def jvp(self, tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params)
@@ -153,7 +168,20 @@ def sharding_of(value: Value) -> Sharding | None:
 
 
 def lifted(value: Value, mesh: DeviceMesh) -> Sharded:
-    """A core as a value on `mesh`."""
+    """A core as a value on `mesh`. A plain one must be the same on all ranks."""
+    held = on_mesh(value, mesh)
+    return held if held is value else checked(held)
+
+
+def checked(value: Sharded) -> Sharded:
+    """`value`, whose parts must be the same along the mesh axes where it says so."""
+    axes = [i for i, p in enumerate(value.sharding.placements) if p == REPLICATE]
+    inner = claimed(value.inner, value.sharding.mesh, axes)
+    return Sharded(inner, value.shape, value.sharding)
+
+
+def on_mesh(value: Value, mesh: DeviceMesh) -> Sharded:
+    """`lifted`, on trust."""
     if type(value) is not Sharded:
         if value.device != "cpu":
             raise RuntimeError(f"a mesh holds tensors on the CPU, but one is on {value.device}")
@@ -173,7 +201,9 @@ def redistributed(value: Value, target: Sharding | None) -> Value:
         return with_core(value, Sharded(lifted(held, target.mesh).part(target), held.shape, target))
     if type(held) is not Sharded:
         return value
-    return with_core(value, held.part(Sharding.replicated(held.sharding.mesh, len(held.shape))))
+    whole = held.part(Sharding.replicated(held.sharding.mesh, len(held.shape)))
+    held.verify()
+    return with_core(value, whole)
 
 
 def resharded(value: Value, target: Sharding) -> Value:
@@ -187,7 +217,9 @@ def on_first_rank(value: Sharded) -> Value:
     """The whole on the first rank. The others get a part that means nothing, and is often empty."""
     how = value.sharding.summed()
     lengths = tuple(cut and (n, *[0] * (len(cut) - 1)) for n, cut in zip(value.shape, how.lengths))
-    return value.part(Sharding(how.mesh, how.placements, lengths))
+    part = value.part(Sharding(how.mesh, how.placements, lengths))
+    value.verify()
+    return part
 
 
 def placed_like(value: Value, model: Value) -> Value:
