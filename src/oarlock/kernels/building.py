@@ -10,8 +10,10 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, never_negative, size_min
 from oarlock.kernels.loops import Kind, Op, View, dense_strides, unsqueezed_axes, whole
+from oarlock.primitives.reductions import SHORT_SUM
+from oarlock.primitives.scans import carried
 
 LONG = 256  # an axis of this length is worth dividing into tiles
 _FULL_VECTOR = 16  # elements
@@ -86,6 +88,13 @@ class LoopBuilder(ABC):
     def converted(self, view: View, dtype: DType) -> View:
         return view if view.op.dtype == dtype else self.map("convert", dtype, view)
 
+    def of_one_term(self, view: View, how: str) -> View:
+        """A reduction along axes of length 1. A sum starts from 0, and so is never -0."""
+        dtype = view.op.dtype
+        if how != "add" or dtype not in dtypes.FLOATING:
+            return view
+        return self.map("add", dtype, view, self.literal(0, dtype, view.shape))
+
     def dense(self, view: View, *, fresh: bool = False) -> View:
         """The same elements as a whole buffer; with `fresh`, one that nothing else uses."""
         if view.is_dense() and not fresh:
@@ -131,12 +140,13 @@ class LoopBuilder(ABC):
         target: View,
         name: str = "copy",
         loops: Sequence[int | None] = (),
+        dtype: DType | None = None,
         **rest: Any,
     ) -> Op:
         """A store into a buffer that `join` will name."""
         loops = loops or or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
-        dtype = source.op.dtype
+        dtype = source.op.dtype if dtype is None else dtype
         return self.op(
             "store", name, dtype, (), target.shape, [source], shared=False, target=target, **rest
         )
@@ -149,6 +159,19 @@ class LoopBuilder(ABC):
         for part in parts:
             part.into = op
         return whole(op, shape)
+
+    def is_long_sum(self, terms: Size, dtype: DType) -> bool:
+        """Whether adding this many terms one by one, in `dtype`, could lose too many digits."""
+        return dtype == dtypes.float32 and not never_negative(SHORT_SUM - terms)
+
+    def long_sums(
+        self, base: View, source: View, target: View, loops: Sequence[int | None] = ()
+    ) -> View:
+        """`base` with `source` added at `target`, where any number of terms may meet."""
+        dtype, wide = base.op.dtype, carried(base.op.dtype)
+        start = self.part(base, self.place(base.shape), dtype=wide)
+        write = self.part(source, target, "add", loops, wide, after=(start,))
+        return self.converted(self.join([start, write], base.shape), dtype)
 
     def overlap_add(self, source: View, shape: Shape, axis: int, steps: Sequence[int]) -> View:
         """Zeros of `shape`, with `source` added to their windows."""
@@ -166,8 +189,21 @@ class LoopBuilder(ABC):
         loops: list[int | None] = [*unsqueezed_axes(target.shape)]
         if same(numel(shape[:axis]), 1):  # threads may not divide windows that overlap
             loops.insert(0, None)
+        if self.is_long_sum(numel(map(_most_overlaps, own[:rank], own[rank:])), dtype):
+            return self.long_sums(self.literal(0, dtype, shape), source, target, loops)
         zeros = self.part(self.literal(0, dtype, shape), self.place(shape))
         return self.join([zeros, self.part(source, target, "add", loops, after=(zeros,))], shape)
+
+
+def _most_overlaps(windows: Size, taps: Size) -> Size:
+    """A bound on how many windows cover one place of an axis; a fixed one, if there is any."""
+    fixed = [count for count in (windows, taps) if isinstance(count, int)]
+    return min(fixed) if fixed else size_min(windows, taps)
+
+
+def most_terms(target: View) -> Size:
+    """How many of a scatter's elements could land on one place."""
+    return numel(size for size, stride in zip(target.shape, target.strides) if same(stride, 0))
 
 
 def or_one(axes: Sequence[int]) -> Sequence[int | None]:

@@ -54,6 +54,18 @@ class Write(NamedTuple):
     wide: DType
     operands: tuple[int, ...]
     target: Access
+    is_partial: bool = False  # as for an op
+
+
+class Spill(NamedTuple):
+    """How a scatter-add keeps long sums accurate. The loops deeper than `level` walk one row.
+
+    `counts` has an int64 for each row, at first 0, and `totals` is this thread's float64 buffer.
+    """
+
+    level: int
+    counts: Access
+    totals: Argument
 
 
 class Loop(NamedTuple):
@@ -63,6 +75,7 @@ class Loop(NamedTuple):
     body: tuple[Instruction, ...]
     writes: tuple[Write, ...]
     owner: int | None = None
+    spill: Spill | None = None
 
 
 class Product(NamedTuple):
@@ -233,7 +246,8 @@ def _loop(
     arrange, _ = merged_loops(group, targets.values(), inner, not scans)
     body, writes = Body(arguments, arrange), []
     for op in group:
-        operands = (body.map(op),) if op.kind == "map" else tuple(map(body.read, op.operands))
+        views = op.operands if op.spill is None else op.operands[:1]
+        operands = (body.map(op),) if op.kind == "map" else tuple(map(body.read, views))
         if op.kind == "map":
             mode, combine, wide = "set", "copy", op.dtype
         elif op.kind == "scan":
@@ -244,13 +258,17 @@ def _loop(
             mode, combine = "update" if updates else "set", op.name
         if op in targets:
             target = body.access(_destination(op), targets[op])
-            writes.append(Write(mode, combine, op.dtype, wide, operands, target))
+            writes.append(Write(mode, combine, op.dtype, wide, operands, target, op.is_partial))
 
     owned = group[0].owned_rows is not None
     domain = arrange(next(iter(targets.values()))).shape
     extents = arguments.extents(domain, None if owned else rows)
     owner = writes[0].target.lookups[-1][0] if owned else None
-    return Loop(extents, tuple(body.instructions), tuple(writes), owner)
+    spill = None
+    if (op := group[0]).spill is not None:
+        level, counts = arrange(targets[op]).last_colliding_axis(), op.operands[1]
+        spill = Spill(level, body.access(counts.op, counts), arguments.of(Accumulator(op.spill)))
+    return Loop(extents, tuple(body.instructions), tuple(writes), owner, spill)
 
 
 def fill_kernel(op: Op, value: Any) -> tuple[Kernel, list[Any]]:

@@ -15,7 +15,17 @@ from oarlock.ir.symbolic import Size, exact_quotient, size_max
 from oarlock.primitives.scans import COMBINERS, identity
 
 Kind = Literal[
-    "input", "passed", "literal", "iota", "map", "store", "scan", "product", "join", "pause"
+    "input",
+    "passed",
+    "literal",
+    "iota",
+    "map",
+    "store",
+    "scan",
+    "product",
+    "join",
+    "pause",
+    "spill",
 ]
 
 
@@ -38,7 +48,7 @@ class Op:
       A letter repeats where one stride cannot walk that side of a matrix.
     - A *join* has no loop: it is the buffer that the stores in `after` have filled.
     - A *pause* leaves native code: the primitive and parameters in `detail` fill the buffer.
-
+    - A *spill* has no loop: it is where each thread keeps the float64 totals of a long scatter-add.
     - A *passed* value is a 0-d input that a GPU's kernels get among their arguments.
 
     On a CPU, the domain's first axis is the one that threads and tiles divide.
@@ -58,6 +68,8 @@ class Op:
     into: Op | None = None  # whose buffer it writes, if not its own
     private: bool = False  # each thread accumulates into its own row of the buffer
     owned_rows: Size | None = None  # each thread visits all, and writes only rows that it owns
+    is_partial: bool = False  # a sum that is added to something else, and so starts from -0
+    spill: Op | None = None  # with one, the second operand counts the terms that each row gets
     serial: tuple[int, ...] = ()  # on a GPU: the axes that one thread walks
     parts: Size | None = None  # on a GPU: how many threads share those, each with its own result
     team: int = 1  # on a GPU: how many threads of a workgroup share those, for one result
@@ -195,6 +207,14 @@ class View(NamedTuple):
         No address is out of bounds, so slices that tile the buffer exactly cannot overlap.
         """
         return same(self.strides[0] * self.shape[0], count)
+
+    def last_colliding_axis(self) -> int:
+        """Later axes walk a row, and two rows are either the same or apart."""
+        return max(
+            axis
+            for axis, stride in enumerate(self.strides)
+            if same(stride, 0) or any(index.varies(axis) for index, _ in self.lookups)
+        )
 
     def extent(self) -> int:
         """About how many distinct elements it has."""

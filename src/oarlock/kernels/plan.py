@@ -103,6 +103,8 @@ def _stage(region: Region, machine: Machine) -> Stage:
         for op in group:
             if op.private:
                 start = neutral("add" if op.kind == "product" else op.name, op.dtype)
+                if op.name == "add":
+                    start = op.dtype.type(-0.0)  # adding it changes nothing, not even a -0
                 stage.setup.append(Call(*fill_kernel(op, start), ()))
 
     stage.row_bytes = {op: per_row(op.nbytes, region.rows) for op in spans}

@@ -66,7 +66,8 @@ def title(call: Call | Launch) -> str:
         return f"{'BLAS ' * (first.detail == 'blas')}product {first.name} {where}"
     names: Counter[str] = Counter()
     for op in call.ops:
-        names["gather"] += sum(bool(view.lookups) for view in op.operands)
+        terms = op.operands if op.spill is None else op.operands[:1]
+        names["gather"] += sum(bool(view.lookups) for view in terms)
         if op.kind == "scan":
             names[f"{op.name}-scan"] += 1
         elif op.target is not None and op.target.lookups:

@@ -8,9 +8,9 @@ from typing import Any
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
-from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
-from oarlock.ir.symbolic import Size
-from oarlock.kernels.building import LONG, LoopBuilder, loop_order, or_one, restored
+from oarlock.ir.shapes import Shape, estimate, numel, resolved, same, same_shape
+from oarlock.ir.symbolic import Size, exact_quotient, size_min
+from oarlock.kernels.building import LONG, LoopBuilder, loop_order, most_terms, or_one, restored
 from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.products import product
@@ -20,6 +20,9 @@ from oarlock.primitives.scans import COMBINERS, carried
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
 _LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
 _PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
+_FEWEST_COPIES = (
+    4  # a larger copy must get this many terms a cell, to repay clearing and summing it
+)
 _LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
 
 
@@ -72,13 +75,21 @@ class ThreadedBuilder(LoopBuilder):
     def product(self, a: View, b: View) -> View:
         return product(self, a, b)
 
-    def reduce(self, view: View, how: str, axes: Sequence[int], *, short: bool = False) -> View:
+    def reduce(
+        self,
+        view: View,
+        how: str,
+        axes: Sequence[int],
+        *,
+        short: bool = False,
+        is_partial: bool = False,
+    ) -> View:
         dtype = view.op.dtype
         order = loop_order([view], unsqueezed_axes(view.shape))
         kept = [axis for axis in order if axis not in axes]
         outer = [axis for axis in range(len(view.shape)) if axis not in axes]
         if len(kept) == len(order):
-            return view.arranged(outer)
+            return self.of_one_term(view.arranged(outer), how)
         length = numel(view.shape[axis] for axis in axes)
         wide = dtypes.working(dtype)
         if how == "add" and not short and not (isinstance(length, int) and length <= SHORT_SUM):
@@ -111,29 +122,38 @@ class ThreadedBuilder(LoopBuilder):
                 [source],
                 target=target,
                 detail=wide,
+                is_partial=is_partial,
             )
             result = whole(op, shape)
         final = tuple(view.shape[axis] for axis in outer)
         return restored(result, [outer.index(axis) for axis in kept], final)
 
     def _fits_each_thread(self, size: Size, work: Size) -> bool:
-        copies = estimate(size) * self.machine.threads
+        copies = estimate(size) * max(self.machine.threads, _FEWEST_COPIES)
         return estimate(size) <= _PRIVATE_LIMIT or copies <= estimate(work)
 
-    def accumulated(self, source: View, target: View, shape: Shape, how: str, dtype: DType) -> View:
+    def accumulated(
+        self,
+        source: View,
+        target: View,
+        shape: Shape,
+        how: str,
+        dtype: DType,
+        is_partial: bool = False,
+    ) -> View:
         """Combine `source` at `target`: each thread on its own, then the threads in order."""
         name, buffer = COMBINERS[how].name, self.private_shape(shape)
         op = self.op(
             "store", name, dtype, buffer, source.shape, [source], target=target, private=True
         )
-        return self.combined(op, shape, how)
+        return self.combined(op, shape, how, is_partial)
 
     def private_shape(self, shape: Shape) -> Shape:
         return self.workers, numel(shape) + _LINE_PADDING
 
-    def combined(self, op: Op, shape: Shape, how: str) -> View:
+    def combined(self, op: Op, shape: Shape, how: str, is_partial: bool = False) -> View:
         parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
-        return self.reduce(parts, how, (0,), short=True)
+        return self.reduce(parts, how, (0,), short=True, is_partial=is_partial)
 
     def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
         dtype, size = base.op.dtype, numel(base.shape)
@@ -144,17 +164,52 @@ class ThreadedBuilder(LoopBuilder):
         source, target = source.arranged(loops), target.arranged(loops)
         by_rows = target.walks_rows(size) or not target.lookups
         name = COMBINERS[how].name if how else "copy"
+        is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
         if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
-            total = self.accumulated(source, target, base.shape, how, dtype)
+            wide = carried(dtype) if is_long else dtype
             is_neutral = (
                 base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
             )
+            total = self.accumulated(source, target, base.shape, how, wide, not is_neutral)
+            total = self.converted(total, dtype)
             return total if is_neutral else self.map(name, dtype, base, total)
+        if is_long and by_rows:
+            return self.long_sums(base, source, target)
         start = self.part(base, self.place(base.shape))
-        write = self.part(
-            source, target, name, after=(start,), owned_rows=None if by_rows else rows
-        )
+        if is_long:
+            write = self._spilling(start, source, target, rows, size)
+        else:
+            owned = None if by_rows else rows
+            write = self.part(source, target, name, after=(start,), owned_rows=owned)
         return self.join([start, write], base.shape)
+
+    def _spilling(self, start: Op, source: View, target: View, rows: Size, size: Size) -> Op:
+        """A scatter-add in place, where a row moves to a float64 total after each 256 terms.
+
+        Few rows of a large table get that many, so this takes far less than a float64 table.
+        """
+        end = target.last_colliding_axis() + 1
+        width = numel(target.shape[end:])
+        steps = [size, *target.strides[:end], *(scale for _, scale in target.lookups)]
+        in_rows: Any = [exact_quotient(step, width) for step in steps]
+        is_dense = same_shape(target.strides[end:], dense_strides(target.shape[end:]))
+        if not is_dense or any(step is None for step in in_rows):
+            in_rows = steps  # a count for each element, of which a row uses its first
+        places, strides, scales = in_rows[0], in_rows[1 : end + 1], in_rows[end + 1 :]
+        counts = View(
+            self.dense(self.literal(0, dtypes.int64, (places,)), fresh=True).op,
+            target.shape,
+            (*strides, *[0] * (len(target.shape) - end)),
+            lookups=tuple((index, scale) for (index, _), scale in zip(target.lookups, scales)),
+        )
+        totals = size_min(places, numel(target.shape[:end]) // SHORT_SUM)
+        dtype, wide = source.op.dtype, carried(source.op.dtype)
+        buffer = self.private_shape((1 + totals * (width + 1),))
+        return self.op(
+            "store", "add", dtype, (), target.shape, [source, counts],
+            shared=False, target=target, after=(start,), owned_rows=rows, detail=wide,
+            spill=self.op("spill", "spill", wide, buffer, (), (), shared=False),
+        )  # fmt: skip
 
 
 def _row_counts(shape: Shape) -> Iterator[Size]:

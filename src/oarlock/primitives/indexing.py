@@ -36,6 +36,8 @@ from oarlock.primitives.movement import (
     sum_to,
     with_batched_rank,
 )
+from oarlock.primitives.reductions import SHORT_SUM
+from oarlock.primitives.scans import carried
 
 
 def index_shape(indices: Sequence[Value]) -> Shape:
@@ -201,12 +203,22 @@ class IndexPut(Primitive):
         key: Any = (*[slice(None)] * axis, *flat)
         if not accumulate:
             x[key] = values.copy() if np.may_share_memory(x, values) else values
-        elif x.dtype in dtypes.HALF:
-            wide = x.astype(np.float32)
-            np.add.at(wide, key, values.astype(np.float32))
-            x[...] = wide
-        else:
+            return
+        wide = carried(x.dtype) if flat[0].size > SHORT_SUM else dtypes.working(x.dtype)
+        if wide == x.dtype:
             np.add.at(x, key, values)
+        elif x.size <= 4 * values.size:
+            totals = x.astype(wide)
+            np.add.at(totals, key, values.astype(wide))
+            x[...] = totals
+        elif values.size:  # only the cells that get a term are widened
+            sizes, before = x.shape[axis : axis + len(flat)], key[:axis]
+            cells = np.ravel_multi_index(flat, sizes, mode="wrap")
+            cells, slots = np.unique(cells, return_inverse=True)
+            key = (*before, *np.unravel_index(cells, sizes))
+            totals = x[key].astype(wide)
+            np.add.at(totals, (*before, slots), values.astype(wide))
+            x[key] = totals
 
     def jvp(
         self,

@@ -16,6 +16,8 @@ from oarlock.ir.primitive import Linear, Spec
 from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.movement import UNWRITABLE, View
+from oarlock.primitives.reductions import SHORT_SUM
+from oarlock.primitives.scans import carried
 
 Steps = tuple[int, ...]
 
@@ -72,7 +74,8 @@ class OverlapAdd(Linear):
     def reference(self, x: Any, *, axis: int, shape: Shape, steps: Steps) -> Any:
         rank, own = len(shape), x.shape[axis : axis + len(steps)]
         result: Any = self.infer(x, axis=axis, shape=shape, steps=steps).shape
-        out = np.zeros(result, dtypes.working(x.dtype))
+        is_long = np.prod(np.minimum(own[:rank], own[rank:])) > SHORT_SUM
+        out = np.zeros(result, carried(x.dtype) if is_long else dtypes.working(x.dtype))
         target = _strided(out, axis, own, steps)
         # Neither one tap of all windows nor all taps of one window can meet. Loop over the fewer.
         first = axis + rank * (numel(own[rank:]) < numel(own[:rank]))

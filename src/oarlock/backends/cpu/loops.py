@@ -9,7 +9,9 @@ from oarlock.backends.cpu import elements
 from oarlock.backends.cpu.addresses import known, plus, pointer, terms, times
 from oarlock.backends.cpu.code import Code, Integer, Value, packed
 from oarlock.backends.cpu.functions import apply
+from oarlock.backends.cpu.spills import Spills
 from oarlock.backends.cpu.vectorize import Variation, choose_vectors
+from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.kernel import Access, Instruction, Loop, Write
 from oarlock.kernels.loops import neutral
@@ -21,6 +23,8 @@ Totals = dict[Write, Value]
 def render_loop(kernel: Loop, machine: Machine) -> Code:
     renderer = _Renderer(kernel, machine)
     renderer.inside({})
+    if renderer.spills is not None:
+        renderer.spills.finish()
     return renderer.code
 
 
@@ -33,6 +37,7 @@ class _Renderer:
         self.counters: list[Integer] = []  # of the loops that are open
         self.lanes = 1
         self.values: dict[int, Value] = {}
+        self.spills = None if kernel.spill is None else Spills(self.code, kernel)
 
     def inside(self, totals: Totals) -> Totals:
         """All that one step of the innermost open loop does."""
@@ -52,7 +57,11 @@ class _Renderer:
                 self.values[i] = self._instruction(instruction)
 
     def _step(self, level: int, totals: Totals) -> Totals:
-        last = len(self.kernel.extents) - 1
+        last, spill = len(self.kernel.extents) - 1, self.kernel.spill
+        if self.spills is not None and spill is not None and level == spill.level:
+            (write,) = self.kernel.writes
+            count = self._first_pointer(spill.counts, dtypes.int64)
+            self.spills.count_term(count, self._first_pointer(write.target, write.dtype))
         if level == last:
             return self._results(totals)
         starting = [
@@ -121,8 +130,9 @@ class _Renderer:
         }
 
     def _start(self, write: Write) -> Value:
-        is_running_sum = write.mode == "scan" and write.combine in ("add", "linear")
-        first = -0.0 if is_running_sum else neutral(write.combine, write.wide)
+        is_partial = write.mode != "set" or write.is_partial
+        is_sum = write.combine in ("add", "linear")
+        first = -0.0 if is_partial and is_sum else neutral(write.combine, write.wide)
         return elements.constant(self.code, first, write.wide).spread(self.lanes)
 
     def _widened(self, write: Write, i: int) -> Value:
@@ -164,6 +174,10 @@ class _Renderer:
         if self.variation.is_contiguous(access, axis):
             return [at(0, 0)], self.lanes
         return [at(lane, known(code, access.strides[axis])) for lane in range(self.lanes)], 1
+
+    def _first_pointer(self, access: Access, dtype: DType) -> Value:
+        """Outside the loop of vectors: where the loops that are not yet open will start."""
+        return self._pointers(access, dtype)[0][0]
 
     def _lane(self, i: int, lane: int) -> Value:
         """One lane of an index. Loading it alone is quicker than taking it from a vector."""

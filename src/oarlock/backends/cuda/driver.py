@@ -23,7 +23,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.primitive import Primitive
 from oarlock.kernels.gpu.target import GROUP, Target
 
-TARGET = Target(index=dtypes.int64, most_buffers=48, has_blas=True)
+TARGET = Target(index=dtypes.int64, most_buffers=48, has_blas=True, adds_float64=True)
 _WIDEST_GRID = (1 << 31) - 1
 _MOST_BYTES = 1 << 62  # more would overflow in the pool
 _INSTALL = "install the extra with `pip install 'oarlock[cuda]'`"

@@ -71,7 +71,8 @@ class Dialect(ABC):
     def atomic(self, name: str, buffer: int, position: str, value: str, dtype: DType) -> str:
         """The statement that combines `value` into an element, which other threads may too.
 
-        A kernel does nothing else with such a buffer.
+        A kernel does nothing else with such a buffer. A target that cannot add float64 also has
+        "compensated_add", which keeps what rounding loses in the next element.
         """
 
     @abstractmethod

@@ -138,6 +138,7 @@ class GridWriter:
             if write.mode == "set":
                 self._store(write, value)
             else:
+                value = code.converted(value, write.dtype)
                 where = _buffer(write.target), self._position(write.target).name
                 code.line(self._dialect.atomic(write.combine, *where, value.name, write.dtype))
 

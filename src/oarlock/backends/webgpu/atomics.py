@@ -19,6 +19,31 @@ _BY_EXCHANGE = """\
         if found.exchanged {{ break; }}
         old = found.old_value;
     }}"""
+# What is lost goes back into the total before it is large enough to lose digits of its own.
+_COMPENSATED = """\
+fn rounded_add_{buffer}(at: i32, value: f32) -> vec2f {{
+    var old = atomicLoad(&{buffer}[at]);
+    var total: f32;
+    loop {{
+        total = kept(as_real(old) + value);
+        let found = atomicCompareExchangeWeak(&{buffer}[at], old, as_bits(total));
+        if found.exchanged {{ break; }}
+        old = found.old_value;
+    }}
+    let is_less = magnitude(value) < (old & ~SIGN);
+    let larger = select(value, as_real(old), is_less);
+    let lost = kept(select(as_real(old), value, is_less) - kept(total - larger));
+    return vec2f(total, select(0.0, lost, is_finite(total)));
+}}
+fn compensated_add_{buffer}(at: i32, value: f32) {{
+    let sum = rounded_add_{buffer}(at, value);
+    if is_zero(sum.y) {{ return; }}
+    let lost = rounded_add_{buffer}(at + 1, sum.y).x;
+    if magnitude(lost) > magnitude(sum.x * power_of_two(-20)) {{
+        let rest = rounded_add_{buffer}(at, as_real(atomicExchange(&{buffer}[at + 1], SIGN))).y;
+        rounded_add_{buffer}(at + 1, rest);
+    }}
+}}"""
 _REPORT = """\
 fn report_{buffer}(at: i32, check: i32, value: vec2u) {{
     if atomicExchange(&{buffer}[at], 1u) == 0u {{
@@ -46,6 +71,8 @@ def element(dtype: DType) -> str:
 
 def combiner(name: str, buffer: str, dtype: DType) -> str:
     """The function `<name>_<buffer>`."""
+    if name == "compensated_add":
+        return _COMPENSATED.format(buffer=buffer)
     body = _BODIES[dtype].format(name=name, built_in=_BUILT_IN[name], buffer=buffer)
     return f"fn {name}_{buffer}(at: i32, value: {in_variables(dtype)}) {{\n{body}\n}}"
 

@@ -49,7 +49,7 @@ class WebGPU(Driver):
         self._batch = Batch(self.device)
         self._staged = 0
         most_buffers = min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS)
-        target = Target(WGSL.index, most_buffers, has_blas=False)
+        target = Target(WGSL.index, most_buffers, has_blas=False, adds_float64=False)
         super().__init__(f"{info['device']} through {info['backend_type']}", target)
 
     def allocate(self, count: int, dtype: DType) -> Block:

@@ -12,7 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.kernels.building import LoopBuilder, loop_order, or_one, restored
+from oarlock.kernels.building import LoopBuilder, loop_order, most_terms, or_one, restored
 from oarlock.kernels.contractions import suits_blas, summed
 from oarlock.kernels.gpu.target import GROUP, Target
 from oarlock.kernels.loops import Kind, Op, View, unsqueezed_axes, whole
@@ -98,7 +98,7 @@ class GridBuilder(LoopBuilder):
         kept = [axis for axis in order if axis not in axes]
         outer = [axis for axis in range(len(view.shape)) if axis not in axes]
         if len(kept) == len(order):
-            return view.arranged(outer)
+            return self.of_one_term(view.arranged(outer), how)
         source, shape = view.arranged(order), tuple(view.shape[axis] for axis in kept)
         spots = [kept.index(axis) if axis in kept else None for axis in order]
         longest = self._longest(numel(view.shape[axis] for axis in axes))
@@ -184,6 +184,8 @@ class GridBuilder(LoopBuilder):
         if how and atomic_dtype(dtype) != dtype:
             base, source = (self.converted(view, atomic_dtype(dtype)) for view in (base, source))
             return self.converted(self.scatter(base, source, target, rows, how), dtype)
+        if how == "add" and self.is_long_sum(most_terms(target), dtype):
+            return self.long_sums(base, source, target)
         start = self.part(base, self.place(base.shape))
         if how or not target.lookups:
             write = self.part(
@@ -202,6 +204,30 @@ class GridBuilder(LoopBuilder):
             shared=False, target=target, after=(start,),
         )  # fmt: skip
         return self.join([start, write], base.shape)
+
+    def is_long_sum(self, terms: Size, dtype: DType) -> bool:
+        return super().is_long_sum(self._longest(terms), dtype)
+
+    def long_sums(
+        self, base: View, source: View, target: View, loops: Sequence[int | None] = ()
+    ) -> View:
+        """Without float64, each total is a pair: its rounded value, and what rounding has lost."""
+        if self._target.adds_float64:
+            return super().long_sums(base, source, target, loops)
+        dtype, rank, shape = base.op.dtype, len(base.shape), (*base.shape, 2)
+
+        def halves(pairs: View) -> list[View]:
+            return [pairs.sliced(rank, i, 1, 1).arranged(range(rank)) for i in range(2)]
+
+        firsts = base, self.literal(-0.0, dtype, base.shape)
+        starts = tuple(map(self.part, firsts, halves(self.place(shape))))
+        doubled = target._replace(
+            strides=tuple(2 * stride for stride in target.strides),
+            offset=2 * target.offset,
+            lookups=tuple((index, 2 * scale) for index, scale in target.lookups),
+        )
+        write = self.part(source, doubled, "compensated_add", loops, after=starts)
+        return self.map("add", dtype, *halves(self.join([*starts, write], shape)))
 
     def overlap_add(self, source: View, shape: Shape, axis: int, steps: Sequence[int]) -> View:
         dtype = source.op.dtype

@@ -12,3 +12,4 @@ class Target:
     index: DType  # of positions in a buffer
     most_buffers: int  # that one kernel can name
     has_blas: bool
+    adds_float64: bool  # atomically
