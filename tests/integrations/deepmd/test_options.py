@@ -72,6 +72,8 @@ def test_yaml_and_windows_files_read_alike(tmp_path):
         ("a.json", json.dumps(water.options(loss__limit_pref_f=-1)), "pref_f is negative"),
         ("a.json", json.dumps(water.options(model__pair_exclude_types=[[1, 2]])), "no position"),
         ("a.json", json.dumps(water.options(training__training_data__batch_size=0)), "at least"),
+        ("a.json", json.dumps(water.options(training__training_data__batch_size="max:0")), "rule"),
+        ("a.json", json.dumps(water.options(training__weight_decay=0.5)), "disagree"),
         ("a.json", '{"loss": {"start_pref_f": 1, "start_pref_f": 2}}', "pref_f is given twice"),
         ("a.yaml", "loss: {start_pref_f: 1}\nloss: {start_pref_e: 1}", "loss is given twice"),
     ],

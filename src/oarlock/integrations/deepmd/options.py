@@ -15,6 +15,7 @@ from deepmd.utils.compat import update_deepmd_input
 Options = dict[str, Any]
 
 _DATA = "systems batch_size rglob_patterns auto_prob sys_probs"
+_RULE = re.compile(r"auto|(auto|max|filter): *[1-9]\d*")  # for a batch's size
 
 # What may differ from DeePMD-kit's defaults, by section. A section that is named here but has no
 # entry of its own is taken whole.
@@ -126,6 +127,8 @@ def _check_values(options: Options) -> None:
             raise ValueError(f"{name} is {value}")
         if is_count and isinstance(value, int) and value < 1:
             raise ValueError(f"{name} must be at least 1, not {value}")
+        if name.endswith(".batch_size") and isinstance(value, str) and not _RULE.fullmatch(value):
+            raise ValueError(f'{name} is {value!r}: use a number, "auto", or a rule like "max:64"')
         if "_pref_" in name and value < 0:
             raise ValueError(f"{name} is negative, which would make the error grow")
         if name.endswith("exclude_types") and value not in range(len(elements)):
@@ -150,6 +153,10 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def _completed(options: Options) -> Options:
     if not isinstance(options.get("optimizer", {}), dict):
         raise ValueError("'optimizer' must be a section")
+    for key, value in options.get("optimizer", {}).items():
+        older = "opt_type" if key == "type" else key  # which DeePMD-kit would let win
+        if options["training"].get(older, value) != value and not key.startswith("_"):
+            raise ValueError(f"optimizer.{key} and training.{older} disagree: keep the first")
     completed: Options = normalize(
         update_deepmd_input({"loss": {}, "learning_rate": {}} | options, warning=False)
     )

@@ -106,7 +106,7 @@ class Outputs:
         atomic.replace(self._pointer, os.fsencode(path))
 
     def _is_pointing_here(self) -> bool:
-        if not self._pointer.is_file():
+        if not self._pointer.is_file() or atomic.is_read_only(self._pointer):
             return False
         return bool(self._store.holds(Path(os.fsdecode(self._pointer.read_bytes().strip()))))
 

@@ -72,7 +72,7 @@ class System(DeepmdData):
             types.update(np.unique(data["type"][real]).tolist())
             counts.update({key: len(real) for key in labels if data[f"find_{key}"]})
             for key in filter(data.__contains__, _FOR_STATISTICS):
-                digest.update(np.ascontiguousarray(data[key]))
+                digest.update(np.ascontiguousarray(data[key]).data)
         for key in ("energy", "atom_ener"):
             if 0 < counts[key] < self.nframes:  # the energy bias would be fitted to zeros
                 raise ValueError(f"only some of its sets have {key}.npy: make them two systems")

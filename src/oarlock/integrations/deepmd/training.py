@@ -58,6 +58,8 @@ class Trainer:
     ) -> None:
         if device != "cpu" and world().size > 1:
             raise ValueError(f"several ranks can train only on the CPU, not on {device}")
+        if options["learning_rate"]["scale_by_worker"] == "sqrt" and world().size > 1:
+            raise ValueError("not supported: learning_rate.scale_by_worker; scale start_lr instead")
         if restart and init_model:
             raise ValueError("give --restart or --init-model, not both")
         source = restart or init_model
