@@ -91,3 +91,9 @@ def curvature_of_a_vector(a):
 def test_a_cotangent_of_zero_does_not_hide_a_dependence(run, f):
     """Each has a slope at [1, 2] that comes from the repeated values, and 0 would be wrong."""
     assert not run(ol.func.grad(f))(ol.tensor(SQUARE))[1, 2].isfinite()
+
+
+@pytest.mark.parametrize("f", [leading_pair, lambda a: eig(a).eigenvalues[0].real])
+def test_a_defective_matrix_gives_no_wrong_slope(run, f):
+    a = ol.tensor([[4, 1, 2], [0, 0, 1], [0, 0, 0]], dtype=ol.float64)
+    assert run(ol.func.grad(f))(a).isnan().all()

@@ -121,7 +121,8 @@ def eigvalsh(x: Tensor, /, UPLO: str = "L") -> Tensor:
 def eig(x: Tensor, /) -> EigResult:
     """The complex eigenvalues of a square matrix, in no set order, and its eigenvectors.
 
-    Each is a column of length 1 whose largest element is real and positive.
+    Each is a column of length 1 whose largest element is real and positive. Where a repeated value
+    has too few of them, all derivatives are NaN.
     """
     a, _ = matrices_of(x)
     whole = factorizations.eig(a)

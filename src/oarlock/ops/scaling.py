@@ -27,16 +27,14 @@ def sum_of_squares(
     return reshaped(out, kept_shape(parts[0].shape, axes)) if keepdims else out
 
 
-def extreme(x: Value, op: str, axis: Axes | None) -> Value:
-    """The "max" or "min" of each slice, as a constant that broadcasts against `x`."""
-    x, axes = detached(x), tuple(sorted(normalize_axes(axis, len(x.shape))))
-    return reshaped(reduce(x, op=op, axes=axes), kept_shape(x.shape, axes)) if axes else x
-
-
 def largest(x: Value, axis: Axes | None) -> Value:
-    """The largest magnitude of a real or imaginary part in each slice, likewise."""
+    """The largest magnitude of a real or imaginary part in each slice, as a constant."""
     first, *rest = map(ew.abs_, real_parts(detached(x)))
-    return extreme(ew.maximum(first, *rest) if rest else first, "max", axis)
+    sizes = ew.maximum(first, *rest) if rest else first
+    axes = tuple(sorted(normalize_axes(axis, len(x.shape))))
+    if not axes:
+        return sizes
+    return reshaped(reduce(sizes, op="max", axes=axes), kept_shape(x.shape, axes))
 
 
 def known_moderate(x: Value, power: int = 1) -> bool:

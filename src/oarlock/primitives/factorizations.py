@@ -19,7 +19,7 @@ from oarlock.ir.primitive import Spec
 from oarlock.ir.shapes import replaced
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.conversion import converted
+from oarlock.primitives.conversion import conj, converted, real
 from oarlock.primitives.creation import number
 from oarlock.primitives.matrices import (
     LinAlgError,
@@ -197,6 +197,17 @@ class Eigh(Decomposition):
         return matmul(adjoint(v), matmul(_hermitian_part(da), v))
 
 
+def _is_defective(vectors: Value, values: Value) -> Value:
+    """Whether a repeated value has one vector twice. Then they are no basis to project on."""
+    cosines = matmul(adjoint(vectors), vectors)
+    nearly_one = 1 - 16 * float(np.finfo(vectors.dtype).eps)
+    is_parallel = ew.lt(nearly_one, real(ew.mul(cosines, conj(cosines))))
+    repeats = ew.and_(ew.eq(values, swapped(values)), where_indices(ew.ne, vectors))
+    rank = len(vectors.shape)
+    found = reduce(ew.and_(repeats, is_parallel), op="max", axes=(rank - 2, rank - 1))
+    return reshaped(found, (*found.shape, 1, 1))
+
+
 class Eig(Decomposition):
     """Its results are complex, whatever its operand is."""
 
@@ -210,8 +221,9 @@ class Eig(Decomposition):
         return self.reference(a)[..., -1, :]  # without the vectors, the order could differ
 
     def projected(self, da: Value, out: Value) -> Value:
-        v = rows(out, 0, da.shape[-1])
-        return solve(v, matmul(converted(da, v.dtype), v), part="all")
+        v, values = rows(out, 0, n := da.shape[-1]), rows(out, n, 1)
+        inside = solve(v, matmul(converted(da, v.dtype), v), part="all")
+        return ew.mul(inside, ew.select(_is_defective(v, values), math.nan, number(1, v.dtype)))
 
     def value_tangents(self, projected: Value) -> Value:
         return _diagonal_row(projected)

@@ -1,6 +1,6 @@
 """Standardizes a tensor over some of its axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,7 @@ from oarlock.nn.functional.formulas import average, floating, per_channel
 from oarlock.nn.functional.sliding import padded
 from oarlock.ops.operands import as_operand, value_of
 from oarlock.ops.operator import operator
-from oarlock.ops.scaling import extreme, known_moderate, largest
+from oarlock.ops.scaling import known_moderate, largest
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
@@ -27,15 +27,13 @@ def _scaled(centred: Value, variance: Value, eps: Value) -> Value:
     return ew.mul(centred, ew.div(1, ew.sqrt(ew.add(variance, eps))))
 
 
-def _over_root_mean_square(
-    x: Value, axes: tuple[int, ...], eps: float, size: Callable[[], Value]
-) -> tuple[Value, Value]:
-    """`x / sqrt(power + eps)` and the mean square `power`. `size()` is near the largest of `x`."""
+def _over_root_mean_square(x: Value, axes: tuple[int, ...], eps: float) -> tuple[Value, Value]:
+    """`x / sqrt(power + eps)` and the mean square `power`."""
     if is_at_hand(detached(x)):
         power = average(ew.mul(x, x), axes, True)
         if known_moderate(ew.add(detached(power), eps), 2):
             return _scaled(x, power, eps), power
-    scale = ew.rescaling(ew.maximum(size(), ew.sqrt(ew.abs_(number(eps, x.dtype)))))
+    scale = ew.rescaling(ew.maximum(largest(x, axes), ew.sqrt(ew.abs_(number(eps, x.dtype)))))
     x = ew.mul(x, scale)
     power = average(ew.mul(x, x), axes, True)
     return _scaled(x, power, ew.mul(ew.mul(scale, eps), scale)), ew.div(ew.div(power, scale), scale)
@@ -44,11 +42,7 @@ def _over_root_mean_square(
 def _standardized(x: Value, axes: tuple[int, ...], eps: float) -> tuple[Value, Value, Value]:
     """`x` with mean 0 and variance 1, and the mean and variance that it had."""
     mean = average(x, axes, True)
-
-    def spread() -> Value:  # of `x` itself, so that it shares a pass with the mean
-        return ew.sub(extreme(x, "max", axes), extreme(x, "min", axes))
-
-    y, variance = _over_root_mean_square(ew.sub(x, mean), axes, eps, spread)
+    y, variance = _over_root_mean_square(ew.sub(x, mean), axes, eps)
     return y, mean, variance
 
 
@@ -103,7 +97,7 @@ def rms_norm(
     def formula(x: Value, w: Value) -> Value:
         axes = _last_axes(normalized_shape, x, w)
         floor = float(np.finfo(x.dtype).eps) if eps is None else eps
-        return _affine(_over_root_mean_square(x, axes, floor, lambda: largest(x, axes))[0], w, None)
+        return _affine(_over_root_mean_square(x, axes, floor)[0], w, None)
 
     return floating(formula, input, weight)
 
