@@ -27,6 +27,8 @@ FORMULAS = {
     "angle": lambda xp, x: xp.complex(x[0], x[1]).angle(),
     "hypot": lambda xp, x: xp.hypot(x[0], x[1]),
     "atan2": lambda xp, x: xp.atan2(x[0], x[1]),
+    "std": lambda xp, x: xp.std(x, axis=1, correction=1),
+    "complex std": lambda xp, x: xp.std(xp.complex(x[0], x[1]), correction=0),
     "dist": lambda xp, x: xp.dist(x[0] / 2, x[1] / 2),
     "cdist": lambda xp, x: xp.cdist(x[:1] / 2, x[1:] / 2),
     "cdist by product": lambda xp, x: xp.cdist(x[:1] / 2, x[1:] / 2, compute_mode=BY_PRODUCT),
@@ -92,6 +94,17 @@ def test_inverse_functions_keep_their_slopes_far_out(run, device, name):
 @both_modes
 def test_a_covariance_may_be_near_the_largest_number(run, device):
     check(run, device, lambda xp, x: xp.cov(x.tile(1, 50)), (1e-26, 1.0, 1e18, 1e22))
+
+
+@both_modes
+def test_a_variance_may_be_near_the_largest_number(run, device):
+    check(run, device, lambda xp, x: xp.var(x.tile(50), correction=1), (1e-26, 1.0, 3e18, 1e22))
+
+
+@both_modes
+@pytest.mark.parametrize("s", [1e-26, 1e22, 1e38])
+def test_the_deviation_of_two_numbers(run, device, s):
+    np.testing.assert_allclose(run(ol.std)(ol.tensor([s, 3 * s], device=device)).item(), s, 1e-6)
 
 
 @both_modes

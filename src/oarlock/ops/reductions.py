@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
@@ -12,11 +13,13 @@ from oarlock.ir.shapes import Shape, at_least, normalize_axes, numel
 from oarlock.ops.manipulation import Axes, tensor_of, torch_axes
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
+from oarlock.ops.scaling import real_parts, sum_of_squares
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.conversion import converted, imag, real
+from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy, reshaped
 from oarlock.primitives.reductions import kept_shape, reduce
+from oarlock.primitives.squares import known_within
 from oarlock.tensor import Tensor, wrap
 
 __all__ = [
@@ -158,6 +161,15 @@ def _axes_and_correction(
     return dim, correction if unbiased is None else int(unbiased)
 
 
+def _centred(x: Value, axis: Axes | None) -> Value:
+    """`x` less its mean, which may be finite where its sum is not."""
+    mean, shrink = _mean(x, axis, True), 2.0**-32
+    if not known_within(ew.abs_(detached(mean)), 0, math.inf):
+        shrunk = ew.div(_mean(ew.mul(x, shrink), axis, True), shrink)
+        mean = ew.select(ew.lt(ew.abs_(mean), math.inf), mean, shrunk)
+    return ew.sub(x, mean)
+
+
 def _spread(
     x: Tensor,
     axis: Axes | None,
@@ -167,16 +179,14 @@ def _spread(
     root: bool,
     no_freedom: float = math.nan,
 ) -> Tensor:
-    """`no_freedom` is the divisor where n - `correction` is not positive."""
+    """`no_freedom`, NaN or 0, is the divisor where n - `correction` is not positive."""
     value, dtype = _averaged(x, None)
-    offset = ew.sub(value, _mean(value, axis, True))
-    parts = (real(offset), imag(offset)) if dtype in dtypes.COMPLEX else (offset,)
-    total = reduced(ew.add_all(*[ew.mul(part, part) for part in parts]), "add", axis, keepdims)
-    freedom = number(_count(value, axis) - correction, total.dtype)
-    out = ew.div(total, ew.select(ew.lt(0, freedom), freedom, no_freedom))
-    if root:  # equal elements are the tip of a cone, where 0 is a subgradient
-        tip = ew.eq(out, 0)
-        out = ew.select(tip, 0, ew.sqrt(ew.select(tip, 1, out)))
+    offsets = [_centred(part, axis) for part in real_parts(value)]
+    freedom = _count(value, axis) - correction
+    out = sum_of_squares(*offsets, axis=axis, keepdims=keepdims, divisor=freedom, root=root)
+    if math.isnan(no_freedom):
+        is_free = ew.lt(0, number(freedom, out.dtype))
+        out = ew.mul(out, ew.select(is_free, number(1, out.dtype), no_freedom))
     return wrap(converted(out, dtypes.to_real(dtype)))
 
 

@@ -38,14 +38,13 @@ def _dot(left: Sequence[Value], right: Sequence[Value], axes: Axes) -> Value:
 def _divided(x: Value, divisor: Any) -> Value:
     if divisor is None:
         return x
-    divisor = number(divisor, x.dtype)
-    return ew.div(x, ew.select(ew.lt(0, divisor), divisor, math.nan))
+    return ew.div(x, ew.maximum(number(divisor, x.dtype), 0))
 
 
 class Squares(Composite):
     """The sum over `axes` of the squares of real `parts`, which have one shape, or its `root`.
 
-    The sum is first divided by `divisor`, unless that is None. One that is not positive gives NaN.
+    The sum is first divided by `divisor`, unless that is None. A negative one counts as 0.
     Where a root is 0, so are its derivatives.
     """
 
