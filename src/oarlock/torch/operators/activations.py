@@ -1,0 +1,94 @@
+"""Activations, and the operators that PyTorch's autograd calls for their derivatives."""
+
+import math
+from typing import Any
+
+import oarlock as ol
+from oarlock.ir.dtypes import DType
+from oarlock.nn import functional
+from oarlock.tensor import Tensor
+from oarlock.torch.operators.operands import axes_of, widened
+from oarlock.torch.operators.table import elementwise, lowering
+
+for _name in ("relu", "silu", "gelu", "mish", "hardsigmoid", "hardswish"):
+    elementwise(_name)(getattr(functional, _name))
+
+
+@elementwise("tanh_backward")
+def tanh_backward(g: Tensor, y: Tensor) -> Tensor:
+    return g * (1 - y * y)
+
+
+@elementwise("sigmoid_backward")
+def sigmoid_backward(g: Tensor, y: Tensor) -> Tensor:
+    return g * (y * (1 - y))
+
+
+@elementwise("silu_backward")
+def silu_backward(g: Tensor, x: Tensor) -> Tensor:
+    gate = ol.sigmoid(x)
+    return g * (gate * (1 + x * (1 - gate)))
+
+
+@elementwise("gelu_backward")
+def gelu_backward(g: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate == "none":
+        density = ol.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+        return g * (ol.erfc(x * -math.sqrt(0.5)) * 0.5 + x * density)
+    rate, square = math.sqrt(8 / math.pi), x * x
+    gate = ol.sigmoid(x * (square * 0.044715 + 1) * rate)
+    return g * (gate + x * (gate * (1 - gate)) * ((square * (3 * 0.044715) + 1) * rate))
+
+
+@elementwise("threshold")
+def threshold(x: Tensor, limit: Tensor, value: Tensor) -> Tensor:
+    return ol.where(x <= limit, value, x)
+
+
+@elementwise("threshold_backward")
+def threshold_backward(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
+    return ol.where(x <= limit, 0, g)
+
+
+@elementwise("leaky_relu")
+def leaky_relu(x: Tensor, slope: Any = 0.01) -> Tensor:
+    return ol.where(x > 0, x, x * slope)
+
+
+@elementwise("softplus")
+def softplus(x: Tensor, beta: Any = 1, limit: Any = 20) -> Tensor:
+    return ol.where(x * beta > limit, x, ol.log1p(ol.exp(x * beta)) / beta)
+
+
+@elementwise("softplus_backward")
+def softplus_backward(g: Tensor, x: Tensor, beta: Tensor, limit: Tensor) -> Tensor:
+    return ol.where(x * beta > limit, g, g * ol.sigmoid(x * beta))
+
+
+@lowering("_softmax")
+def softmax(out: DType, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return ol.softmax(x, dim, out)
+
+
+@lowering("_safe_softmax")
+def safe_softmax(out: DType, x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """It is 0 where all scores are -inf."""
+    unseen = ol.all(x == -math.inf, axes_of(x, dim), keepdims=True)
+    return ol.where(unseen, 0, ol.softmax(x, dim, out))
+
+
+@lowering("_log_softmax")
+def log_softmax(out: DType, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return ol.log_softmax(x, dim, out)
+
+
+@lowering("_softmax_backward_data")
+def softmax_backward(out: DType, g: Tensor, y: Tensor, dim: int, dtype: DType) -> Tensor:
+    g, y = widened(g), widened(y)
+    return y * (g - ol.sum(g * y, axes_of(y, dim), keepdims=True))
+
+
+@lowering("_log_softmax_backward_data")
+def log_softmax_backward(out: DType, g: Tensor, y: Tensor, dim: int, dtype: DType) -> Tensor:
+    g, y = widened(g), widened(y)
+    return g - ol.exp(y) * ol.sum(g, axes_of(y, dim), keepdims=True)

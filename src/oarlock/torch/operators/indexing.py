@@ -1,0 +1,220 @@
+"""Operators that read and write at the positions that an index tensor gives.
+
+Only subscripts, `take` and `index_fill` count a negative index from the end. To the others it is an
+error.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import oarlock as ol
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.ir.graph import Node
+from oarlock.ir.shapes import numel, replaced, same, same_shape
+from oarlock.ir.symbolic import Size
+from oarlock.ops.subscripts import index_of, locate
+from oarlock.primitives import movement
+from oarlock.primitives.indexing import unwrapped
+from oarlock.tensor import Tensor, wrap
+from oarlock.torch.operators.operands import cast, fits, have_one_dtype, is_exactly, widened
+from oarlock.torch.operators.table import lowering
+
+
+def labels(index: Tensor) -> Tensor:
+    """An index that cannot be negative."""
+    return wrap(unwrapped(index_of(index)))
+
+
+def _is_empty(x: Tensor) -> bool:
+    return same(numel(x.shape), 0)
+
+
+def _expanded_vector(x: Tensor, dim: int, index: Tensor) -> Tensor | None:
+    """The vector that `index` repeats over all other axes of `x`, if that is how it was made.
+
+    PyTorch spells a scatter of rows so, and rows move much faster than single elements.
+    """
+    if not x.ndim or index.ndim != x.ndim:
+        return None
+    axis, source = dim % x.ndim, index.value
+    if not same_shape(replaced(x.shape, axis), replaced(index.shape, axis)):
+        return None
+    while isinstance(source, Node) and source.primitive in (movement.broadcast, movement.copy):
+        (source,) = source.operands
+    shape = (*[1] * (x.ndim - len(source.shape)), *source.shape)
+    if not all(same(size, 1) for size in replaced(shape, axis)):
+        return None
+    return wrap(
+        movement.broadcasted(movement.reshaped(source, (shape[axis],)), (index.shape[axis],))
+    )
+
+
+def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    return tuple(
+        slice(None) if i is None else cast(i, dtypes.bool_) if i.dtype == dtypes.uint8 else i
+        for i in indices
+    )
+
+
+@lowering("index.Tensor _unsafe_index.Tensor", takes_complex=True)
+def index(out: DType, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    return locate(x, _key(indices)).read()
+
+
+@lowering("index_put _unsafe_index_put _index_put_impl", takes_complex=True)
+def index_put(
+    out: DType,
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+    unsafe: bool = False,
+) -> Any:
+    if not have_one_dtype(x, values):
+        return NotImplemented
+    key = _key(indices)
+    places = [axis for axis, index in enumerate(indices) if index is not None]
+    if places[-1] - places[0] < len(places):
+        return wrap(locate(x, key).updated(values.value, accumulate))
+    if any(index.dtype == dtypes.bool_ for index in key if isinstance(index, Tensor)):
+        return NotImplemented
+    # Indexed axes that others part come first.
+    order = [*places, *(axis for axis in range(x.ndim) if axis not in places)]
+    moved = locate(x.permute(order), tuple(key[axis] for axis in places))
+    return wrap(moved.updated(values.value, accumulate)).permute(
+        [order.index(axis) for axis in range(x.ndim)]
+    )
+
+
+@lowering("index_select", takes_complex=True)
+def index_select(out: DType, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return ol.index_select(x, dim, labels(index))
+
+
+@lowering("index_add", takes_complex=True)
+def index_add(
+    out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
+) -> Any:
+    if not have_one_dtype(x, source):
+        return NotImplemented
+    source = source if is_exactly(alpha, 1) else source * cast(alpha, out)
+    return ol.index_add(x, dim, labels(index), source)
+
+
+@lowering("index_copy", takes_complex=True)
+def index_copy(out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    if not have_one_dtype(x, source):
+        return NotImplemented
+    return ol.index_copy(x, dim, labels(index), source)
+
+
+@lowering("index_fill.int_Scalar index_fill.int_Tensor", takes_complex=True)
+def index_fill(out: DType, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    return ol.index_fill(x, dim, index, cast(value, out)) if fits(value, out) else NotImplemented
+
+
+@lowering("index_reduce")
+def index_reduce(
+    out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool
+) -> Any:
+    if not have_one_dtype(x, source):
+        return NotImplemented
+    return ol.index_reduce(x, dim, labels(index), source, reduce, **options)
+
+
+@lowering("take", takes_complex=True)
+def take(out: DType, x: Tensor, index: Tensor) -> Tensor:
+    return ol.take(x, index)
+
+
+@lowering("gather", takes_complex=True)
+def gather(out: DType, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    if _is_empty(index):
+        return ol.zeros(index.shape, dtype=out)
+    if (vector := _expanded_vector(x, dim, index)) is not None:
+        return ol.index_select(x, dim, labels(vector))
+    return ol.gather(x, dim, labels(index))
+
+
+def _covered(source: Tensor, index: Tensor) -> Tensor:
+    """The part of `source` that a scatter reads."""
+    if not source.ndim:
+        return ol.broadcast_to(source, index.shape)
+    for axis, size in enumerate(index.shape):
+        if not same(size, source.shape[axis]):
+            source = ol.narrow(source, axis, 0, size)
+    return source
+
+
+@lowering("scatter.src scatter.value scatter.reduce scatter.value_reduce", takes_complex=True)
+def scatter(
+    out: DType, x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | None = None
+) -> Any:
+    if _is_empty(index):
+        return x
+    if not (have_one_dtype(x, source) if isinstance(source, Tensor) else fits(source, out)):
+        return NotImplemented
+    source = cast(source, out)
+    if reduce == "multiply":
+        return scatter_reduce(out, x, dim, index, source, "prod")
+    by_rows, by_cells = (ol.index_add, ol.scatter_add) if reduce else (ol.index_copy, ol.scatter)
+    if (vector := _expanded_vector(x, dim, index)) is not None:
+        return by_rows(x, dim, labels(vector), _covered(source, index))
+    return by_cells(x, dim, labels(index), source)
+
+
+@lowering("scatter_add", takes_complex=True)
+def scatter_add(out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    return scatter(out, x, dim, index, source, reduce="add")
+
+
+@lowering("scatter_reduce.two")
+def scatter_reduce(
+    out: DType,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Any:
+    if _is_empty(index):
+        return x
+    if not have_one_dtype(x, source):
+        return NotImplemented
+    if reduce not in ("sum", "mean") or (vector := _expanded_vector(x, dim, index)) is None:
+        return ol.scatter_reduce(x, dim, labels(index), source, reduce, include_self=include_self)
+    rows, x = labels(vector), widened(x)
+    if not include_self:
+        x = ol.index_fill(x, dim, rows, 0)
+    total = ol.index_add(x, dim, rows, widened(_covered(source, index)))
+    if reduce == "sum":
+        return total
+    counts = ol.index_put(ol.full((x.shape[dim],), int(include_self)), [rows], 1, accumulate=True)
+    counts = ol.maximum(counts, 1).reshape(replaced([1] * x.ndim, dim % x.ndim, x.shape[dim]))
+    return total / cast(counts, x.dtype) if out in dtypes.FLOATING else total // counts
+
+
+@lowering("embedding", takes_complex=True)
+def embedding(out: DType, weight: Tensor, indices: Tensor, *options: Any) -> Tensor:
+    return ol.take(weight, labels(indices), axis=0)
+
+
+@lowering("embedding_dense_backward")
+def embedding_backward(
+    out: DType, g: Tensor, indices: Tensor, rows: Size, padding: Size, by_frequency: bool
+) -> Tensor:
+    g, names = widened(g), labels(indices)
+    if by_frequency:
+        counts = ol.index_put(ol.zeros(rows, dtype=dtypes.int64), [names], 1, accumulate=True)
+        g = g / cast(ol.take(counts, names), g.dtype).unsqueeze(-1)
+    if not is_exactly(padding, -1):
+        g = ol.where((indices == padding).unsqueeze(-1), 0, g)
+    return ol.index_put(ol.zeros((rows, g.shape[-1]), dtype=g.dtype), [names], g, accumulate=True)
+
+
+@lowering("masked_scatter", takes_complex=True)
+def masked_scatter(out: DType, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    return ol.masked_scatter(x, mask, source)
