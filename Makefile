@@ -2,6 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the tests and the benchmarks compare with. The extras allow others.
 TORCH ?= torch==2.13.0
+# MACE pins an e3nn that the other models refuse, so they take two more environments.
+export MODEL_ENVS ?= .venv/models
+MODELS_mace := mace-torch==0.3.16
+MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
+MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 
 .PHONY: demo test test-webgpu test-gpu conformance lint bench
 
@@ -47,4 +52,10 @@ $(BIN)/python:
 
 .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[$*]"
+	touch $@
+
+$(MODEL_ENVS)/%/.ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "$(TORCH)"
+	$(@D)/bin/python -m pip install --quiet -e ".[torch]" "$(TORCH)" pytest $(MODELS_$*)
 	touch $@

@@ -23,7 +23,7 @@ def test_the_mpi_extra_brings_no_library():
     assert [x.name for x in requirements("mpi")] == ["mpi4py"]
 
 
-@pytest.mark.parametrize("extra", ["verify", "paddle", "test", "bench"])
+@pytest.mark.parametrize("extra", ["torch", "verify", "paddle", "test", "bench"])
 def test_no_extra_pins_pytorch(extra):
     allowed = [x.specifier for x in requirements(extra) if x.name == "torch"]
     assert allowed
