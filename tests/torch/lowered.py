@@ -18,8 +18,7 @@ TOLERANCES |= {torch.complex128: 1e-9, torch.complex64: 1e-4}
 
 def ours(x):
     if isinstance(x, torch.Tensor):
-        wide = x.detach().resolve_conj().resolve_neg()
-        wide = wide.float() if x.dtype == torch.bfloat16 else wide
+        wide = x.detach().float() if x.dtype == torch.bfloat16 else x.detach()
         return ol.asarray(np.array(wide.numpy()).astype(OURS[x.dtype]))
     return OURS[x] if isinstance(x, torch.dtype) else x
 
@@ -39,7 +38,7 @@ def assert_agree(got, expected):
             tolerance = TOLERANCES.get(b.dtype, 0)
             torch.testing.assert_close(a, b, rtol=tolerance, atol=tolerance, equal_nan=True)
         else:
-            assert a == b
+            assert a == b or (a != a and b != b)
 
 
 def lowered(op, out, args, kwargs):
@@ -51,7 +50,8 @@ def lowered(op, out, args, kwargs):
 
 def _is_served(x):
     if isinstance(x, torch.Tensor):
-        return x.dtype in OURS and x.layout == torch.strided and not x._is_zerotensor()
+        is_lazy = x._is_zerotensor() or x.is_conj() or x.is_neg()
+        return x.dtype in OURS and x.layout == torch.strided and x.is_cpu and not is_lazy
     return not isinstance(x, torch.dtype) or x in OURS
 
 

@@ -10,13 +10,21 @@ exactly, and neither fixes a symbolic size.
 from oarlock.torch.operators import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     comparison,
+    convolutions,
     creation,
+    decompositions,
     foreach,
     indexing,
     joining,
+    losses,
+    normalization,
+    pooling,
     products,
     reductions,
+    resampling,
+    sorting,
 )
 from oarlock.torch.operators.table import DECOMPOSITIONS, LOWERINGS
 

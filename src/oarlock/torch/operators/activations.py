@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import oarlock as ol
 from oarlock.ir.dtypes import DType
 from oarlock.nn import functional
@@ -10,7 +12,7 @@ from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import axes_of, widened
 from oarlock.torch.operators.table import elementwise, lowering
 
-for _name in ("relu", "silu", "gelu", "mish", "hardsigmoid", "hardswish"):
+for _name in ("relu", "silu", "gelu", "mish", "hardsigmoid", "hardswish", "glu"):
     elementwise(_name)(getattr(functional, _name))
 
 
@@ -53,6 +55,49 @@ def threshold_backward(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
 @elementwise("leaky_relu")
 def leaky_relu(x: Tensor, slope: Any = 0.01) -> Tensor:
     return ol.where(x > 0, x, x * slope)
+
+
+@elementwise("elu")
+def elu(x: Tensor, alpha: Any = 1, scale: Any = 1, rate: Any = 1) -> Tensor:
+    return ol.where(x > 0, x * scale, ol.expm1(x * rate) * (alpha * scale))
+
+
+@lowering("celu")
+def celu(out: DType, x: Tensor, alpha: Any = 1) -> Any:
+    return NotImplemented if alpha == 0 else elu(widened(x), alpha, 1, 1 / alpha)
+
+
+@elementwise("hardtanh")
+def hardtanh(x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
+    return ol.minimum(ol.maximum(x, low), high)
+
+
+@elementwise("hardsigmoid_backward")
+def hardsigmoid_backward(g: Tensor, x: Tensor) -> Tensor:
+    """PyTorch's slope is a float32 in every dtype."""
+    return ol.where((x > -3) & (x < 3), g * float(np.float32(1 / 6)), 0)
+
+
+@elementwise("hardshrink")
+def hardshrink(x: Tensor, limit: Any = 0.5) -> Tensor:
+    return ol.where(ol.abs(x) <= limit, 0, x)
+
+
+@lowering("softshrink")
+def softshrink(out: DType, x: Tensor, limit: Any = 0.5) -> Any:
+    return NotImplemented if limit < 0 else functional.softshrink(x, limit)
+
+
+@elementwise("hardshrink_backward softshrink_backward")
+def shrink_backward(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
+    return ol.where(ol.abs(x) <= limit, 0, g)
+
+
+@elementwise("log_sigmoid_forward")
+def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The second result is for the backward operator."""
+    small = ol.exp(-ol.abs(x))
+    return ol.minimum(x, 0) - ol.log1p(small), small
 
 
 @elementwise("softplus")

@@ -17,7 +17,7 @@ for _name in """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh deg2rad erf erfc exp exp2 expm1 floor frac
     hypot log log10 log1p log2 logaddexp logaddexp2 rad2deg rsqrt sigmoid sin sinc sinh sqrt tan
     tanh trunc abs round copysign.Tensor copysign.Scalar fmod.Tensor fmod.Scalar xlogy.Tensor
-    xlogy.Scalar_Self xlogy.Scalar_Other addcmul addcdiv lerp.Scalar lerp.Tensor
+    xlogy.Scalar_Self xlogy.Scalar_Other addcmul addcdiv lerp.Tensor
 """.split():  # noqa: SIM905
     elementwise(_name)(getattr(ol, _name.partition(".")[0]))
 
@@ -32,6 +32,11 @@ elementwise("reciprocal")(ol.reciprocal)
 @elementwise("rsub.Tensor rsub.Scalar", takes_complex=True)
 def rsub(x: Tensor, other: Tensor, alpha: Any = None) -> Tensor:
     return ol.subtract(other, x, alpha=alpha)
+
+
+@lowering("lerp.Scalar")
+def lerp(out: DType, start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    return ol.lerp(widened(start, out), widened(end, out), weight)
 
 
 def _divisor(y: Tensor) -> Tensor:

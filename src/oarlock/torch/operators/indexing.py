@@ -11,23 +11,26 @@ import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Node
-from oarlock.ir.shapes import numel, replaced, same, same_shape
+from oarlock.ir.shapes import replaced, same, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.ops.subscripts import index_of, locate
 from oarlock.primitives import movement
 from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap
-from oarlock.torch.operators.operands import cast, fits, have_one_dtype, is_exactly, widened
+from oarlock.torch.operators.operands import (
+    cast,
+    fits,
+    have_one_dtype,
+    is_empty,
+    is_exactly,
+    widened,
+)
 from oarlock.torch.operators.table import lowering
 
 
 def labels(index: Tensor) -> Tensor:
     """An index that cannot be negative."""
     return wrap(unwrapped(index_of(index)))
-
-
-def _is_empty(x: Tensor) -> bool:
-    return same(numel(x.shape), 0)
 
 
 def _expanded_vector(x: Tensor, dim: int, index: Tensor) -> Tensor | None:
@@ -130,7 +133,7 @@ def take(out: DType, x: Tensor, index: Tensor) -> Tensor:
 
 @lowering("gather", takes_complex=True)
 def gather(out: DType, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if _is_empty(index):
+    if is_empty(index):
         return ol.zeros(index.shape, dtype=out)
     if (vector := _expanded_vector(x, dim, index)) is not None:
         return ol.index_select(x, dim, labels(vector))
@@ -151,7 +154,7 @@ def _covered(source: Tensor, index: Tensor) -> Tensor:
 def scatter(
     out: DType, x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | None = None
 ) -> Any:
-    if _is_empty(index):
+    if is_empty(index):
         return x
     if not (have_one_dtype(x, source) if isinstance(source, Tensor) else fits(source, out)):
         return NotImplemented
@@ -180,7 +183,7 @@ def scatter_reduce(
     *,
     include_self: bool = True,
 ) -> Any:
-    if _is_empty(index):
+    if is_empty(index):
         return x
     if not have_one_dtype(x, source):
         return NotImplemented

@@ -5,9 +5,8 @@ from typing import Any
 
 import oarlock as ol
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import replaced, same
+from oarlock.ir.shapes import replaced, same, shapes_agree
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.ops.slicing import _from_start
 from oarlock.primitives.movement import pad
 from oarlock.tensor import Tensor, wrap
 from oarlock.torch.operators.operands import cast, fits
@@ -17,15 +16,33 @@ _NO_END = 2**63 - 1  # how the dispatcher spells a slice's missing end
 
 
 @lowering("cat", takes_complex=True)
-def cat(out: DType, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """An empty vector may stand among tensors of any rank."""
+def cat(out: DType, tensors: Sequence[Tensor], dim: int = 0) -> Any:
+    """An empty vector may stand among tensors of any rank, whatever `dim` is."""
     rank = max(x.ndim for x in tensors)
+    strays = (x for x in tensors if x.ndim < rank or not -rank <= dim < rank)
+    if not all(shapes_agree(x.shape, (0,)) for x in strays):
+        return NotImplemented
     return ol.cat([cast(x, out) for x in tensors if x.ndim == rank], dim if rank > 1 else 0)
 
 
 @lowering("stack", takes_complex=True)
 def stack(out: DType, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return ol.stack([cast(x, out) for x in tensors], dim)
+
+
+@lowering("_unsafe_view", takes_complex=True)
+def unsafe_view(out: DType, x: Tensor, shape: Sequence[Size]) -> Tensor:
+    return ol.reshape(x, shape)
+
+
+@lowering("block_diag", takes_complex=True)
+def block_diag(out: DType, tensors: Sequence[Tensor]) -> Tensor:
+    return ol.block_diag(*(cast(x, out) for x in tensors))
+
+
+@lowering("rot90", takes_complex=True)
+def rot90(out: DType, x: Tensor, *turn: Any) -> Tensor:
+    return ol.rot90(x, *turn)
 
 
 @lowering("flip", takes_complex=True)
@@ -46,6 +63,10 @@ def repeat(out: DType, x: Tensor, repeats: Sequence[Size]) -> Tensor:
 @lowering("constant_pad_nd", takes_complex=True)
 def constant_pad(out: DType, x: Tensor, widths: Sequence[Size], value: Any = 0) -> Any:
     return ol.pad(x, widths, value=value) if fits(value, out) else NotImplemented
+
+
+def _from_start(index: Size, size: Size) -> Size:
+    return index + size if index < 0 else index
 
 
 def _stop(end: Size | None) -> Size | None:

@@ -10,6 +10,7 @@ import torch
 
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import numel, same
 from oarlock.ir.symbolic import Symbolic, SymInt
 from oarlock.ops.datatypes import finfo
 from oarlock.ops.operands import Operand, scalar_rank
@@ -81,3 +82,8 @@ def fits(value: Any, dtype: DType) -> bool:
     if dtype in dtypes.INTEGER:
         return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
     return not finfo(dtype).max < abs(value) < math.inf
+
+
+def is_empty(x: Tensor) -> bool:
+    """Whether `x` has no elements in any call."""
+    return same(numel(x.shape), 0)

@@ -115,6 +115,16 @@ def vector_norm(
     return ol.linalg.vector_norm(x, ord, axes, keepdim)
 
 
+@lowering("norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype")
+def norm(out: DType, x: Tensor, p: Any = None, *args: Any, dtype: Any = None) -> Tensor:
+    return vector_norm(out, x, 2 if p is None else p, *args)
+
+
+@lowering("trace")
+def trace(out: DType, x: Tensor) -> Tensor:
+    return ol.sum(cast(ol.diagonal(x), out))
+
+
 def _scanned(function: Rule, out: Any, x: Tensor, dim: int, dtype: Any = None) -> Any:
     if isinstance(out, tuple):
         return [part.reshape(x.shape) for part in function(with_an_axis(x), dim)]
