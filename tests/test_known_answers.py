@@ -210,14 +210,8 @@ def test_arguments_that_overlap_see_each_others_writes(run, floats):
 
 
 def test_sizes_that_are_equal_by_chance_are_not_tied(run, floats):
-    calls = []
-
-    @run
-    def column_sums(x):
-        calls.append(None)
-        return ol.sum(x, axis=0)
-
+    column_sums = run(lambda x: ol.sum(x, axis=0))
     for rows in (3, 5, 1, 0):
         x = np.arange(3.0 * rows).reshape(rows, 3)
         assert column_sums(floats(x)).tolist() == x.sum(0).tolist()
-    assert len(calls) == 4 if run is eagerly else len(calls) <= 2
+    assert run is eagerly or column_sums.stats().traces <= 2

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import gc
+import logging
 import pickle
 import sys
 import threading
@@ -165,12 +166,12 @@ def test_threads_do_not_draw_the_same_random_numbers():
 
 def test_only_the_latest_variants_are_kept(monkeypatch):
     monkeypatch.setenv("OARLOCK_INTERPRET", "1")
-    f = ol.compile(lambda x, k: x + k)
+    f = ol.compile(lambda x, k: x + int(k))
     x = ol.tensor(0)
-    with pytest.warns(UserWarning, match="traced 33 times.*k is 31"):
-        assert [f(x, k).item() for k in range(MOST_VARIANTS + 1)] == list(range(33))
-    assert (f(x, 1).item(), f.stats().traces) == (1, 33)
-    assert (f(x, 0).item(), f.stats().traces) == (0, 34)
+    with pytest.warns(UserWarning, match="traced 33 times.*k is '31'"):
+        assert [f(x, str(k)).item() for k in range(MOST_VARIANTS + 1)] == list(range(33))
+    assert (f(x, "1").item(), f.stats().traces) == (1, 33)
+    assert (f(x, "0").item(), f.stats().traces) == (0, 34)
 
 
 def test_stats_count_calls_and_give_the_reason_for_each_new_trace():
@@ -228,31 +229,11 @@ def test_a_branch_on_a_value_names_the_line_and_the_way_round():
 
 def test_a_tensor_that_escapes_its_trace_names_both_lines():
     kept = []
+    handler = type("Keeper", (logging.Handler,), {"emit": lambda _, x: kept.append(x.msg)})()
+    logger = logging.Logger("keeper")
+    logger.addHandler(handler)
     line = sys._getframe().f_lineno + 1
-    ol.compile(lambda x: kept.append(x + 1))(ol.tensor(1.0))
+    ol.compile(lambda x: logger.error(x + 1))(ol.tensor(1.0))
     for use in (lambda y: y + 1, ol.Tensor.item, doubled, ol.compile(lambda y: kept[0] + 1)):
         with pytest.raises(TraceError, match=rf"made at \S+:{line} .* return it"):
             use(kept[0])
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "message"),
-    [
-        (2.0, 3.0, r"at \S+test_compiled.py"),
-        (ol.tensor(2.0), ol.tensor(2.0), "in the tensors that it captures"),
-    ],
-)
-def test_check_trace_finds_frozen_state_that_changed(monkeypatch, before, after, message):
-    monkeypatch.setenv("OARLOCK_CHECK_TRACE", "1")
-    settings = {"scale": before}
-    f = ol.compile(lambda x: x * settings["scale"] + ol.rand(()) * 0)
-    assert [f(ol.ones(n)).sum().item() for n in (2, 2, 3, 4, 2)] == [4, 4, 6, 8, 4]
-    settings["scale"] = after
-    with pytest.raises(TraceError, match=message):
-        f(ol.ones(5))
-
-
-def test_check_trace_does_not_mistake_another_layout_for_frozen_state(monkeypatch):
-    monkeypatch.setenv("OARLOCK_CHECK_TRACE", "1")
-    f = ol.compile(lambda x: x.contiguous().sum())
-    assert [f(x).item() for x in (ol.ones((2, 2)), ol.ones((2, 2)).T)] == [4, 4]

@@ -22,7 +22,7 @@ def test_other_arguments_are_compared_by_type_and_value():
     assert [f(x, k).dtype for k in (1, 1.0, True)] == [ol.int64, ol.float32, ol.int64]
     assert [math.copysign(1, f(x, k).item()) for k in (0.0, -0.0)] == [1, -1]
     assert all(f(x, float("nan")).isnan().item() for _ in range(2))
-    assert traces(f) == 6
+    assert traces(f) == 3  # an integer, any float, and True
 
 
 def test_the_structure_of_the_arguments_is_guarded():
@@ -83,12 +83,12 @@ def test_a_scalar_that_the_function_changes_is_never_stale():
     assert [f(ol.tensor(1)).item() for _ in range(3)] == [1, 2, 3]
 
 
-def test_other_side_effects_happen_only_while_tracing():
+def test_an_append_is_repeated_at_each_call():
     log = []
     f = ol.compile(lambda x: log.append("ran"))
     for _ in range(3):
         f(ol.ones(1))
-    assert log == ["ran"]
+    assert (log, traces(f)) == (["ran"] * 3, 1)
 
 
 class Stack(ol.nn.Module):

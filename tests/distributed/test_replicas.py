@@ -28,7 +28,7 @@ from tests.distributed.simulation import (
 )
 from tests.distributed.test_mpi import output
 
-MODES = {"eager": eager}
+MODES = {"eager": eager, "compiled": ol.compile}
 modes = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 UNLIKE = r"counts as replicated at \S*test_replicas\.py:\d+, but differs between ranks"
 

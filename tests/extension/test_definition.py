@@ -122,8 +122,7 @@ def test_a_linear_function_whose_derivative_is_opaque_too(run):
     assert ol.autograd.gradgradcheck(function, x)
 
 
-def test_it_is_a_reference_step_between_native_segments(monkeypatch):
-    monkeypatch.setenv("OARLOCK_CHECK_TRACE", "1")
+def test_it_is_a_reference_step_between_native_segments():
     j0 = ol.custom_op(scipy.special.j0, shape_rule=same)
     function, x = ol.compile(lambda x: j0(ol.exp(x)) + 1), tensor(0.0, 1.0)
     for _ in range(2):

@@ -153,23 +153,24 @@ def test_signatures(name):
 
 
 @each_schedule
-def test_a_step_inside_a_compiled_function_is_refused(name):
-    *_, schedule = scheduled(ol, name)
-    before = schedule.state_dict()
-    with pytest.raises(RuntimeError, match=r"test_lr_scheduler.py:\d+: scheduler.step\(\)"):
-        ol.compile(lambda: advance(schedule, 0))()
-    assert schedule.state_dict() == before
+def test_a_step_inside_a_compiled_function_is_the_eager_one(name):
+    ours, theirs = (scheduled(ol, name)[-1] for _ in range(2))
+    step = ol.compile(advance)
+    for epoch in range(12):
+        assert step(ours, epoch) == advance(theirs, epoch)
+    assert ours.state_dict() == theirs.state_dict()
 
 
-def test_a_compiled_function_reads_the_rate_but_cannot_set_it():
+def test_a_compiled_function_reads_the_rate_and_sets_it():
     _, optimizer, _, schedule = scheduled(ol, "step")
     group = optimizer.param_groups[0]
     read, ask = ol.compile(lambda: group["lr"]), ol.compile(lambda: schedule.get_last_lr()[0])
     for _ in range(4):
         assert advance(schedule, 0)[0] == read() == ask()
     assert read.stats().traces == 1
-    with pytest.raises(RuntimeError, match="setting an optimizer's lr"):
-        ol.compile(lambda: group.update(lr=1.0))()
+    halve, first = ol.compile(lambda: group.update(lr=group["lr"] / 2)), group["lr"]
+    halve(), halve()
+    assert (group["lr"], halve.stats().traces) == (first / 4, 1)
 
 
 @pytest.mark.parametrize(

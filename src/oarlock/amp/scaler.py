@@ -156,7 +156,7 @@ class GradScaler:
         """End an iteration: adjust the scale to what its steps found, or set it to `new_scale`."""
         if not self._enabled:
             return
-        watch(self._progress)
+        float(live_number("the count of optimizers", self._progress.__len__))  # a guard
         if new_scale is None:
             with on(self._device):  # where any device may compute in float64
                 self._adjust()
@@ -185,6 +185,7 @@ class GradScaler:
     def _progress_of(self, optimizer: Optimizer) -> _Progress:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"GradScaler: expected an optimizer, not {type(optimizer).__name__}")
+        watch(optimizer)
         if optimizer not in self._progress:
             self._progress[optimizer] = _Progress(self._device)
         return self._progress[optimizer]

@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.autodiff.tape import ZERO, Applied, Custom, Entry, Flat, Result, Tracked
 from oarlock.autodiff.usage import values_read
+from oarlock.capture.suspension import unobserved
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context, new_level, raw
 from oarlock.ir.dtypes import DType
@@ -86,7 +87,9 @@ def backpropagate(
                 sums.add(parent, ZERO)
             continue
         assert isinstance(entry, Applied | Custom)
-        cotangents = pull_back(entry, g, wanted, create_graph, read.get(entry))
+        step = entry, g, wanted, create_graph, read.get(entry)
+        is_traced_rule = context.trace is not None and type(entry) is Applied
+        cotangents = unobserved(pull_back, *step) if is_traced_rule else pull_back(*step)
         for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
             if cotangent is not None:
                 sums.add(parent, cotangent)

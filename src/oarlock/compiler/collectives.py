@@ -90,7 +90,7 @@ def within_last_segment(graph: Graph, is_native: Callable[[Node], bool]) -> Sequ
 class Agreement:
     """Checks that all ranks are about to run the same schedule, on the same replicas."""
 
-    def __init__(self, graph: Graph, replicas: Sequence[Replicas] = ()) -> None:
+    def __init__(self, graph: Graph, replicas: Sequence[Replicas]) -> None:
         groups = [*(x.params["group"] for x in graph.effects), *(x.group for x in replicas)]
         self._mesh, self._replicas = groups[0].mesh, replicas
         self._schedule = signature([(x.params["mark"], len(x.operands)) for x in graph.effects])
@@ -103,7 +103,7 @@ class Agreement:
             and not symbols_in(node.shape) & found
         )
 
-    def __call__(self, symbols: Sequence[Any], arrays: Sequence[Any] = ()) -> None:
+    def __call__(self, symbols: Sequence[Any], arrays: Sequence[Any]) -> None:
         self._mesh.calls += 1
         share = sum(x.share(arrays, symbols) for x in self._replicas)
         own = signature(self._schedule, self._sizes(symbols), len(self._replicas))

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from oarlock.compiler.arguments import Declared, declared_axes
-from oarlock.compiler.stages import tracing
+from oarlock.capture.arguments import Declared, declared_axes
+from oarlock.capture.variations import History, Variations
+from oarlock.compiler.delegation import Reads, Writes
+from oarlock.compiler.interrupts import uninterrupted
+from oarlock.compiler.stages import MOST_VARIANTS, tracing
 from oarlock.compiler.trace import Trace
 from oarlock.compiler.variant import Variant
 from oarlock.ir.dispatch import context
@@ -25,7 +28,7 @@ from oarlock.ir.origin import TraceError, user_line
 
 __all__ = ["compile"]
 
-MOST_VARIANTS = 32
+_ATTEMPTS = 3  # at a trace whose state another thread keeps changing
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -42,67 +45,48 @@ class Stats:
     reasons: tuple[str, ...]  # why each of the latest traces after the first was needed
 
 
-class _Sizes:
-    """Remembers each size that a trace has met, and makes a symbol of one that has changed."""
-
-    def __init__(self, seen: Mapping[str, int | None]) -> None:
-        self.seen = dict(seen)
-        self.found_any = False
-
-    def __call__(self, label: str, size: int) -> bool:
-        if self.seen.setdefault(label, size) == size:
-            return False
-        self.seen[label], self.found_any = None, True
-        return True
-
-
 class _Cache:
     """The variants of one function, or of one object's method, the latest used first."""
 
     def __init__(self) -> None:
         self.variants: tuple[Variant, ...] = ()
-        self.sizes: dict[str, int | None] = {}
+        self.history: History = {}
         self.calls = self.traces = self.dropped_derivatives = 0
         self.reasons: deque[str] = deque(maxlen=MOST_VARIANTS)
 
 
-class Compiled(Generic[Arguments, Returned]):
+class Compiled(Reads, Generic[Arguments, Returned]):
     """What `compile` returns. It has the attributes of the function or module, too."""
-
-    __slots__ = ("__dict__", "__weakref__", "_cache", "_checks", "_declared", "_function", "_owned")
 
     def __init__(self, function: Callable[Arguments, Returned], declared: Declared) -> None:
         self._function: Any = function
         self._declared = declared
         self._cache = _Cache()
         self._owned: dict[int, _Cache] = {}  # as a method: by the id of `self`
-        self._checks = os.environ.get("OARLOCK_CHECK_TRACE", "0") not in ("", "0")
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        if context.trace is not None:
-            context.trace.snapshots.watch_function(self._function)
-            return self._function(*args, **kwargs)  # type: ignore[no-any-return]
-        if context.blame is not None:  # `detect_anomaly` looks at every intermediate value
+        # `detect_anomaly` looks at every intermediate value.
+        if context.trace is not None or context.blame is not None:
             return self._function(*args, **kwargs)  # type: ignore[no-any-return]
         cache = self._cache
         cache.calls += 1
         try:
-            if cache.variants and not self._checks:
-                variant = cache.variants[0]
-                if type(bound := variant.bind(args, kwargs, False)) is tuple:
-                    return variant.run(*bound)  # type: ignore[no-any-return]
-            variant, bound = self._select(args, kwargs)
+            variant = cache.variants[0] if cache.variants else None
+            if variant is None or type(bound := variant.bind(self._function, args, kwargs)) is int:
+                variant, bound = self._select(args, kwargs)
+            if variant.has_writes:
+                return uninterrupted(variant.run, *bound)  # type: ignore[no-any-return]
             return variant.run(*bound)  # type: ignore[no-any-return]
         except Disagreement as error:
             if (world := error.among_programs) is None:
                 raise
         # The ranks traced at different calls, and chose differently. Nothing has run yet.
-        for seen in world.gather(cache.sizes):
-            cache.sizes |= {label: None for label, size in seen.items() if size is None}
+        symbolic = [key for key, earlier in cache.history.items() if earlier is None]
+        cache.history = {**cache.history, **dict.fromkeys(chain(*world.gather(symbolic)))}
         cache.variants = ()
         variant, bound = self._select(args, kwargs, "all ranks have the same collectives")
-        return variant.run(*bound)  # type: ignore[no-any-return]
+        return uninterrupted(variant.run, *bound)  # type: ignore[no-any-return]
 
     def _select(
         self, args: Any, kwargs: dict[str, Any], reason: str | None = None
@@ -110,9 +94,7 @@ class Compiled(Generic[Arguments, Returned]):
         cache = self._cache
         variants, furthest = cache.variants, -1
         for variant in variants:
-            if type(bound := variant.bind(args, kwargs, False)) is tuple:
-                if self._checks:
-                    self._check(variant, args, kwargs)
+            if type(bound := variant.bind(self._function, args, kwargs)) is tuple:
                 if tracing.acquire(blocking=False):
                     if cache.variants is variants:
                         cache.variants = (variant, *(x for x in variants if x is not variant))
@@ -123,35 +105,36 @@ class Compiled(Generic[Arguments, Returned]):
         with tracing:
             if cache.variants is not variants:  # another thread may have made what is needed
                 return self._select(args, kwargs)
-            variant = self._trace(args, kwargs)
-            variant.compile()
-            self._keep(variant, reason)
-        if type(bound := variant.bind(args, kwargs, True)) is not tuple:
-            raise TraceError(
-                f"{user_line()}: while {self._name} was traced, it stopped being true that "
-                f"{variant.trace.guards.claims[bound]}; make that change outside the function"
-            )
-        return variant, bound
+            for _ in range(_ATTEMPTS):
+                variant = self._trace(args, kwargs)
+                variant.compile()
+                self._keep(variant, reason)
+                if type(bound := variant.bind(self._function, args, kwargs)) is tuple:
+                    return variant, bound
+                reason = variant.trace.guards.claims[bound]
+        raise TraceError(
+            f"{user_line()}: while {self._name} was traced, it stopped being true that {reason}; "
+            "make that change between calls"
+        )
 
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
+    def _variant(self, args: Any, kwargs: dict[str, Any], variations: Variations) -> Variant:
+        return Variant(self._function, self._name, args, kwargs, Trace(variations, self._declared))
+
     def _trace(self, args: Any, kwargs: dict[str, Any]) -> Variant:
-        attempt = functools.partial(
-            Variant, self._function, self._name, args, kwargs, self._declared
-        )
-        sizes = _Sizes(self._cache.sizes)
-        try:
-            variant = attempt(Trace(sizes))
-        except Exception:
-            if not sizes.found_any:
-                raise
-        else:
-            self._cache.sizes = sizes.seen
-            return variant
-        # The function never asked for symbols. With numbers it works, or fails as it does eagerly.
-        return attempt(Trace(lambda label, size: False))
+        first = Variations(self._cache.history)
+        for variations in chain([first], first.fallbacks()):
+            try:
+                variant = self._variant(args, kwargs, variations)
+            except Exception as error:
+                failure = error
+            else:
+                self._cache.history = first.history | variations.history
+                return variant
+        raise failure
 
     def _keep(self, variant: Variant, reason: str | None) -> None:
         cache = self._cache
@@ -169,19 +152,6 @@ class Compiled(Generic[Arguments, Returned]):
                 f"{self._name} has been traced {cache.traces} times, and keeps only the latest "
                 f"{MOST_VARIANTS} programs ({cache.reasons[-1]}); pass what changes as a tensor",
                 stacklevel=4,
-            )
-
-    def _check(self, variant: Variant, args: Any, kwargs: dict[str, Any]) -> None:
-        symbols = set(variant.trace.scope.labels.values())
-        trace = Trace(lambda label, size: label in symbols)
-        trace.layouts.repeat(variant.trace.layouts)
-        with tracing:
-            again = Variant(self._function, self._name, args, kwargs, self._declared, trace)
-        if (difference := variant.difference(again)) is not None:
-            raise TraceError(
-                f"OARLOCK_CHECK_TRACE: {self._name} now differs from its compiled program "
-                f"{difference}, so it depends on Python state that is frozen; pass that state as "
-                "an argument, or keep it in a tensor or a module's attribute"
             )
 
     def stats(self) -> Stats:
@@ -224,13 +194,8 @@ class Compiled(Generic[Arguments, Returned]):
             cache = self._owned.setdefault(id(instance), _Cache())
         method: Compiled[..., Returned] = object.__new__(Compiled)
         method._function, method._cache = MethodType(self._function, instance), cache
-        method._declared, method._checks = self._declared, self._checks
+        method._declared = self._declared
         return method
-
-    def __getattr__(self, name: str) -> Any:
-        if name in Compiled.__slots__ or name == "__deepcopy__":
-            raise AttributeError(name)
-        return getattr(self._function, name)
 
     def __reduce__(self) -> Any:
         if isinstance(self._function, FunctionType):
@@ -241,12 +206,8 @@ class Compiled(Generic[Arguments, Returned]):
         return f"compile({self._function!r})"
 
 
-class _CompiledObject(Compiled[Arguments, Returned]):
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in Compiled.__slots__ or name.startswith("__"):
-            super().__setattr__(name, value)
-        else:
-            setattr(self._function, name, value)
+class _CompiledObject(Compiled[Arguments, Returned], Writes):
+    pass
 
 
 @overload
@@ -260,9 +221,10 @@ def compile(
 def compile(fn: Any = None, *, dynamic: Dynamic = None) -> Any:
     """A function, method or module that runs as fused native code. Also a decorator.
 
-    `fn` is traced, with its backward passes and its writes, and then its Python does not run again
-    until a guard fails. `dynamic` maps argument names to the axes whose sizes will change; any
-    other size becomes a symbol when it first changes, at the cost of one more trace.
+    `fn` is traced, with its backward passes and its writes to tensors and to Python state, and is
+    traced again only if something that it read has changed. `dynamic` maps argument names to the
+    axes whose sizes will change; any other size becomes a symbol when it first changes, at the cost
+    of one more trace.
 
     >>> @ol.compile(dynamic={"x": 0})
     ... def mean_square(x):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.compiler.arguments import Arguments
+from oarlock.capture.variations import Variations
 from oarlock.compiler.nests import leaves
 from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import raw
@@ -25,10 +25,12 @@ def decompose(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
       v1: float32[3] = mul(x0, v0)
     return v1
     """
-    trace = Trace(lambda label, size: False)
-    stand_ins, keywords = Arguments(trace, fn, {}).enter(args, kwargs)
+    trace = Trace(Variations({}), {})
     with trace.running(trace.traced.levels):
-        results = leaves(fn(*stand_ins, **keywords))
+        try:
+            results = leaves(trace.call(fn, args, kwargs))
+        finally:
+            trace.state.restore()
         results += [x for x, known in trace.inputs.items() if known.is_written]
         results += [x.grad for x, known in trace.inputs.items() if known.sets_grad]
         outputs = [trace.builder.node(raw(x.value)) for x in results if isinstance(x, Tensor)]

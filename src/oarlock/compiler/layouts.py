@@ -3,11 +3,11 @@
 NumPy answers them, on arrays with the right shapes and strides whose elements are never touched.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from oarlock.compiler.guards import Guards
+from oarlock.capture.guards import Guards
 from oarlock.ir.dispatch import Params, raw
 from oarlock.ir.hollow import hollow
 from oarlock.ir.placements import Sharding
@@ -116,12 +116,6 @@ class Layouts:
         self._scope, self._memory_of = scope, memory_of
         self._evaluate = Evaluator(scope)
         self._answers: list[Answer] = []
-        self._choices: list[bool] = []  # between a view and a copy, so far
-        self._earlier_choices: Iterator[bool] = iter(())
-
-    def repeat(self, earlier: "Layouts") -> None:
-        """Choose views and copies as another trace did, whose guards allow this call."""
-        self._earlier_choices = iter(earlier._choices)
 
     def _ask(self, text: str, ask: Any, x: Tensor, result: Tensor | None, *further: Step) -> Any:
         steps = [(step.primitive, step.params) for step in further]
@@ -137,9 +131,6 @@ class Layouts:
         guesses = [2 if scope.hints[name] is None else scope.hints[name] for name in scope.labels]
         question = Question(text, ask, x.shape, raw(x.value).dtype, steps, self._evaluate, guesses)
         given = question(memory, guesses)
-        if result is not None:
-            given = next(self._earlier_choices, given)
-            self._choices.append(given)
         if memory is not None or symbols_in((x.shape, steps)):
             self._answers.append(Answer(question, x, given, result))
         return given
@@ -173,10 +164,7 @@ class Layouts:
             memory = arrays.get(root)
             same = f"{guards.constant(question)}({memory}, symbols) == {guards.constant(given)}"
             skipped_copy = question.text is _CONTIGUITY and given and root in leaving
-            if not (result is None or root in written or result in written or skipped_copy):
-                if given or memory is None or result not in leaving:
-                    continue
-                # The result is a copy. Sizes of 0 and 1 alone are not worth a trace to avoid it.
-                if self._memory_of(root).flags.c_contiguous:
-                    same = f"{memory}.flags.c_contiguous or {same}"
-            guards.require(same, f"{question.text} is unchanged")
+            returns_copy = not given and memory is not None and result in leaving
+            is_written = root in written or result in written
+            if result is None or is_written or skipped_copy or returns_copy:
+                guards.require(same, f"{question.text} is unchanged")

@@ -8,22 +8,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.autodiff.tape import Leaf, tracked
-from oarlock.compiler import nests
+from oarlock.capture.replay import Replay
 from oarlock.compiler.layouts import Evaluator, evaluated, root_of, source_of
 from oarlock.compiler.parts import Form, Parts, assembled, settled
 from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, with_raw
-from oarlock.ir.symbolic import Symbolic
+from oarlock.primitives.movement import broadcast
 from oarlock.sharding.values import core
 from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.views import ViewOf, set_history, view
+from oarlock.tensor.views import PickedFrom, ViewOf, read_only, set_history, view
 from oarlock.tensor.writes import assign, check_history
 
 
 class Call(NamedTuple):
     """A call whose program has run."""
 
-    objects: list[Any]  # the arguments' containers, then the inputs, then the tensors made so far
+    objects: list[
+        Any
+    ]  # the Python objects that are needed, then the inputs, then the tensors made so far
     results: list[Any]
     entries: list[Any]
     levels: Sequence[Level]
@@ -47,20 +49,15 @@ def _adopt(x: Tensor) -> None:
 class Outcome:
     """Made in two steps, since tracing the results' derivatives may find more inputs."""
 
-    def __init__(self, trace: Trace, result: Any) -> None:
-        self._trace, self._result = trace, result
+    def __init__(self, trace: Trace, replay: Replay) -> None:
+        self._trace, self._plan = trace, replay
+        self.variables, self.has_changes = replay.variables, replay.has_changes
         self._evaluate = Evaluator(trace.scope)
-        self._containers = {id(x.copy): slot for slot, x in enumerate(trace.containers)}
-        self._refilled = [
-            (slot, items)
-            for slot, x in enumerate(trace.containers)
-            if not nests.same_items(items := nests.items(x.copy) or [], x.items)
-        ]
-        leaves = nests.leaves([result, *([x for _, x in items] for _, items in self._refilled)])
-        self.constants = [x for x in leaves if not isinstance(x, Tensor)]
-        self.needs_sizes = any(isinstance(x, Symbolic) for x in self.constants)
+        self._numbers = trace.scope.evaluator(replay.numbers) if replay.numbers else None
+        self.needs_sizes = bool(replay.numbers)
         self._grads = {x: x._grad for x, known in trace.inputs.items() if known.sets_grad}
-        pending = [trace.stand_in(x) for x in leaves if isinstance(x, Tensor)]
+        pending = [known.stand_in for x in replay.found_tensors if (known := trace.input_of(x))]
+        pending += map(trace.stand_in, replay.tensors)
         pending += [grad for grad in self._grads.values() if grad is not None]
         leaving: dict[Tensor, None] = {}
         for x in pending:
@@ -95,7 +92,7 @@ class Outcome:
     def plan(self, made: Parts) -> None:
         """Add the values to `made`, and prepare to read them from there."""
         trace = self._trace
-        slots = {x: i for i, x in enumerate([*trace.inputs, *self._made], len(trace.containers))}
+        slots = {x: i for i, x in enumerate([*trace.inputs, *self._made], len(self.variables))}
         forms = self.add_to(made)
         self._histories = [
             (slots[x.stand_in], forms[x.stand_in], x.written_in, _is_own_leaf(x.stand_in))
@@ -109,17 +106,28 @@ class Outcome:
         self._grad_slots = [
             (slots[x], None if grad is None else slots[grad]) for x, grad in self._grads.items()
         ]
-        self._slots = slots
-        self._build = self._builder(self._result)
-        self._refills = [
-            (slot, [key for key, _ in items], [self._builder(item) for _, item in items])
-            for slot, items in self._refilled
-        ]
+        places = [slots[trace.stand_in(x)] for x in self._plan.tensors]
+        self._replay = self._plan.function(places)
+        self.has_changes |= bool(self._histories or self._grad_slots)
+        del self._plan
         self.checks_histories = any(x.is_written for x in self._changed)
+
+    def _is_lent(self, x: Tensor) -> bool:
+        """Whether a write to a copy of `x` would be lost, or is one that eager code refuses."""
+        link = root_of(x)._link
+        while isinstance(link, PickedFrom):
+            base = root_of(link.base)
+            if base in self._trace.inputs or base in self._sharing:
+                return True
+            link = base._link
+        steps = x._link.steps() if isinstance(x._link, ViewOf) else []
+        return any(step.primitive is broadcast for step in steps)
 
     def _maker(self, x: Tensor, form: Form, source: int | None) -> Callable[[Call], Tensor]:
         kind, link = type(x), x._link
         if source is None:
+            if self._is_lent(x):
+                return lambda call: read_only(call.value(form))
             if isinstance(form, int):
                 return lambda call: wrap(call.results[form], kind)
             return lambda call: wrap(call.value(form), kind)
@@ -140,20 +148,6 @@ class Outcome:
             return made
 
         return make_shared
-
-    def _builder(self, nest: Any) -> Callable[[Call], Any]:
-        slot = self._containers.get(id(nest))
-        if isinstance(nest, Tensor):
-            slot = self._slots[self._trace.stand_in(nest)]
-        if slot is not None:
-            return lambda call: call.objects[slot]
-        if isinstance(nest, Symbolic):
-            return lambda call: self._evaluate(nest, call.symbols)
-        items = nests.items(nest)
-        if items is None:
-            return lambda call: nest
-        keys, builders = [key for key, _ in items], [self._builder(x) for _, x in items]
-        return lambda call: nests.rebuilt(nest, keys, [build(call) for build in builders])
 
     def check(self, objects: Sequence[Any]) -> None:
         """Refuse, before anything changes, a write that the base of a view does not allow."""
@@ -180,6 +174,4 @@ class Outcome:
             _adopt(objects[slot])
         for slot, grad in self._grad_slots:
             objects[slot]._grad = None if grad is None else objects[grad]
-        for slot, keys, builders in self._refills:
-            nests.refill(objects[slot], keys, [build(call) for build in builders])
-        return self._build(call)
+        return self._replay(objects, self._numbers and self._numbers(call.symbols))

@@ -16,6 +16,7 @@ from oarlock.compiler.collectives import (
     within_last_segment,
 )
 from oarlock.compiler.profile import Profile, Recorder
+from oarlock.compiler.replicas import replicas_of
 from oarlock.compiler.segments import Count, Segment, Step, split
 from oarlock.compiler.simplify import simplify
 from oarlock.compiler.targets import target_of
@@ -33,9 +34,10 @@ class Program:
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
         interprets = eager.interprets()
+        replicas = replicas_of(graph, writes)
         graph = scheduled(graph)
         self.graph = graph = graph if interprets else simplify(graph)
-        self._agree = Agreement(graph) if graph.effects else None
+        self._agree = Agreement(graph, replicas) if graph.effects or replicas else None
         self.writes, scope = writes, graph.scope
         self._target = target = target_of(graph)
 
@@ -69,7 +71,7 @@ class Program:
             )
         self._is_all_native = (
             bool(results) and not self._steps and all(self._is_native) and target.device == "cpu"
-        ) and not within
+        ) and self._agree is None
         self._within = within
         self._unknown = [None] * len(scope.labels)
         self._constants = {node: node.data for node in graph.nodes() if node.data is not None}
@@ -115,7 +117,7 @@ class Program:
         self, arrays: Sequence[Any], symbols: list[Any], native: Any, reference: Any
     ) -> list[Any]:
         if self._agree is not None:
-            self._agree(symbols)
+            self._agree(symbols, arrays)
         target, values = self._target, self._constants | dict(zip(self.graph.inputs, arrays))
         for step, dead in zip(self._steps, self._dead):
             if isinstance(step, Node):
@@ -125,7 +127,7 @@ class Program:
                 except (IndexError, ValueError) as error:
                     raise type(error)(f"{step.primitive}: {error}, at {step.line}") from None
             elif isinstance(step, Count):
-                self._found(step, int(values[step.node]), symbols)
+                self._found(step, np.asarray(values[step.node]).item(), symbols)
             else:
                 operands = [target.operand(values[node]) for node in step.inputs]
                 values.update(zip(step.outputs, native(self._native[id(step)], operands, symbols)))
@@ -145,7 +147,7 @@ class Program:
         target.finish()
         return results[: self._kept]
 
-    def _found(self, count: Count, size: int, symbols: list[Any]) -> None:
+    def _found(self, count: Count, size: float, symbols: list[Any]) -> None:
         scope = self.graph.scope
         symbols[int(count.size.text[1:])] = size
         for check, evaluate in self._checks[count.size.text]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from oarlock.ir.graph import Graph, Node, ancestors
-from oarlock.ir.symbolic import SymInt
+from oarlock.ir.symbolic import Symbolic
 
 
 class Segment(NamedTuple):
@@ -19,7 +19,7 @@ class Segment(NamedTuple):
 
 
 class Count(NamedTuple):
-    size: SymInt
+    size: Symbolic
     node: Node
 
 

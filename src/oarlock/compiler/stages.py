@@ -12,7 +12,8 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,13 +22,15 @@ import numpy as np
 
 from oarlock.autodiff.backward import backpropagate, history
 from oarlock.autodiff.tape import Applied, Custom, Entry, Leaf, Result, Tracked, is_variable
+from oarlock.capture.call import Effects
+from oarlock.capture.variations import History, Variations
 from oarlock.compiler.parts import Form, Parts, assembled, kind_of, settled, twin_of
 from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError
 from oarlock.ir.placements import Lengths
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.scope import Scope, symbols_in
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.tensor import wrap
@@ -37,11 +40,12 @@ tracing = threading.RLock()  # held by the one thread that is tracing or compili
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=tracing._at_fork_reinit)  # type: ignore[attr-defined]
 
+MOST_VARIANTS = 32
 _CHEAP = {"concat", "copy", "gather", "iota", "pad", "random_bits", "scalar"}
 _NOBODY = wrap(None)
 
 
-def _is_worth_saving(node: Node) -> bool:
+def is_worth_saving(node: Node) -> bool:
     primitive = node.primitive
     if primitive is None or primitive.is_view or isinstance(primitive, Elementwise):
         return False
@@ -52,7 +56,7 @@ def _is_input(node: Node) -> bool:
     return node.primitive is None and node.data is None
 
 
-def _cut(roots: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Node]:
+def cut_at(roots: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Node]:
     """What `roots` need, each node rewritten to take `inputs` as given."""
     given, needed, pending = set(inputs), set(), list(roots)
     while pending:
@@ -70,6 +74,14 @@ def _cut(roots: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Node]:
     return new
 
 
+def _awaited(counts: dict[Node, Any], nodes: Iterable[Node], scope: Scope) -> dict[Node, Any]:
+    """The numbers that the program must stop and read. An `item()` that it only reports is not."""
+    items = {x.text for x in counts.values()} & (scope.numbers | scope.integers)
+    if items:
+        items -= symbols_in([[(x.shape, x.params) for x in nodes], list(scope.checks)])
+    return {node: number for node, number in counts.items() if number.text not in items}
+
+
 def _is_spent(entry: Entry) -> bool:
     return isinstance(entry, Applied | Custom) and entry.saved is None
 
@@ -81,7 +93,8 @@ class Joint:
     results: dict[int, Tracked]
     is_spent: bool  # a backward pass in the function has freed their history
     parents: list[int] = field(default_factory=list)
-    next_stages: dict[Any, list[Derivative]] = field(default_factory=dict)
+    next_stages: dict[Any, deque[Derivative]] = field(default_factory=dict)
+    history: History = field(default_factory=dict)  # of the numbers that backward passes read
 
 
 def _joints(made: Parts, chains: bool) -> list[Joint]:
@@ -126,8 +139,10 @@ def rehearse(trace: Trace, add_results: Callable[[Parts], object]) -> list[Node]
         targets = [made.entries[i] for i in joint.parents]
         # A failure belongs to the backward pass, which may never be asked for.
         with suppress(Exception), changed(paused=results[0].level):
-            for gradient in backpropagate(seeds, targets, stops=True):
-                needs.add(gradient)
+            run = functools.partial(backpropagate, seeds, targets, stops=True)
+            gradients, effects = trace.capture.backward(run, Variations({}))
+            for value in (*gradients, *(x.value for x in effects.tensors)):
+                needs.add(value)
     return [x for x in needs.arrays if isinstance(x, Node)]
 
 
@@ -167,13 +182,13 @@ class Stage:
         counts = {
             node: size
             for node, size in trace.builder.counts.items()
-            if node not in known and set(filter(_is_input, _cut([node], inputs))) <= set(inputs)
+            if node not in known and set(filter(_is_input, cut_at([node], inputs))) <= set(inputs)
         }
         self._known = {*known, *counts}
         reported = counts if reports_sizes or self._saves or made.sharded else {}
         self._reported = [int(size.text[1:]) for size in reported.values()]
         outputs += [*copies, *reported, *writes.values()]
-        new = _cut([*outputs, *counts, *(inputs[i] for i in writes)], inputs)
+        new = cut_at([*outputs, *counts, *(inputs[i] for i in writes)], inputs)
         if not set(filter(_is_input, new)) <= set(inputs):
             raise TraceError(
                 f"this derivative of the compiled function {name} needs a value that its first "
@@ -185,7 +200,7 @@ class Stage:
             trace.scope,
             [new[inputs[i]] for i in used],
             [new[node] for node in outputs],
-            [(size, new[node]) for node, size in counts.items()],
+            [(size, new[node]) for node, size in _awaited(counts, new, trace.scope).items()],
         )
         self._writes = [used.index(i) for i in writes]
         self.program: Any = None
@@ -203,8 +218,8 @@ class Stage:
         needs: Sequence[Node],
     ) -> tuple[list[int], list[Node]]:
         """The positions of the inputs to keep, and the nodes to copy out of the program."""
-        costly = list(filter(_is_worth_saving, ancestors(outputs)))
-        reached = _cut(needs, costly)
+        costly = list(filter(is_worth_saving, ancestors(outputs)))
+        reached = cut_at(needs, costly)
         # Higher derivatives may read anything on the tape, and recompute it from the inputs.
         read = Parts(list(self._made.levels))
         roots = (x.entry for j in self._joints if not j.is_spent for x in j.results.values())
@@ -233,7 +248,7 @@ class Stage:
         """Put a finished call on the tapes. Returns the entries that `made` names."""
         if self._reported:
             for i, count in zip(self._reported, results[self._copies.stop :]):
-                symbols[i] = int(count)
+                symbols[i] = np.asarray(count).item()
         if not self._blanks:
             return entries
         entries = entries + self._blanks
@@ -271,9 +286,9 @@ class Stage:
         forms = tuple(actual.add(settled(g)) for g in cotangents)
         kinds = tuple((*kind_of(level), level.finished) for level in actual.levels)
         key = forms, tuple(wanted), create_graph, context.paused, stack, kinds
-        for derivative in joint.next_stages.get(key, ()):
+        for derivative in tuple(joint.next_stages.get(key, ())):
             if (values := derivative.bind(symbols, actual)) is not None:
-                return derivative(actual, values)
+                return derivative(actual, *values)
         with tracing:
             derivative = self._differentiate(joint, actual, forms, wanted, create_graph, stack)
             if (values := derivative.bind(symbols, actual)) is None:
@@ -281,8 +296,8 @@ class Stage:
                     f"a higher derivative of the compiled function {self._name} depends on sizes "
                     "in a way that its first does not; compile the differentiation too"
                 )
-            joint.next_stages.setdefault(key, []).append(derivative)
-        return derivative(actual, values)
+            joint.next_stages.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(derivative)
+        return derivative(actual, *values)
 
     def _differentiate(
         self,
@@ -308,6 +323,7 @@ class Stage:
         def cut(size: Size, lengths: Any) -> Lengths:
             return trace.scope.shards("a cotangent", lengths)
 
+        variations = Variations(joint.history)
         with trace.running([twins[i] for i in stack]):
             seeds = [
                 (x.entry, given.add_input(form, x.shape, actual, trace.builder, cut))
@@ -315,13 +331,21 @@ class Stage:
                 if form is not None
             ]
             targets = [made.entries[i] for i, is_wanted in zip(joint.parents, wanted) if is_wanted]
-            found = iter(backpropagate(seeds, targets, create_graph=create_graph, stops=True))
+            run = functools.partial(
+                backpropagate, seeds, targets, create_graph=create_graph, stops=True
+            )
+            cotangents, effects = trace.capture.backward(run, variations)
+            found, kept = iter(cotangents), [settled(x.value) for x in effects.tensors]
+        joint.history = variations.history
         gradients = Parts(twins, [], list(given.entries), shares_entries=True)
         results = [gradients.add(settled(next(found))) if w else None for w in wanted]
-        stage = Stage(trace, self._name, given, gradients, {}, known=self._known)
+        results += map(gradients.add, kept)
+        stage = Stage(
+            trace, self._name, given, gradients, {}, None, self._known, effects.has_numbers
+        )
         stage.compile()
         trace.derivatives += 1
-        return Derivative(stage, results, batch_sizes, _lengths(given))
+        return Derivative(stage, results, batch_sizes, _lengths(given), effects)
 
 
 def _lengths(parts: Parts) -> list[Any]:
@@ -329,11 +353,17 @@ def _lengths(parts: Parts) -> list[Any]:
 
 
 class Derivative:
-    """A backward stage, with the forms of the gradients that it gives."""
+    """A backward stage, with the forms of its gradients, and then of what its effects keep."""
 
     def __init__(
-        self, stage: Stage, forms: list[Form], batch_sizes: dict[int, int], lengths: list[SymInt]
+        self,
+        stage: Stage,
+        forms: list[Form],
+        batch_sizes: dict[int, int],
+        lengths: list[SymInt],
+        effects: Effects,
     ) -> None:
+        self._effects = effects
         scope = stage.graph.scope
         self._stage, self._forms, self._batch_sizes = stage, forms, batch_sizes
         self._lengths = [int(size.text[1:]) for size in lengths]
@@ -343,9 +373,11 @@ class Derivative:
             for condition in scope.guards
         ]
 
-    def bind(self, earlier: list[Any], actual: Parts) -> list[Any] | None:
-        """The symbols' values, or None if the stage does not serve them."""
+    def bind(self, earlier: list[Any], actual: Parts) -> tuple[list[Any], list[Any]] | None:
+        """The symbols' values and the effects' objects, or None if the stage does not serve."""
         symbols = earlier + [None] * (self._count - len(earlier))
+        if (objects := self._effects.bind(symbols)) is None:
+            return None
         for symbol, level in self._batch_sizes.items():
             symbols[symbol] = actual.levels[level].batch_size
         for symbol, length in zip(self._lengths, _lengths(actual)):
@@ -353,11 +385,14 @@ class Derivative:
         for mentioned, holds in self._guards:
             if all(symbols[i] is not None for i in mentioned) and not holds(symbols)[0]:
                 return None
-        return symbols
+        return symbols, objects
 
-    def __call__(self, actual: Parts, symbols: list[Any]) -> list[Value]:
+    def __call__(self, actual: Parts, symbols: list[Any], objects: list[Any]) -> list[Value]:
         stage, levels = self._stage, actual.levels
         arrays = [a if a.flags.c_contiguous else np.copy(a, order="C") for a in actual.arrays]
         results = stage.program(stage.inputs(arrays), symbols)
         entries = stage.follow(arrays, results, actual.entries, symbols, levels)
-        return [assembled(form, results, entries, levels, symbols) for form in self._forms]
+        values = [assembled(form, results, entries, levels, symbols) for form in self._forms]
+        count = len(values) - len(self._effects.tensors)
+        self._effects.repeat(objects, list(map(wrap, values[count:])), symbols)
+        return values[:count]

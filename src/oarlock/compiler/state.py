@@ -1,4 +1,4 @@
-"""How modules and optimizers tell a trace which Python state it depends on."""
+"""How code that a trace does not follow, such as `GradScaler`, tells what state it depends on."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,19 +6,10 @@ from typing import Any
 from oarlock.ir.dispatch import context
 
 
-def watch(state: object) -> None:
-    """In a trace: trace again if the attributes of `state`, or a list's or dict's items, change.
-
-    Scalars are compared by value, lists, tuples and dicts by their items, the rest by identity.
-    """
+def watch(thing: object) -> None:
+    """In a trace: only this object will do, and only with the attributes or items that it has."""
     if context.trace is not None:
-        context.trace.watch(state)
-
-
-def made(state: object) -> None:
-    """In a trace: `state` is being built, so only later calls can change it."""
-    if context.trace is not None:
-        context.trace.snapshots.watch_later(state)
+        context.trace.watch(thing)
 
 
 def live_number(label: str, read: Callable[[], float]) -> Any:

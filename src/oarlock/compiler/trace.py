@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from oarlock.autodiff.backward import history
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
 from oarlock.autodiff.tape import Entry, Leaf, Tracked, is_variable
 from oarlock.backends.gpu.arrays import DeviceArray
+from oarlock.capture.arguments import Declared, entered, symbolic_axes
+from oarlock.capture.call import Capture
+from oarlock.capture.guards import Guards
+from oarlock.capture.holders import Contents
+from oarlock.capture.host import Host
+from oarlock.capture.packages import Packages
+from oarlock.capture.state import Found
+from oarlock.capture.variations import Variations
 from oarlock.compiler import overlap
-from oarlock.compiler.guards import Guards
 from oarlock.compiler.layouts import Layouts, root_of
 from oarlock.compiler.memory import Memory
 from oarlock.compiler.parts import Form, Outside, Parts, Wrapper, centre, kind_of, settled, twin_of
-from oarlock.compiler.snapshots import Snapshots
 from oarlock.ir.dispatch import BASE_LEVEL, Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.graph import Builder, Node, escaped
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.placements import Lengths, even
+from oarlock.ir.scope import symbols_in
 from oarlock.ir.shapes import Shape
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
+from oarlock.ops.conversion import asarray
 from oarlock.primitives.movement import UNWRITABLE
 from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import Tensor, wrap
 
-SizeChoice = Callable[[str, int], bool]  # from a size's label and value to whether it is a symbol
-
-
-class Container(NamedTuple):
-    """A list, dict or dataclass among the arguments. The function may change its copy."""
-
-    name: str  # of the variable that holds it in the guards
-    copy: Any
-    items: list[tuple[Any, Any]]  # what the copy first held
+PACKAGES = Packages()
 
 
 @dataclass(eq=False)
@@ -48,7 +51,8 @@ class Input:
     stand_in: Tensor
     given: Value  # the stand-in's first value
     position: int  # of its array
-    is_captured: bool
+    is_captured: bool  # whether it is held by something other than the arguments' containers
+    real: weakref.ref[Tensor]  # in the traced call
     written_in: int | None = None  # the least `context.paused` of any write to it
     knows_grad: bool = False
     sets_grad: bool = False
@@ -73,17 +77,45 @@ def _independent(computed: Sequence[Entry], targets: Sequence[Entry]) -> bool:
     return set(targets).isdisjoint(history(p for x in computed for p in x.parents if p is not None))
 
 
+def _functions(hooks: Any) -> Iterator[Any]:
+    return (x for hook in hooks or () for x in vars(hook).values() if callable(x))
+
+
+def _on_host(array: Any) -> Tensor:
+    with changed(device="cpu"):
+        return asarray(array)
+
+
+def _as_number(kind: type, x: Tensor) -> Any:
+    """`float(x)` or `int(x)`."""
+    is_integer = x.dtype.kind in "iu"
+    if not (is_integer or (kind is float and x.is_floating_point())):
+        return kind(x)
+    return x.item() * 1.0 if is_integer and kind is float else x.item()
+
+
 class Trace:
     """What `context.trace` holds while a function runs on stand-ins."""
 
-    def __init__(self, is_symbol: SizeChoice) -> None:
+    def __init__(self, variations: Variations, declared: Declared) -> None:
         self.builder = Builder()
         self.scope = self.builder.scope
-        self.guards = Guards()
-        self.snapshots = Snapshots(self.guards)
+        self.declared = declared
+        self.guards = Guards(context=context, ndarray=np.ndarray)
+        self.host = Host(
+            Tensor,
+            PACKAGES,
+            self.scope,
+            variations,
+            self._untraced,
+            lambda: context.trace is None,
+            from_numpy=asarray,
+            as_number=_as_number,
+        )
+        self.capture = Capture(self.host, self.guards)
+        self.state = self.capture.forward
         self.layouts = Layouts(self.scope, self._memory_of)
         self.inputs: dict[Tensor, Input] = {}  # by stand-in
-        self.containers: list[Container] = []
         self.actual = Parts(list(context.levels))  # of the inputs, in the traced call
         self.traced = Parts([BASE_LEVEL, *map(twin_of, context.levels[1:])])
         self.array_names: list[str] = []  # in the guards
@@ -93,9 +125,9 @@ class Trace:
         self.derivatives = 0  # how many backward stages have been compiled
         self.decisions = 0, 0  # how many choices sharding has made, and a checksum of them
         self._is_sealed = False
-        self._is_symbol = is_symbol
-        self._by_real: dict[Tensor, Input] = {}
-        self._bound_symbols: set[str] = set()
+        self._by_real: dict[int, Input] = {}
+        self._bound_symbols = self.state.numbers.bound
+        self._outer_levels = context.levels
         self._guard_context()
 
     def _guard_context(self) -> None:
@@ -124,8 +156,12 @@ class Trace:
         with changed(trace=self, record=self.builder.record, levels=tuple(levels), **modes):
             yield
 
+    def _untraced(self) -> AbstractContextManager[None]:
+        levels = (BASE_LEVEL,) if self._is_sealed else self._outer_levels
+        return changed(trace=None, record=None, levels=levels)
+
     def size(self, label: str, value: int, declared: bool = False) -> Size:
-        if declared or self._is_symbol(label, value):
+        if declared or self.host.variations.is_symbolic_size(label, value):
             return self.scope.size(label, value, declared=declared)
         return value
 
@@ -133,43 +169,83 @@ class Trace:
         if isinstance(size, SymInt) and size.text not in self._bound_symbols:
             self._bound_symbols.add(self.guards.let(expression, size.text))
 
-    def argument(self, real: Tensor, name: str, label: str, shape: Callable[[], Shape]) -> Tensor:
-        """The stand-in for a tensor that the guards find anew in each call, in `name`."""
-        if real in self._by_real:
-            known = self._by_real[real]
-            self.guards.require(f"{name} is {known.name}", f"{label} is {known.label}")
-            return known.stand_in
-        kind = type(real)
-        claim = f"{label} is a {kind.__name__}"
-        self.guards.require(f"type({name}) is {self.guards.constant(kind)}", claim)
-        return self._admit(real, name, label, shape, is_captured=False)
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run the function. Its writes to Python state last until `state` is restored."""
+        args, kwargs = entered(self.state, self.declared, function, args, kwargs)
+        self._admit_all((*args, *kwargs.values()))
+        return self.capture.run(function, args, kwargs)
 
-    def stand_in(self, tensor: Tensor) -> Tensor:
+    def _admit_all(self, nest: Any) -> None:
+        """Make inputs of an argument, or of those in a tuple, whether they are used or not."""
+        if isinstance(nest, Tensor):
+            self.stand_in(nest)
+        for item in nest if isinstance(nest, tuple) else ():
+            self._admit_all(item)
+
+    def input_of(self, real: Tensor) -> Input | None:
+        known = self._by_real.get(id(real))
+        return known if known is not None and known.real() is real else None
+
+    def stand_in(self, tensor: Tensor, shape: Shape | None = None) -> Tensor:
         data = raw(tensor._value)
         if type(data) is Node:
             if data.builder is not self.builder:
                 raise escaped(data)
             return tensor
-        known = self._by_real.get(tensor)
-        if known is None:
-            if self._is_sealed:
-                raise TraceError(
-                    f"{user_line()}: a higher derivative of a compiled function reads a tensor "
-                    "that its first derivative does not; compile the differentiation too"
-                )
-            label = f"the tensor captured at {user_line()}"
-            name = self.guards.constant(tensor)
-            return self._admit(tensor, name, label, lambda: tensor._value.shape, is_captured=True)
-        if not known.is_captured:
-            known.is_captured = True
-            claim = f"{known.label} is the tensor captured at {user_line()}"
-            self.guards.require(f"{known.name} is {self.guards.constant(tensor)}", claim)
-        return known.stand_in
+        if (known := self.input_of(tensor)) is not None:
+            return known.stand_in
+        if self._is_sealed:
+            raise TraceError(
+                f"{user_line()}: a derivative of a compiled function reads a tensor that the "
+                "function and its first derivative did not; compile the differentiation too"
+            )
+        found = self.state.found(tensor)
+        found = found or self.state.pin(tensor, f"the tensor captured at {user_line()}")
+        assert found is not None
+        shape = self._shape(found) if shape is None else shape
+        return self._admit(tensor, found.name, found.label, shape, not found.is_data)
+
+    def _shape(self, found: Found) -> Shape:
+        shape, label = found.thing._value.shape, found.label
+        return tuple(
+            self.size(f"{label}.shape[{i}]", size, is_declared)
+            for i, (size, is_declared) in enumerate(
+                zip(shape, symbolic_axes(self.declared, found, shape))
+            )
+        )
+
+    def tensor_on(self, array: Any) -> Tensor | None:
+        """An input on the memory of a NumPy array, if the guards can find that in each call."""
+        holder = None if self.has_returned else self.state.container(array)
+        if not isinstance(holder, Contents) or array.dtype == bool:  # a mask may decide a size
+            return None
+        if holder.tensor is None and not holder.is_open:
+            with self._untraced():
+                tensor = _on_host(array)
+            source = f"{self.guards.constant(_on_host)}({holder.found.name})"
+            holder.tensor = self.state.reach(
+                tensor, source, holder.found.label, holder.found, False
+            )
+        holder.takes += holder.tensor is not None
+        return holder.tensor  # type: ignore[no-any-return]
+
+    def check_arrays(self) -> None:
+        """NumPy's reads and writes happen in the trace, and cannot mix with the program's."""
+        read = [x for x in self.state.arrays() if x.is_open and isinstance(x.thing, np.ndarray)]
+        for holder, is_changed in [(x, x.is_changed()) for x in read]:
+            for x in self.inputs.values():
+                memory = self.actual.arrays[x.position]
+                if (is_changed or x.is_written) and np.may_share_memory(memory, holder.thing):
+                    self.state.refuse(
+                        f"this function writes to {holder.found.label}, and uses it both as a "
+                        "NumPy array and as a tensor",
+                        "use only the tensor inside",
+                    )
 
     def _admit(
-        self, real: Tensor, name: str, label: str, shape: Callable[[], Shape], is_captured: bool
+        self, real: Tensor, name: str, label: str, shape: Shape, is_captured: bool
     ) -> Tensor:
-        with changed(trace=None, record=None, levels=tuple(self.actual.levels)):
+        with self._untraced():
             value = real._value = settled(real.value)
         if type(raw(value)) is Node:
             raise escaped(raw(value))
@@ -181,7 +257,7 @@ class Trace:
                 return lengths  # type: ignore[no-any-return]
             return self.scope.shards(label, lengths)
 
-        traced = self.traced.add_input(form, shape(), self.actual, self.builder, cut)
+        traced = self.traced.add_input(form, shape, self.actual, self.builder, cut)
         stand_in = wrap(traced, type(real))
         if hasattr(real, "__dict__"):
             vars(stand_in).update(vars(real))
@@ -196,15 +272,17 @@ class Trace:
 
         held = self.guards.let(f"{name}._value if {name}._link is None else {name}.value")
         conditions = self._conditions(form, held, label)
-        if is_captured and len(self.actual.levels) == 1:
+        if is_captured and len(self.actual.levels) == 1 and not symbols_in(traced.shape):
             self.guards.require_once(held, conditions)
         else:
             for condition, claim in conditions:
                 self.guards.require(condition, claim)
-        new = Input(label, name, stand_in, stand_in._value, centre(form), is_captured)
+        new = Input(
+            label, name, stand_in, stand_in._value, centre(form), is_captured, weakref.ref(real)
+        )
         for other in [x for x in self.inputs.values() if x.is_written]:
             self._share_write(other, new)
-        self.inputs[stand_in] = self._by_real[real] = new
+        self.inputs[stand_in] = self._by_real[id(real)] = new
         return stand_in
 
     def _conditions(self, form: Form, name: str, label: str) -> list[tuple[str, str]]:
@@ -290,14 +368,14 @@ class Trace:
         if owner is not None and not owner.knows_grad:
             self._refuse_in_backward("use the .grad of")
             owner.knows_grad = True
-            real = next(real for real, known in self._by_real.items() if known is owner)
+            real: Any = owner.real()
             grad, label = real._grad, f"the .grad of {owner.label}"
             if grad is None:
                 self.guards.require(f"{owner.name}._grad is None", f"{label} is None")
             else:
-                name, shape = self.guards.let(f"{owner.name}._grad"), grad._value.shape
-                shape = x.shape if shape == real._value.shape else shape
-                x._grad = self.argument(grad, name, label, lambda: shape)
+                self.state.reach(grad, f"{owner.name}._grad", label, None, False)
+                is_alike = grad._value.shape == real._value.shape
+                x._grad = self.stand_in(grad, x.shape if is_alike else None)
         return x._grad
 
     def set_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
@@ -354,6 +432,7 @@ class Trace:
             if entry in reached:
                 same = f"== {guards.constant(entry.hooks)}" if entry.hooks else "in (None, [])"
                 guards.require(f"{self.entry_names[i]}.hooks {same}", "no hook has changed")
+                self.state.pin(tuple(_functions(entry.hooks)), "a hook")
                 computed += [i] * isinstance(entry, Outside)
             named += [i] * (entry in (targets or ()))
         if not computed or not (named or targets is None):
@@ -370,9 +449,10 @@ class Trace:
         claim = "no input was computed from one that is differentiated by"
         guards.require("{}([{}], [{}])".format(guards.constant(_independent), *lists), claim)
 
-    def watch(self, state: object) -> None:
-        if not self._is_sealed:
-            self.snapshots.watch(state)
+    def watch(self, thing: object) -> None:
+        state = self.capture.state
+        state.pin(thing, f"a {type(thing).__name__}")
+        state.expose(thing)
 
     def live_number(self, label: str, read: Callable[[], float]) -> SymFloat:
         self._refuse_in_backward("run an optimizer on")
@@ -382,21 +462,17 @@ class Trace:
         )
         return number
 
-    def seal(self, leaving: Collection[Tensor]) -> tuple[Callable[..., Any], overlap.Relations]:
+    def seal(
+        self, leaving: Collection[Tensor], variables: Sequence[str]
+    ) -> tuple[Callable[..., Any], overlap.Relations]:
         """Finish the guards, and let go of the traced call's tensors.
 
-        Returns `bind`, which gives a call's containers and tensors, its arrays, tape entries,
+        Returns `bind`, which gives a call's `variables` and tensors, its arrays, tape entries,
         symbols and levels, and what `Memory.survey` finds.
         """
         guards, scope, inputs = self.guards, self.scope, list(self.inputs.values())
         constant = guards.constant
-        passed = [x.name for x in inputs if not x.is_captured]
-        captured = frozenset(id(real) for real, x in self._by_real.items() if x.is_captured)
-        ids = "{" + ", ".join(f"id({name})" for name in passed) + "}"
-        if len(passed) > 1:
-            guards.require(f"len({ids}) == {len(passed)}", "no other tensor is passed twice")
-        if passed and captured:
-            guards.require(f"{constant(captured)}.isdisjoint({ids})", "no argument is captured too")
+        self.capture.finish()
         for condition, line in scope.guards.items():
             guards.require(condition, f"{scope.describe(condition)}, because of {line}")
         values = [name if name in self._bound_symbols else "None" for name in scope.labels]
@@ -414,14 +490,9 @@ class Trace:
             how = "in the same way" if shared else "nowhere"
             claim = f"what is written is writable, and overlaps other tensors {how}"
             guards.require(f"shared == {constant(shared)}", claim)
-        self.snapshots.finish()
-        objects = ", ".join([x.name for x in self.containers] + [x.name for x in inputs])
+        objects = ", ".join([*variables, *(x.name for x in inputs)])
         entries = ", ".join(self.entry_names)
         self._is_sealed = True
-        self._by_real = {real: x for real, x in self._by_real.items() if x.is_captured}
-        del self.actual
+        del self.actual, self._outer_levels
         call = f"[{objects}], arrays, [{entries}], symbols, levels"
-        return guards.function(f"{call}, strided, storages"), shared
-
-    def captured(self) -> list[Tensor]:
-        return [real for real, x in self._by_real.items() if x.is_captured]
+        return guards.function("function, args, kwargs", f"{call}, strided, storages"), shared

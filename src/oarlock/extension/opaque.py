@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock.backends.numpy import quiet
 from oarlock.compiler import nests
+from oarlock.compiler.state import watch
 from oarlock.extension.call import Call, listed
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -38,6 +39,8 @@ class _Frozen:
 
     def __init__(self, call: Call, args: Sequence[Any]) -> None:
         def gap(x: Any) -> Any:
+            if not isinstance(x, Tensor | Symbolic):
+                watch(x)
             return _TENSOR if isinstance(x, Tensor) else _NUMBER if isinstance(x, Symbolic) else x
 
         self.call, self._nest = call, _mapped(gap, (args, call.keywords))

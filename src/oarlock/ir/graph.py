@@ -14,7 +14,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import Primitive, Spec
 from oarlock.ir.scope import Scope
 from oarlock.ir.shapes import Shape
-from oarlock.ir.symbolic import SymInt
+from oarlock.ir.symbolic import Symbolic, SymInt
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -42,7 +42,7 @@ class Builder:
     def __init__(self, scope: Scope | None = None) -> None:
         self.scope = Scope() if scope is None else scope
         self.line: str | None = None  # a pass sets it, to keep the lines of the nodes it rewrites
-        self.counts: dict[Node, SymInt] = {}  # sizes that the program computes
+        self.counts: dict[Node, Any] = {}  # sizes and other numbers that the program computes
         self._nodes: dict[Any, Node] = {}
 
     def _make(self, key: Any, spec: Spec, *rest: Any) -> Node:
@@ -80,7 +80,14 @@ class Builder:
         """A symbol for the value that the 0-d node `count` will have."""
         if count not in self.counts:
             self.counts[count] = self.scope.size(f"the size found at {user_line()}", None)
-        return self.counts[count]
+        return self.counts[count]  # type: ignore[no-any-return]
+
+    def number_from(self, item: Node) -> Symbolic:
+        """The same for an integer of either sign, or a float."""
+        if item not in self.counts:
+            make = self.scope.integer if item.dtype.kind in "iu" else self.scope.number
+            self.counts[item] = make(f"the item() at {user_line()}", None)
+        return self.counts[item]  # type: ignore[no-any-return]
 
 
 def escaped(node: Node) -> TraceError:
@@ -111,7 +118,7 @@ class Graph:
     scope: Scope
     inputs: Sequence[Node]
     outputs: Sequence[Node]
-    counts: Sequence[tuple[SymInt, Node]] = ()
+    counts: Sequence[tuple[Symbolic, Node]] = ()
     effects: Sequence[Node] = ()  # collectives, which run in this order whether used or not
 
     def nodes(self) -> list[Node]:

@@ -6,15 +6,17 @@ from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TESTER = _PACKAGE + "verify" + os.sep  # it uses Oarlock as any other program does
+_STANDARD = os.path.dirname(os.__file__) + os.sep, "<frozen "
 
 
 def user_line() -> str:
-    """`file:line` of the innermost frame outside Oarlock."""
+    """`file:line` of the innermost frame outside Oarlock and the standard library."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         name = frame.f_code.co_filename
         is_inside = name.startswith(_PACKAGE) and not name.startswith(_TESTER)
-        if not is_inside and not name.endswith("contextlib.py"):
+        is_standard = name.startswith(_STANDARD) and "-packages" not in name
+        if not (is_inside or is_standard):
             return f"{name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

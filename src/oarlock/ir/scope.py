@@ -9,10 +9,20 @@ import operator
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.symbolic import Size, Symbolic, SymFloat, SymInt, never_negative, terms_of
+from oarlock.ir.symbolic import (
+    FUNCTIONS,
+    Audience,
+    Size,
+    Symbolic,
+    SymFloat,
+    SymInt,
+    never_negative,
+    terms_of,
+)
 
 _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -54,6 +64,8 @@ class Scope:
         self.labels: dict[str, str] = {}  # symbol -> what it stands for
         self.declared: set[str] = set()
         self.numbers: set[str] = set()  # symbols that are floats, and so never sizes
+        self.integers: set[str] = set()  # symbols for integers that are not sizes of inputs
+        self.audience: Callable[[FrameType], Audience] | None = None  # while user code runs
         self.hints: dict[str, Any] = {}
         self._typical: dict[str, int] = {}  # what to plan for, where that is not the hint
         self.signed: set[str] = set()  # atoms that may be negative
@@ -85,8 +97,15 @@ class Scope:
         self._typical |= {size.text: -(-sum(lengths) // len(lengths)) for size in sizes}
         return sizes
 
-    def number(self, label: str, hint: float) -> SymFloat:
-        """A new symbol for a float that is read at every call."""
+    def integer(self, label: str, hint: int | None) -> SymInt:
+        """A new symbol for an integer of either sign."""
+        name = self._name(label, hint)
+        self.integers.add(name)
+        self.signed.add(name)
+        return SymInt(self, {(name,): 1})
+
+    def number(self, label: str, hint: float | None) -> SymFloat:
+        """A new symbol for a float that is read at every call, or that the program computes."""
         name = self._name(label, hint)
         self.numbers.add(name)
         return SymFloat(self, name, hint)
@@ -132,6 +151,10 @@ class Scope:
             return source
         steps = "".join(f"{text} := {self._definitions[text][0]}, " for text in needed)
         return _ABBREVIATION.sub(r"\1", f"({steps}{source})[-1]")
+
+    def source(self, number: Symbolic) -> str:
+        """An expression of symbols and `FUNCTIONS` alone."""
+        return self._standalone(number.text)
 
     def workers(self, hint: int) -> SymInt:
         """The number of threads that share one run of a program."""
@@ -224,12 +247,15 @@ class Scope:
             self._equal_to[dropped.text] = kept
             self._resolved.clear()
 
-    def fix(self, number: Symbolic) -> Any:
-        """The traced call's value of `number`, which the program is from now on bound to."""
+    def fix(self, number: Symbolic, *, declared: bool = False) -> Any:
+        """The traced call's value of `number`, which the program is from now on bound to.
+
+        That is an error for a size that is declared dynamic, unless `declared` allows it.
+        """
         value = self.resolve(number) if isinstance(number, SymInt) else number
         if isinstance(value, int):
             return value
-        if value.hint is None or self.declared & symbols_in(value):
+        if value.hint is None or (not declared and self.declared & symbols_in(value)):
             reason = "depends on a tensor's values" if value.hint is None else "is declared dynamic"
             raise TraceError(
                 f"{user_line()}: {self.describe(value.text)} {reason}, so it cannot become a "
@@ -286,5 +312,5 @@ class Scope:
         body = "".join(f"{expression}, " for expression in expressions)
         source = f"lambda v, workers=1: {self._standalone(f'({body})')}"
         source = _SYMBOL.sub(lambda match: f"v[{match[0][1:]}]", source)
-        names = {"__builtins__": {}, "max": max, "inf": math.inf, "nan": math.nan}
+        names = {"__builtins__": {}, "inf": math.inf, "nan": math.nan, **FUNCTIONS}
         return eval(source, names)  # type: ignore[no-any-return]

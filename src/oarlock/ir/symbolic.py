@@ -13,7 +13,10 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
+from enum import Enum, auto
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,6 +73,14 @@ def _comparison(sign: str) -> Callable[[Symbolic, Any], Any]:
     return method
 
 
+class Audience(Enum):
+    """Who asks for the text or the hash of a symbol."""
+
+    COMPILER = auto()  # gets its formula
+    PROGRAM = auto()  # the user's: it gets the number, to which the trace is then bound
+    READER = auto()  # of what is printed or logged: gets the number, with no guard
+
+
 class Symbolic:
     """A run-time number. `hint` is its value in the traced call, or None if data decides it."""
 
@@ -109,11 +120,37 @@ class Symbolic:
     def __float__(self) -> float:
         return float(self.scope.fix(self))
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.scope.fix(self), digits)
+
     def __hash__(self) -> int:
-        return hash(self.text)
+        if self.scope.audience is None or self._audience(sys._getframe(1)) is Audience.COMPILER:
+            return hash(self.text)
+        return hash(self.scope.fix(self, declared=True))
 
     def __repr__(self) -> str:
-        return self.text
+        return self.text if self.scope.audience is None else self._shown(sys._getframe(1), "")
+
+    def __format__(self, spec: str) -> str:
+        return self.text if self.scope.audience is None else self._shown(sys._getframe(1), spec)
+
+    def _audience(self, frame: FrameType) -> Audience:
+        assert self.scope.audience is not None
+        return self.scope.audience(frame)
+
+    def _shown(self, frame: FrameType, spec: str) -> str:
+        audience = self._audience(frame)
+        is_size = self.hint is None and isinstance(self, SymInt) and not spec
+        if audience is Audience.COMPILER or (audience is Audience.READER and is_size):
+            return self.text
+        is_free = audience is Audience.READER and self.hint is not None
+        return format(self.hint if is_free else self.scope.fix(self, declared=True), spec)
+
+    def __copy__(self) -> Symbolic:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Symbolic:
+        return self
 
 
 class SymFloat(Symbolic):
@@ -149,6 +186,30 @@ class SymInt(Symbolic):
 
 
 Size: TypeAlias = int | SymInt
+
+_SMOOTH = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 fabs hypot log log10 "
+_SMOOTH += "log1p log2 pow sin sinh sqrt tan tanh"
+# What a formula may call, by its name there.
+FUNCTIONS: dict[str, Any] = {f"math_{name}": getattr(math, name) for name in _SMOOTH.split()}
+FUNCTIONS |= {"abs": abs, "float": float, "max": max, "min": min, "round": round}
+_FUNCTION_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
+
+
+def formula_of(function: Any, *numbers: Any) -> SymFloat | None:
+    """`function(*numbers)` with no guard, if it is one of the `FUNCTIONS` and gives a float."""
+    name = _FUNCTION_NAMES.get(id(function))
+    numbers = tuple(n.item() if isinstance(n, np.generic) else n for n in numbers)
+    if name is None or (name == "round" and len(numbers) == 1):
+        return None
+    keeps_kind = name in ("abs", "max", "min", "round")
+    if keeps_kind and all(isinstance(n, int | SymInt) for n in numbers):
+        return None
+    scope = next(n.scope for n in numbers if isinstance(n, Symbolic))
+    text = f"{name}({', '.join(map(str, numbers))})"
+    result = SymFloat(scope, text, _hint(function, *numbers))
+    # `max(0, w)` is an integer or a float as the values have it, and a tensor's dtype may follow.
+    is_mixed = name in ("max", "min") and any(isinstance(n, int | SymInt) for n in numbers)
+    return None if is_mixed and result.hint is not None else result
 
 
 def _hint(function: Callable[..., Any], *numbers: Any) -> Any:

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.autodiff.gradients import detach, requires_grad_
 from oarlock.autograd.grad_mode import no_grad
-from oarlock.compiler.state import made, watch
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import context
 from oarlock.ir.dtypes import DType
 from oarlock.nn.hooks import Hook, Moment, call_with_hooks
 from oarlock.nn.parameter import Buffer, Parameter
@@ -51,7 +49,6 @@ class Module:
     _call_hooks: list[Hook]
 
     def __init__(self) -> None:
-        made(self)
         vars(self).update(training=True, _roles={}, _call_hooks=[])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -61,12 +58,6 @@ class Module:
         if self._call_hooks:
             return call_with_hooks(self, self._call_hooks, args, kwargs)
         return self.forward(*args, **kwargs)
-
-    def __getattribute__(self, name: str) -> Any:
-        # Here and not in `__call__`, so that `model.energy(x)` and `layer.weight` count as uses.
-        if context.trace is not None and not name.startswith("__"):
-            watch(self)
-        return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter | Module):

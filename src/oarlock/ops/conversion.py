@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.autodiff.gradients import detached, is_leaf, requires_grad_
+from oarlock.autodiff.gradients import detach, detached, is_leaf, requires_grad_
 from oarlock.autodiff.gradients import requires_grad as is_followed
 from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.backends.numpy import quiet
@@ -59,7 +59,8 @@ def _stacked(data: Any, dtype: DType) -> Value:
 def _from_numbers(data: Any, dtype: DType | None) -> Value:
     """A number, or nested lists of numbers and tensors, as a fresh value."""
     leaves = list(_examples(data))
-    strong = [np.asarray(x) if isinstance(x, np.generic) else x for x in leaves]
+    kinds = (x.hint if isinstance(x, Symbolic) and x.hint is not None else x for x in leaves)
+    strong = [np.asarray(x) if isinstance(x, np.generic) else x for x in kinds]
     if dtype is None:
         dtype = result_dtype(*strong) if leaves else dtypes.float32
     for x in strong:
@@ -111,6 +112,9 @@ def asarray(
             [3. , 4.5]])
     """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if context.trace is not None and isinstance(obj, np.ndarray):
+        held = context.trace.tensor_on(obj) if device or context.device == "cpu" else None
+        obj = obj if held is None else detach(held)
     stands_in = False  # for memory that the caller expects a write to reach
     if isinstance(obj, Tensor):
         value = transferred(obj.value, obj.value.device if device is None else usable(device))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.symbolic import Symbolic, SymFloat, SymInt
 from oarlock.primitives.conversion import converted
@@ -37,7 +37,8 @@ def value_of(x: Any) -> Value:
         return x.value
     if isinstance(x, np.ndarray):
         dtypes.as_dtype(x.dtype)
-        return copy(np.asarray(x))
+        lent = None if context.trace is None else context.trace.tensor_on(x)
+        return copy(np.asarray(x) if lent is None else lent.value)
     raise TypeError(f"expected a tensor, not {type(x).__name__}; convert it with ol.asarray")
 
 

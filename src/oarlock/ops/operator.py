@@ -2,19 +2,22 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from oarlock.backends.gpu.devices import opened
+from oarlock.capture.suspension import unobserved
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import context
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.origin import user_line
 from oarlock.ir.shapes import shapes_agree
+from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.placing import call_on_device
 from oarlock.ops.precision import POLICY, call_with_casts
 from oarlock.primitives.conversion import converted
@@ -22,6 +25,7 @@ from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_PLAIN = Tensor | Symbolic | int | float | str | slice | np.dtype | EllipsisType | None
 
 # PyTorch's keyword for the standard's, and the reverse for operators that only PyTorch has.
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
@@ -77,6 +81,8 @@ def operator(
                         _check_kind(args[place], parameter, is_flag)
                 if opened or "device" in kwargs:
                     return call_on_device(title, apply, args, kwargs)
+                if context.trace is not None and _are_plain((*args, *kwargs.values())):
+                    return unobserved(apply, args, kwargs)
                 return _with_keywords(function, args, kwargs) if kwargs else function(*args)
             except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
                 explain(error, title, (*args, *kwargs.values()))
@@ -88,6 +94,13 @@ def operator(
         return call  # type: ignore[return-value]
 
     return decorate
+
+
+def _are_plain(arguments: Iterable[Any]) -> bool:
+    """Whether none has Python of the user's behind it, as an iterator or a callback may."""
+    return all(
+        _are_plain(x) if type(x) in (tuple, list) else isinstance(x, _PLAIN) for x in arguments
+    )
 
 
 def method(function: Function) -> Function:

@@ -12,6 +12,7 @@ from oarlock.ir.dispatch import context
 from oarlock.ir.graph import Node, escaped, spell_spec
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.operator import method
+from oarlock.primitives.movement import reshaped
 from oarlock.sharding.values import Sharded, core, redistributed
 from oarlock.tensor import Tensor
 from oarlock.tensor.outside import lent
@@ -111,7 +112,12 @@ def _only_element(x: Tensor, reader: str) -> Any:
 
 @method
 def item(x: Tensor) -> Any:
-    """The only element, as a Python number."""
+    """The only element, as a Python number. In a compiled function that is a symbolic one."""
+    if context.trace is not None and x.dtype in (*dtypes.FLOATING, *dtypes.INTEGER):
+        value = detached(x.value)
+        value = redistributed(value, None) if type(value) is Sharded else value
+        if isinstance(value, Node) and all(isinstance(n, int) and n == 1 for n in value.shape):
+            return value.builder.number_from(reshaped(value, ()))
     return _only_element(x, "item()")
 
 

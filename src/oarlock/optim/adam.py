@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from oarlock.compiler.state import live_number
 from oarlock.optim.elementwise import Elementwise, Rule
 from oarlock.optim.groups import Group
 from oarlock.optim.optimizer import Options, Params
 from oarlock.tensor import Tensor
+
+_TINY = 1e-300
 
 
 class Adam(Elementwise):
@@ -72,8 +73,8 @@ class Adam(Elementwise):
         lr, (beta1, beta2), eps = group["lr"], group["betas"], group["eps"]
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
         amsgrad = group["amsgrad"]
-        log_beta1 = live_number("log(betas[0])", lambda: _log(group.data["betas"][0]))
-        log_beta2 = live_number("log(betas[1])", lambda: _log(group.data["betas"][1]))
+        # A beta of 0 needs no branch, since 1 - _TINY**step is 1 too.
+        log_beta1, log_beta2 = (math.log(max(beta, _TINY)) for beta in (beta1, beta2))
 
         def rule(x: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
             state["step"] = step = state["step"] + 1
@@ -112,7 +113,3 @@ class AdamW(Adam):
 
     def _checked(self, options: Options) -> Options:
         return super()._checked(options) | {"decoupled_weight_decay": True}
-
-
-def _log(beta: float) -> float:
-    return math.log(beta) if beta else -math.inf

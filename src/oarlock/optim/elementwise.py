@@ -23,7 +23,7 @@ Rule = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
 
 
 class Elementwise(Optimizer):
-    """All state is tensors that exist before the first step, so that step is like any other."""
+    """All state is tensors, made before the first step so that it is traced like any other."""
 
     @staticmethod
     def _slots(options: Mapping[str, Any]) -> dict[str, bool]:
@@ -44,6 +44,20 @@ class Elementwise(Optimizer):
             if is_needed and name not in state:
                 state[name] = _blank(name, param)
         return state
+
+    @classmethod
+    def _mend(cls, state: State, options: Options, param: Tensor) -> None:
+        """Complete a state that was reset by hand: cleared, or given None or a number."""
+        if len(state) > 1 and all(isinstance(x, Tensor) for x in state.values()):
+            return
+        for name, value in list(state.items()):
+            if value is None:
+                del state[name]
+            elif not isinstance(value, Tensor):
+                state[name] = _blank(name, param).fill_(value)
+        if list(state) == ["step"]:
+            state.clear()
+        cls._fill(state, options, param)
 
     def _saved(self, state: State) -> State:
         return dict(state) if state.get("step") else {}
@@ -77,6 +91,7 @@ class Elementwise(Optimizer):
             with set_grad_enabled(differentiable := bool(group["differentiable"])):
                 for x in group["params"]:
                     if x.grad is not None:
+                        self._mend(self.state[x], group.data, x)
                         self._apply(rule, x, -x.grad if maximize else x.grad, differentiable)
         return loss
 

@@ -14,8 +14,6 @@ from operator import index
 from types import FunctionType
 from typing import Any, SupportsFloat
 
-from oarlock.compiler.state import watch
-from oarlock.optim.groups import refuse_in_trace
 from oarlock.optim.optimizer import Optimizer
 
 __all__ = [
@@ -35,7 +33,7 @@ __all__ = [
 class LRScheduler:
     """The base of all schedules. A subclass defines `get_lr`.
 
-    `last_epoch` counts the calls of `step`, which belong outside any compiled function.
+    `last_epoch` counts the calls of `step`.
     """
 
     _is_initial = False
@@ -56,7 +54,6 @@ class LRScheduler:
         self._start()
 
     def _attach(self, optimizer: Optimizer) -> None:
-        refuse_in_trace("making a schedule")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(self).__name__}: {type(optimizer).__name__} is no optimizer")
         self.optimizer = optimizer
@@ -103,12 +100,10 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The learning rates that the last `step` set."""
-        watch(self)
         return list(self._last_lr)
 
     def step(self, epoch: int | None = None) -> None:
         """Set the learning rates for the next epoch, or for `epoch`."""
-        refuse_in_trace("scheduler.step()")
         self._step_count += 1
         if epoch is None:
             self.last_epoch += 1
@@ -132,7 +127,6 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to what `state_dict` returned. After an error, nothing has changed."""
-        refuse_in_trace("load_state_dict")
         self._check(state_dict)
         self._load(copy.deepcopy(dict(state_dict)))
 
@@ -192,7 +186,9 @@ class MultiStepLR(_Chainable):
         super().__init__(optimizer, last_epoch)
 
     def _next(self, lr: float, base: float) -> float:
-        return lr * self.gamma ** self.milestones.get(self.last_epoch, 0)
+        # Not a look-up, which in a compiled step would need a trace for each epoch.
+        due = sum(n for epoch, n in self.milestones.items() if epoch == self.last_epoch)
+        return lr * self.gamma**due
 
     def _alone(self, base: float) -> float:
         passed = sum(n for epoch, n in self.milestones.items() if epoch <= self.last_epoch)
@@ -346,7 +342,6 @@ class SequentialLR(LRScheduler):
         self._last_lr = self._options("lr")
 
     def step(self) -> None:  # type: ignore[override]
-        refuse_in_trace("scheduler.step()")
         self.last_epoch += 1
         if self.last_epoch in self._milestones:
             self._jump(self.last_epoch)
@@ -489,7 +484,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take note of an epoch's result, such as its validation loss."""
-        refuse_in_trace("scheduler.step()")
         metric, rates = float(metrics), self._options("lr")
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1

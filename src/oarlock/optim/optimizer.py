@@ -1,5 +1,6 @@
 """What every optimizer shares: parameter groups, state and checkpoints."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from numbers import Real
@@ -7,8 +8,7 @@ from typing import Any
 
 from oarlock.autodiff.gradients import detach, is_leaf
 from oarlock.autograd.grad_mode import no_grad
-from oarlock.compiler.state import watch
-from oarlock.optim.groups import Group, refuse_in_trace
+from oarlock.optim.groups import Group
 from oarlock.tensor import Tensor
 
 Options = dict[str, Any]
@@ -28,21 +28,25 @@ class Optimizer:
         if not items:
             raise ValueError("the optimizer got an empty list of parameters")
         self.defaults = defaults
-        self._state: dict[Tensor, State] = {}
+        self._state: dict[Tensor, State] = defaultdict(dict)
         self._groups: list[Group] = []
         for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
 
     @property
     def state(self) -> dict[Tensor, State]:
-        """What the optimizer remembers of each parameter."""
-        watch(self._state)
+        """What the optimizer remembers of each parameter. Clearing it starts afresh."""
         return self._state
+
+    @state.setter
+    def state(self, state: Mapping[Tensor, State]) -> None:
+        items = list(state.items())
+        self._state.clear()
+        self._state.update(items)
 
     @property
     def param_groups(self) -> list[Group]:
         """Each group's "params" and options, which may be changed between steps."""
-        watch(self._groups)
         return self._groups
 
     def _checked(self, options: Options) -> Options:
@@ -122,7 +126,6 @@ class Optimizer:
     @no_grad
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in what `state_dict` returned. After an error, nothing has changed."""
-        refuse_in_trace("load_state_dict")
         saved = state_dict["param_groups"]
         theirs, ours = ([len(g["params"]) for g in gs] for gs in (saved, self._groups))
         if theirs != ours:
@@ -142,7 +145,8 @@ class Optimizer:
                         f"{type(self).__name__}: the state of parameter {number} {error}"
                     ) from None
         for group, new in zip(self._groups, options):
-            group.data = new
+            group.data.clear()
+            group.data.update(new)
         for x, state in states.items():
             _overwrite(self.state[x], state)
 
@@ -166,7 +170,7 @@ def _mapped(function: Callable[[Tensor], Tensor], thing: Any) -> Any:
 
 
 def _overwrite(state: State, new: State) -> None:
-    """Keep the tensors that can be kept, since compiled steps have captured them."""
+    """Keep the tensors that can be kept, since others may hold them."""
     for name in state.keys() - new.keys():
         del state[name]
     for name, value in new.items():

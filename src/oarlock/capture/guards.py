@@ -1,0 +1,71 @@
+"""Writes the function that tests whether a trace serves a call, and finds the call's objects."""
+
+from collections.abc import Callable
+from math import inf, nan
+from typing import Any
+
+from oarlock.ir.symbolic import FUNCTIONS
+
+
+class Source:
+    """The body of a function. Objects and text from the user reach it only as named constants."""
+
+    def __init__(self, **names: Any) -> None:
+        self.lines: list[str] = []
+        self._names = {"inf": inf, "nan": nan, **FUNCTIONS, **names}
+        self._constants: dict[int, str] = {}
+
+    def constant(self, thing: object) -> str:
+        name = self._constants.setdefault(id(thing), f"k{len(self._constants)}")
+        self._names[name] = thing
+        return name
+
+    def let(self, expression: str, name: object = None) -> str:
+        name = name or f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return str(name)
+
+    def defined(self, title: str, parameters: str, lines: list[str]) -> Callable[..., Any]:
+        body = "".join(f"\n    {line}" for line in lines)
+        exec(compile(f"def {title}({parameters}):{body}", f"<{title}>", "exec"), self._names)
+        return self._names.pop(title)  # type: ignore[no-any-return]
+
+
+class Guards(Source):
+    """The source of `bind`, which grows as a function is traced.
+
+    It returns the number of the first guard that fails, or else its result. Symbols are its local
+    variables. A line that raises, as when a key is gone, fails the guard that follows it.
+    """
+
+    def __init__(self, **names: Any) -> None:
+        super().__init__(**names)
+        self.claims: list[str] = []  # what each guard requires, in words
+        self._claim_lines: list[int] = []
+
+    def require(self, condition: str, claim: str) -> None:
+        self._claim_lines.append(len(self.lines))
+        self.lines.append(f"if not ({condition}): return {len(self.claims)}")
+        self.claims.append(claim)
+
+    def require_once(self, name: str, conditions: list[tuple[str, str]]) -> None:
+        """Require conditions of an immutable object, unless it met them in the last call."""
+        last = self.constant([None])
+        self.lines.append(f"if {name} is not {last}[0]:")
+        for condition, claim in conditions:
+            self.require(condition, claim)
+            self.lines[-1] = f"    {self.lines[-1]}"
+        self.lines.append(f"    {last}[0] = {name}")
+
+    def function(self, parameters: str, result: str) -> Callable[..., Any]:
+        self.require("True", "the call's objects can be found")
+        claim_lines = self._claim_lines
+
+        def failed(error: Exception) -> int:
+            assert error.__traceback__ is not None
+            line = error.__traceback__.tb_lineno - 3
+            return min(sum(at < line for at in claim_lines), len(claim_lines) - 1)
+
+        body = [f"    {line}" for line in [*self.lines, f"return {result}"]]
+        handler = ["except Exception as error:", f"    return {self.constant(failed)}(error)"]
+        return self.defined("bind", parameters, ["try:", *body, *handler])

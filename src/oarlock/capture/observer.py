@@ -1,0 +1,584 @@
+"""Watches a traced function's instructions, and tells the state what each is about to use.
+
+Python does not show a frame's stack, so a *shadow* of its top is kept: the objects that simple
+instructions have put there, and UNKNOWN for the rest. Any instruction that is not listed here lets
+the whole shadow escape, which is always safe. So a new version of Python can cost a needless guard,
+and not a missing one.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import importlib.util
+import operator
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from inspect import CO_OPTIMIZED, CO_VARARGS, CO_VARKEYWORDS
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from oarlock.capture import trampolines
+from oarlock.capture.calls import Awaited, Calls
+from oarlock.capture.fields import CELL_CONTENTS, member_of
+from oarlock.capture.holders import Elements
+from oarlock.capture.packages import Trust
+from oarlock.capture.state import Found, State
+from oarlock.capture.trampolines import TRAMPOLINES
+from oarlock.capture.values import MISSING, UNKNOWN
+from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.symbolic import Audience
+
+NULL = object()  # what Python puts beside a callee that is no method
+_FOLDED = {"+": operator.add, "-": operator.sub, "%": operator.mod, "//": operator.floordiv}
+_SIMPLE = (int, str)
+
+
+class Instruction(NamedTuple):
+    act: Callable[[Shadow, Instruction], None]
+    name: str
+    argument: Any
+    text: str
+    effect: int  # on the stack's depth
+    next: str = ""  # the name of the one after it
+
+
+class Shadow:
+    """One frame of followed code. Its methods in capitals stand for instructions."""
+
+    def __init__(self, observer: Observer, frame: FrameType, trust: Trust) -> None:
+        self.observer, self.state, self.calls = observer, observer.state, observer.calls
+        self.attributes = observer.calls.attributes
+        self.frame, self.trust = frame, trust
+        self.instructions = _instructions(frame.f_code)
+        self.stack: list[Any] = []
+        self.keywords: tuple[str, ...] = ()
+        self.afterwards: list[Callable[[], None]] = []
+        self.awaited: tuple[Any, int] | None = None  # and where its result goes
+        self.is_showing = False  # whether the instruction calls `print`
+        self.chained: Any = None
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self.chained is not None and event != "opcode":
+            self.chained = self.observer.forward(self.chained, frame, event, argument)
+        if self.afterwards:
+            self._finish_instruction(event != "exception")
+        if event == "opcode":
+            self.awaited, self.is_showing = None, False
+            instruction = self.instructions[frame.f_lasti]
+            self.calls.frame, self.calls.afterwards = frame, self.afterwards
+            instruction.act(self, instruction)
+            for name in tuple(self.state.reflected):
+                self.attributes.search(name)
+        elif event == "exception":
+            self.forget()
+        elif event == "return":
+            self.observer.leave(self, argument)
+        return self
+
+    def _finish_instruction(self, has_succeeded: bool) -> None:
+        pending, self.afterwards = self.afterwards, []
+        for action in pending:
+            if has_succeeded or getattr(action, "func", None) is not Elements.note_appended:
+                action()
+
+    def pop(self) -> Any:
+        return self.stack.pop() if self.stack else UNKNOWN
+
+    def pop_many(self, count: int) -> list[Any]:
+        return [self.pop() for _ in range(count)][::-1]
+
+    def push(self, value: Any) -> None:
+        if type(value) is Awaited:
+            self.awaited = value.callee, len(self.stack)
+        self.stack.append(UNKNOWN if value is MISSING or type(value) is Awaited else value)
+
+    def forget(self, instruction: Instruction | None = None) -> None:
+        for value in self.stack:
+            self.state.escape(value)
+        self.stack.clear()
+
+    def is_printing(self) -> bool:
+        """Whether what is being computed is an argument of `print`, or of a logger."""
+        return self.is_showing or any(map(self.observer.shows, self.stack))
+
+    def nothing(self, instruction: Instruction) -> None:
+        pass
+
+    def operation(self, instruction: Instruction) -> None:
+        """Takes some values, and gives one."""
+        for value in self.pop_many(1 - instruction.effect):
+            self.state.escape(value)
+        self.push(UNKNOWN)
+
+    def discard(self, instruction: Instruction) -> None:
+        self.pop_many(-instruction.effect)
+
+    def load_const(self, instruction: Instruction) -> None:
+        self.push(instruction.argument)
+
+    def push_null(self, instruction: Instruction) -> None:
+        self.push(NULL)
+
+    def load_deref(self, instruction: Instruction) -> None:
+        self.push(self.frame.f_locals.get(instruction.argument, UNKNOWN))
+
+    def load_fast(self, instruction: Instruction) -> None:
+        code, names = self.frame.f_code, instruction.argument
+        for name in names if type(names) is tuple else [names]:
+            is_cell = name in code.co_cellvars or name in code.co_freevars
+            is_seen = not is_cell and code.co_flags & CO_OPTIMIZED
+            self.push(self.frame.f_locals.get(name, UNKNOWN) if is_seen else UNKNOWN)
+
+    def store_fast_load_fast(self, instruction: Instruction) -> None:
+        stored, loaded = instruction.argument
+        if stored != loaded:
+            self.pop()
+            self.load_fast(instruction._replace(argument=loaded))
+
+    def copy(self, instruction: Instruction) -> None:
+        depth = instruction.argument
+        self.push(self.stack[-depth] if depth <= len(self.stack) else UNKNOWN)
+
+    def swap(self, instruction: Instruction) -> None:
+        top = self.pop_many(instruction.argument)
+        top[0], top[-1] = top[-1], top[0]
+        self.stack += top
+
+    def _substitute(
+        self, table: dict[str, Any], load: Instruction, value: Any, is_called: bool
+    ) -> Any:
+        """For one instruction, put a function that sees more in the place of `value`."""
+        if not callable(value) or self.frame.f_globals is vars(trampolines):
+            return value
+        # One that is not called at once may be compared, or have an attribute read.
+        name, is_called = load.argument, is_called and load.next not in ("LOAD_ATTR", "LOAD_METHOD")
+        other = self.observer.substitute(value) if is_called else TRAMPOLINES.get(id(value))
+        if other is None:
+            return value
+        before, table[name] = table.get(name, MISSING), other
+        undo = table.pop if before is MISSING else table.__setitem__
+        self.afterwards.append(functools.partial(undo, name, before))
+        return other
+
+    def load_global(self, instruction: Instruction) -> None:
+        frame, name, is_called = self.frame, instruction.argument, instruction.effect == 2
+        has_own_names = instruction.name == "LOAD_NAME" and frame.f_locals is not frame.f_globals
+        if has_own_names:
+            self.calls.subscript("__contains__", frame.f_locals, name)
+        if has_own_names and name in frame.f_locals:
+            self.push(self.calls.subscript("__getitem__", frame.f_locals, name))
+            return
+        value = self.attributes.global_(frame.f_globals, name)
+        value = frame.f_builtins.get(name, MISSING) if value is MISSING else value
+        self.stack += [NULL] * is_called
+        self.push(self._substitute(frame.f_globals, instruction, value, is_called))
+
+    def store_global(self, instruction: Instruction) -> None:
+        value = self.pop() if instruction.effect else MISSING
+        if self.trust is Trust.USER:
+            self.calls.write(self.state.globals(self.frame.f_globals), instruction.argument, value)
+        else:
+            self.state.escape(value)
+
+    def store_name(self, instruction: Instruction) -> None:
+        self.calls.subscript("__setitem__", self.frame.f_locals, instruction.argument, self.pop())
+
+    def load_attr(self, instruction: Instruction) -> None:
+        thing, name = self.pop(), instruction.argument
+        value = self.attributes.load(thing, name)
+        if type(thing) is ModuleType and vars(thing).get(name) is value:
+            if sys.version_info >= (3, 13):
+                is_called = instruction.next == "PUSH_NULL"
+            else:
+                is_called = bool(self.stack) and self.stack[-1] is NULL
+            is_called = is_called or instruction.effect == 1
+            value = self._substitute(vars(thing), instruction, value, is_called)
+        self.stack += [NULL] * instruction.effect
+        self.push(value)
+
+    def load_super_attr(self, instruction: Instruction) -> None:
+        function, *args = self.pop_many(3)
+        self.push(self.calls.call(function, args))
+        self.load_attr(instruction._replace(effect=instruction.effect + 2))
+
+    def store_attr(self, instruction: Instruction) -> None:
+        thing = self.pop()
+        value = self.pop() if instruction.name == "STORE_ATTR" else MISSING
+        self.attributes.store(thing, instruction.argument, value)
+
+    def import_name(self, instruction: Instruction) -> None:
+        level, names = self.pop_many(2)
+        self.push(UNKNOWN)
+        if level is not UNKNOWN and names is not UNKNOWN:
+            path = "." * level + instruction.argument
+            self.afterwards.append(functools.partial(self._imported, path, bool(names)))
+
+    def _imported(self, path: str, is_whole: bool) -> None:
+        name = importlib.util.resolve_name(path, self.frame.f_globals.get("__package__"))
+        self.stack[-1] = sys.modules.get(name if is_whole else name.partition(".")[0], UNKNOWN)
+
+    def import_from(self, instruction: Instruction) -> None:
+        self.push(
+            self.attributes.load(self.stack[-1] if self.stack else UNKNOWN, instruction.argument)
+        )
+
+    def binary_subscr(self, instruction: Instruction) -> None:
+        self.push(self.calls.subscript("__getitem__", *self.pop_many(2)))
+
+    def binary_slice(self, instruction: Instruction) -> None:
+        self.build_slice(instruction._replace(effect=-1))
+        self.binary_subscr(instruction)
+
+    def store_subscr(self, instruction: Instruction) -> None:
+        value, thing, key = self.pop_many(3)
+        self.calls.subscript("__setitem__", thing, key, value)
+
+    def delete_subscr(self, instruction: Instruction) -> None:
+        self.calls.subscript("__delitem__", *self.pop_many(2))
+
+    def contains_op(self, instruction: Instruction) -> None:
+        key, thing = self.pop_many(2)
+        self.calls.subscript("__contains__", thing, key)
+        self.push(UNKNOWN)
+
+    def is_op(self, instruction: Instruction) -> None:
+        self.pop_many(2)
+        self.push(UNKNOWN)
+
+    def test(self, instruction: Instruction) -> None:
+        self.calls.test(self.pop())
+        self.stack += [UNKNOWN] * (instruction.effect + 1)
+
+    def _built(self, instruction: Instruction, build: Callable[..., Any]) -> None:
+        parts = self.pop_many(1 - instruction.effect)
+        if any(x is UNKNOWN for x in parts):
+            self.state.escape(tuple(parts))
+            self.push(UNKNOWN)
+        else:
+            self.push(build(*parts))
+
+    def build_tuple(self, instruction: Instruction) -> None:
+        self._built(instruction, lambda *parts: parts)
+
+    def build_slice(self, instruction: Instruction) -> None:
+        self._built(instruction, lambda *parts: self.state.escape(parts) or slice(*parts))
+
+    def build_string(self, instruction: Instruction) -> None:
+        self._built(instruction, lambda *parts: "".join(parts))
+
+    def format_value(self, instruction: Instruction) -> None:
+        value, *spec = parts = self.pop_many(1 - instruction.effect)
+        is_plain = not spec and not instruction.text and type(value) in _SIMPLE
+        if not self.is_printing():
+            self.state.escape(tuple(parts))
+        self.push(format(value) if is_plain else UNKNOWN)
+
+    def binary_op(self, instruction: Instruction) -> None:
+        if instruction.text == "[]":
+            self.binary_subscr(instruction)
+            return
+        left, right = self.pop_many(2)
+        if instruction.text == "+=" and type(left) is list:
+            self.calls.call(list.__iadd__, [left, right])
+            self.push(left)
+            return
+        self.calls.operands(left, right)
+        self.push(_folded(instruction.text, left, right))
+
+    def compare_op(self, instruction: Instruction) -> None:
+        self.calls.operands(*self.pop_many(2))
+        self.push(UNKNOWN)
+
+    def unpack_sequence(self, instruction: Instruction) -> None:
+        items = self.pop()
+        if type(items) is tuple and len(items) == instruction.argument:
+            self.stack += items[::-1]
+        else:
+            self.state.escape(items)
+            self.stack += [UNKNOWN] * instruction.argument
+
+    def kw_names(self, instruction: Instruction) -> None:
+        self.keywords = self.frame.f_code.co_consts[instruction.argument]
+
+    def call(self, instruction: Instruction) -> None:
+        names = self.pop() if instruction.name == "CALL_KW" else self.keywords
+        self.keywords = ()
+        args = self.pop_many(instruction.argument)
+        callee = [x for x in self.pop_many(2) if x is not NULL]
+        if len(callee) != 1 or names is UNKNOWN:
+            self.state.escape((*callee, *args))
+            self.push(UNKNOWN)
+            return
+        count, self.is_showing = len(args) - len(names), self.observer.shows(callee[0])
+        self.push(self.calls.call(callee[0], args[:count], dict(zip(names, args[count:]))))
+
+    def call_function_ex(self, instruction: Instruction) -> None:
+        parts = [x for x in self.pop_many(1 - instruction.effect) if x is not NULL]
+        callee, args, *keywords = parts if len(parts) > 1 else [UNKNOWN, *parts]
+        self.state.escape(tuple(keywords))
+        if type(args) is not tuple or keywords:
+            self.state.escape(args)
+            self.push(self.calls.call(callee, [], {"": UNKNOWN}))
+        else:
+            self.push(self.calls.call(callee, args))
+
+    def match_class(self, instruction: Instruction) -> None:
+        subject, *_ = self.pop_many(3)
+        if self.state.numbers.is_symbol(subject):
+            self.state.refuse("this matches a symbolic number with a class", "use isinstance")
+        if subject is UNKNOWN:
+            self.attributes.search("__dict__")
+        self.state.expose(subject)
+        self.push(UNKNOWN)
+
+
+def _folded(sign: str, left: Any, right: Any) -> Any:
+    """Keys such as `i + 1` and `name + "_loss"`."""
+    if sign in _FOLDED and type(left) in _SIMPLE and type(right) is type(left):
+        if type(left) is str:
+            return left + right if sign == "+" else UNKNOWN
+        return _FOLDED[sign](left, right) if right or sign in "+-" else UNKNOWN
+    return UNKNOWN
+
+
+_ACTS = {
+    Shadow.nothing: "NOP RESUME PRECALL NOT_TAKEN JUMP_FORWARD JUMP_BACKWARD RETURN_CONST "
+    "DELETE_FAST DELETE_DEREF MAKE_CELL COPY_FREE_VARS JUMP_BACKWARD_NO_INTERRUPT",
+    Shadow.discard: "POP_TOP STORE_FAST STORE_DEREF STORE_FAST_STORE_FAST RETURN_VALUE "
+    "POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE "
+    "POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE",
+    Shadow.operation: "UNARY_NEGATIVE UNARY_INVERT UNARY_POSITIVE BUILD_LIST BUILD_SET BUILD_MAP "
+    "BUILD_CONST_KEY_MAP LOAD_CLOSURE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE GET_ITER LIST_TO_TUPLE "
+    "CONVERT_VALUE",
+    Shadow.test: "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE "
+    "POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE",
+    Shadow.load_const: "LOAD_CONST LOAD_SMALL_INT",
+    Shadow.load_fast: "LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW "
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW",
+    Shadow.load_global: "LOAD_GLOBAL LOAD_NAME",
+    Shadow.store_global: "STORE_GLOBAL DELETE_GLOBAL",
+    Shadow.load_attr: "LOAD_ATTR LOAD_METHOD",
+    Shadow.store_attr: "STORE_ATTR DELETE_ATTR",
+    Shadow.format_value: "FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC",
+    Shadow.call: "CALL CALL_KW",
+}
+_BY_NAME: dict[str, Any] = {name: act for act, names in _ACTS.items() for name in names.split()}
+_BY_NAME |= {
+    name.upper(): act
+    for name, act in vars(Shadow).items()
+    if name.upper() in dis.opmap and name.upper() not in _BY_NAME
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def _instructions(code: CodeType) -> dict[int, Instruction]:
+    """By offset. One with a prefix stands at the prefix, where every version announces it."""
+    steps = list(dis.get_instructions(code))
+    table = dict.fromkeys(
+        (x.offset for x in steps), Instruction(Shadow.nothing, "NOP", None, "", 0)
+    )
+    whole = [x for x in steps if x.opname != "EXTENDED_ARG"]
+    starts = [
+        b.offset for a, b in zip([None, *steps], steps) if not a or a.opname != "EXTENDED_ARG"
+    ]
+    for start, step, following in zip(starts, whole, [*(x.opname for x in whole[1:]), ""]):
+        argument = step.arg if step.opname == "KW_NAMES" else step.argval
+        effect = dis.stack_effect(step.opcode, step.arg, jump=False)
+        act = _BY_NAME.get(step.opname, Shadow.forget)
+        table[start] = Instruction(act, step.opname, argument, step.argrepr, effect, following)
+    return table
+
+
+class Observer:
+    """Runs a function and follows all Python code that it calls, in this thread."""
+
+    def __init__(self, state: State, inner_codes: Iterable[CodeType] = ()) -> None:
+        """`inner_codes` are those of an earlier run, whose closures this one may call."""
+        self.state, self.calls = state, Calls(state)
+        self._earlier_codes = set(inner_codes)
+        self._shadows: dict[FrameType, Shadow] = {}
+        self._trusts: dict[int, Trust] = {}  # by the id of a module's globals
+        self._tables: list[Any] = []
+        self._entered: set[Found] = set()
+        self.inner_codes = set(inner_codes)  # of functions that the call may have made
+        self._substitutes: dict[int, Any] = {}
+        self._silent: FrameType | None = None
+        self._chained: Any = None
+        self._root: FrameType | None = None
+
+    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call a function that the state has found. Its writes stay until the state is restored."""
+        state, scope = self.state, self.state.host.scope
+        self._root = self.calls.frame = sys._getframe()
+        self.calls.call(function, args, kwargs)
+        self._chained, collects, audience = sys.gettrace(), gc.isenabled(), scope.audience
+        scope.audience = self._audience
+        gc.disable()  # a finalizer would be taken for a part of the function
+        self._root.f_trace_opcodes = True  # Python 3.12 must see that before `settrace`
+        sys.settrace(self._enter)
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            is_whole = sys.gettrace() == self._enter
+            sys.settrace(self._chained)
+            scope.audience = audience
+            for shadow in self._shadows.values():
+                shadow._finish_instruction(False)
+            self._shadows.clear()
+            self._root = self.calls.frame = None
+            if collects:
+                gc.enable()
+        if state.failure is not None:
+            raise state.failure
+        if not is_whole:
+            raise TraceError(
+                f"{user_line()}: a debugger took over while this compiled function was traced, so "
+                "what it read is not known; call the function itself to debug it"
+            )
+        return result
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no debugger or coverage tool wants to see the framework's own code run."""
+        return self._chained is None
+
+    def forward(self, tracer: Any, frame: FrameType, event: str, argument: Any) -> Any:
+        """Keep a debugger or a coverage tool informed. Some install themselves again."""
+        own = frame.f_trace
+        result = tracer(frame, event, argument)
+        if sys.gettrace() != self._enter:
+            sys.settrace(self._enter)
+        frame.f_trace = own
+        return result
+
+    def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
+        chained = self._chained and self.forward(self._chained, frame, event, argument)
+        trust = self._trusts.get(id(frame.f_globals))
+        if trust is None:
+            self._tables.append(frame.f_globals)
+            trust = self.state.packages.of_globals(frame.f_globals)
+            self._trusts[id(frame.f_globals)] = trust
+        if trust is Trust.CORE or self._silent is not None:
+            return chained
+        caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        if trust is Trust.SILENT or self.state.host.is_untraced():
+            self._silent, frame.f_trace_lines = frame, False
+            return self._in_silence
+        if trust is Trust.LIBRARY and caller is None and frame.f_back is not self._root:
+            return chained
+        shadow = self._shadows[frame] = Shadow(self, frame, trust)
+        frame.f_trace, shadow.chained = shadow, chained
+        frame.f_trace_opcodes, frame.f_trace_lines = True, chained is not None
+        self._begin(frame, trust, caller)
+        return shadow
+
+    def _in_silence(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            self._silent = None
+        return self._in_silence
+
+    def _begin(self, frame: FrameType, trust: Trust, caller: Shadow | None) -> None:
+        code, state = frame.f_code, self.state
+        count = code.co_argcount + code.co_kwonlyargcount
+        for flag in (CO_VARARGS, CO_VARKEYWORDS):
+            if code.co_flags & flag:
+                packed, count = frame.f_locals.get(code.co_varnames[count]), count + 1
+                state.escape(tuple(packed.values()) if type(packed) is dict else packed)
+        is_known_code = code in self.inner_codes
+        self.inner_codes.update(x for x in code.co_consts if type(x) is CodeType)
+        if trust is Trust.LIBRARY:
+            return
+        awaited = caller and caller.awaited and caller.awaited[0]
+        if awaited and awaited.__code__ is code:
+            found = state.found(awaited)
+            functions = [found] if found else self._lost(awaited, is_known_code)
+        else:
+            if code.co_argcount and code.co_name.startswith("__"):
+                self.calls.attributes.special(frame.f_locals.get(code.co_varnames[0]), code.co_name)
+            functions = state.functions.get(code, [])
+            if not functions and not is_known_code and set(code.co_freevars) - {"__class__"}:
+                functions = [y for x in _running(frame) for y in self._lost(x, False)]
+        if code in self._earlier_codes and code.co_freevars:
+            for function in _running(frame):
+                for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+                    if state.is_earlier(cell):
+                        state.pin(cell, name)
+                        state.cell(cell, state.guards.constant(cell), name)
+        for found in list(functions):
+            if found not in self._entered:
+                self._entered.add(found)
+                self._read_function(found)
+        frame.f_locals  # noqa: B018  (up to 3.12, a stale copy would be written back to the cells)
+
+    def _lost(self, function: FunctionType, may_be_new: bool) -> list[Found]:
+        """A function that came by no path, as from a library's closure."""
+        found = None if may_be_new else self.state.pin(function, function.__name__)
+        return [found] if found else []
+
+    def _read_function(self, found: Found) -> None:
+        state, function, name = self.state, found.thing, found.name
+        if found.is_pinned and state.packages.of_function(function) is Trust.USER:
+            condition = f"{name}.__code__ is {state.guards.constant(function.__code__)}"
+            state.guards.require(condition, f"{found.label} has the same code")
+        if function.__defaults__ or function.__kwdefaults__:
+            label = f"the defaults of {found.label}"
+            state.reach(function.__defaults__, f"{name}.__defaults__", label, None, False)
+            for key, value in (function.__kwdefaults__ or {}).items():
+                source = f"{name}.__kwdefaults__[{state.guards.constant(key)}]"
+                state.reach(value, source, key, None, False)
+        for i, variable in enumerate(function.__code__.co_freevars):
+            if variable != "__class__":
+                state.cell(function.__closure__[i], f"{name}.__closure__[{i}]", variable)
+
+    def leave(self, shadow: Shadow, result: Any) -> None:
+        frame = shadow.frame
+        del self._shadows[frame]
+        caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        if caller and caller.awaited and caller.awaited[0].__code__ is frame.f_code:
+            position, caller.awaited = caller.awaited[1], None
+            if result is not None:  # which is also what a frame gives that ends in an exception
+                caller.stack[position] = result
+        elif frame.f_back is not self._root:
+            self.state.escape(result)
+
+    def substitute(self, function: Any) -> Any:
+        if id(function) not in self._substitutes:
+            other = self._length() if function is len else self.state.numbers.aware(function)
+            if other is not None:
+                self.state.substitutes[other] = function
+            self._substitutes[id(function)] = other or TRAMPOLINES.get(id(function)), function
+        return self._substitutes[id(function)][0]
+
+    def _length(self) -> Callable[[Any], Any]:
+        def length(thing: Any, /) -> Any:
+            holder = self.state.container(thing) if type(thing) is list else None
+            return holder.length() if isinstance(holder, Elements) else len(thing)
+
+        return length
+
+    def shows(self, callee: Any) -> bool:
+        function: Any = callee.__func__ if type(callee) is MethodType else callee
+        is_python = type(function) is FunctionType
+        return callee is print or (
+            is_python and self.state.packages.of_function(function) is Trust.SILENT
+        )
+
+    def _audience(self, frame: FrameType) -> Audience:
+        if self._silent is not None and self._trusts.get(id(frame.f_globals)) is not Trust.CORE:
+            return Audience.READER
+        if (shadow := self._shadows.get(frame)) is None:
+            return Audience.COMPILER
+        return Audience.READER if shadow.is_printing() else Audience.PROGRAM
+
+
+def _running(frame: FrameType) -> list[FunctionType]:
+    """The functions that a frame may belong to. Python does not say, so this searches the heap."""
+    code, variables = frame.f_code, frame.f_locals
+
+    def has_its_cells(function: FunctionType) -> bool:
+        cells = zip(code.co_freevars, function.__closure__ or ())
+        return all(member_of(x, CELL_CONTENTS) is variables.get(k, MISSING) for k, x in cells)
+
+    return [x for x in gc.get_referrers(code) if type(x) is FunctionType and has_its_cells(x)]
