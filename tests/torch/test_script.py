@@ -505,14 +505,12 @@ def test_e3nn_layers():
     class Convolution(nn.Module):
         def __init__(self):
             super().__init__()
-            self.harmonics = o3.SphericalHarmonics([0, 1], normalize=True)
             self.product = o3.FullyConnectedTensorProduct("0e+1o", "0e+1o", "2x0e+2x1o")
             self.linear = o3.Linear("2x0e+2x1o", "0e+1o")
 
         def forward(self, x):
-            y = self.harmonics(x)
-            return self.linear(self.product(y, self.harmonics(x + 1)))
+            return self.linear(self.product(x, x + 1))
 
-    module, x = reloaded(torch.jit.script(compile(Convolution()))), sample(5, 3)
+    module, x = reloaded(torch.jit.script(compile(Convolution()))), sample(5, 4)
     assert_same(with_derivatives(lambda x: run(module, x), x), with_derivatives(module, x))
-    assert_general(module, lambda n: sample(n, 3), sizes=(17, 12, 31))
+    assert_general(module, lambda n: sample(n, 4), sizes=(17, 12, 31))

@@ -87,7 +87,7 @@ LIST_RULES: dict[str, Callable[..., Any]] = {
     "aten::add": operator.add,
     "aten::add_": operator.iadd,
     "aten::mul": _repeat,
-    "aten::mul_": lambda items, n: operator.imul(items, int(n)),
+    "aten::mul_": lambda items, n: items.__imul__(int(n)),
     "aten::eq": equal,
     "aten::ne": lambda a, b: not equal(a, b),
     "aten::__contains__": lambda items, wanted: any(equal(item, wanted) for item in items),

@@ -88,10 +88,10 @@ def _to_list(x: torch.Tensor, rank: int, element: int) -> Any:
 def _grad(
     outputs: Any, inputs: Any, cotangents: Any, retain: Any, create: Any, allow_unused: Any
 ) -> list[Any]:
-    flags = concrete((retain, create))
+    retain, create, allow_unused = concrete((retain, create, allow_unused))
     return list(
         torch.autograd.grad(
-            outputs, inputs, cotangents or None, *flags, allow_unused=bool(allow_unused)
+            outputs, inputs, cotangents or None, retain, create, allow_unused=allow_unused
         )
     )
 

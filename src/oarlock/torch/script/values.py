@@ -97,7 +97,7 @@ def concrete(value: Any) -> Any:
     return value
 
 
-def make_tuple(items: list[Any], declared: Any) -> tuple[Any, ...]:
+def make_tuple(items: list[Any], declared: Any) -> Any:
     """A tuple of a declared type, with the names of its fields if it has them."""
     name = declared.annotation_str
     if name.startswith("Tuple["):
