@@ -81,7 +81,8 @@ def test_one_sigmoid_serves_silu_and_three_derivatives():
 def test_the_cotangents_of_slices_become_one_concat():
     def function(x):
         x = x.detach().requires_grad_()
-        return ol.autograd.grad((x[:, :2].sin() * x[:, 2:4] * x[:, 4:].exp()).sum(), x)
+        (slope,) = ol.autograd.grad((x[:, :2].sin() * x[:, 2:4] * x[:, 4:].exp()).sum(), x)
+        return slope.exp()  # which cannot tell -0 from 0, so no zeros need be added
 
     used = primitives_in(simplified(function, *normal((5, 6))))
     assert (used["concat"], used["pad"], used["add"]) == (1, 0, 0)

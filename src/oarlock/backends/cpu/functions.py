@@ -156,7 +156,8 @@ _BY_DTYPE: dict[DType, dict[str, Function]] = {
     dtypes.bool_: _BOOL,
     **dict.fromkeys(dtypes.UNSIGNED, _UNSIGNED),
     **dict.fromkeys(dtypes.SIGNED, _SIGNED),
-    **dict.fromkeys(dtypes.HALF, _HALF),
+    dtypes.bfloat16: _HALF,
+    dtypes.float16: _HALF | {"maximum": _extreme("oge"), "minimum": _extreme("ole")},  # of 0 and -0
     dtypes.float32: _NATIVE,
     dtypes.float64: _NATIVE,
 }

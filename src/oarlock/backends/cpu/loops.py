@@ -78,9 +78,12 @@ class _Renderer:
         totals = dict(totals)
         for write in self.levels:
             x, *others = (self._widened(write, i) for i in reversed(write.operands))
-            if write.combine == "linear":
+            if write.combine in ("linear", "logaddexp"):
                 is_first = self.code.integer(self.counters[-1]).compare("eq", 0)
-                x = is_first.choose(0, others[0]) * totals[write] + x
+                if write.combine == "linear":
+                    x = is_first.choose(0, others[0]) * totals[write] + x
+                else:  # combining it with -inf would clear the sign of a -0
+                    x = is_first.choose(x, self._combine(write, totals[write], x))
             elif write in totals:
                 x = self._combine(write, totals[write], x)
             if write in totals:

@@ -6,7 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from oarlock.backends import numpy
-from oarlock.compiler.simplify.rewriting import Rewriter, Rule, is_blank, uniform
+from oarlock.compiler.simplify.rewriting import Rewriter, Rule
+from oarlock.compiler.simplify.zeros import is_positive_zero, uniform
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
@@ -50,11 +51,16 @@ def _in_order(node: Node, _: Rewriter) -> Value:
     return node.primitive(b, a) if a.number > b.number else None  # type: ignore[misc]
 
 
-def _plus_nothing(node: Node, _: Rewriter) -> Value:
+def _plus_nothing(node: Node, rewriter: Rewriter) -> Value:
+    """x + 0 -> x, unless x could be a -0 whose sign matters."""
     a, b = node.operands
-    if is_blank(b):
-        return a
-    return b if node.primitive is ew.add and is_blank(a) else None
+    return a if rewriter.adds_nothing(b) else b if rewriter.adds_nothing(a) else None
+
+
+def _minus_nothing(node: Node, _: Rewriter) -> Value:
+    """x - 0 -> x"""
+    a, b = node.operands
+    return a if is_positive_zero(b) else None
 
 
 def _times_one(node: Node, _: Rewriter) -> Value:
@@ -125,7 +131,8 @@ for _rule, _primitives in (
     (_folded, [p for p in Primitive.registry.values() if isinstance(p, ew.Elementwise)]),
     (_folded, [movement.reshape, movement.permute, movement.slice_, movement.flip]),
     (_known_scalar, [scalar]),
-    (_plus_nothing, [ew.add, ew.sub]),
+    (_plus_nothing, [ew.add]),
+    (_minus_nothing, [ew.sub]),
     (_times_one, [ew.mul, ew.div]),
     (_in_order, [ew.add, ew.mul, ew.eq, ew.ne, ew.and_, ew.or_, ew.xor]),
     (_twice, [ew.neg, ew.not_]),

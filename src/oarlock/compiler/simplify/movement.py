@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from oarlock.compiler.simplify.rewriting import Rewriter, Rules, uniform
+from oarlock.compiler.simplify.rewriting import Rewriter, Rules
+from oarlock.compiler.simplify.zeros import uniform
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
 from oarlock.ir.shapes import replaced, same, same_shape

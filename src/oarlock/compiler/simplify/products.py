@@ -7,8 +7,9 @@ its edges. These rules multiply it once, and do the same for the transposes that
 from functools import reduce
 
 from oarlock.compiler.simplify.movement import parts_of
-from oarlock.compiler.simplify.rewriting import Rewriter, Rules, is_blank
+from oarlock.compiler.simplify.rewriting import Rewriter, Rules
 from oarlock.compiler.simplify.sums import terms_of
+from oarlock.compiler.simplify.zeros import is_positive_zero
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
@@ -65,10 +66,10 @@ def _scattered(values: Value, index: Node, rows: Size) -> Value:
     return index_put(blank, values, index, axis=0, accumulate=True)
 
 
-def _where_indexed(x: Value, index: Node) -> Value:
+def _where_indexed(x: Value, index: Node, zero: float = 0.0) -> Value:
     """Zeros in the rows that `index` never names, whose infinities must not reach a sum."""
     visits = _scattered(full((index.shape[0], 1), 1, dtypes.int64), index, x.shape[0])
-    return select(ne(visits, 0), x, 0)
+    return select(ne(visits, 0), x, zero)
 
 
 def _of_repeats(node: Node, _: Rewriter) -> Value:
@@ -156,8 +157,9 @@ def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
     if rest := [term for term in terms if term not in own]:
         base = index_put(base, reduce(add, rest), index, **node.params)
     products = (matmul(_scattered(t.operands[0], index, node.shape[0]), t.operands[1]) for t in own)
-    total = _where_indexed(reduce(add, products), index)
-    return total if is_blank(base) else add(base, total)
+    if is_positive_zero(base):
+        return _where_indexed(reduce(add, products), index)
+    return add(base, _where_indexed(reduce(add, products), index, -0.0))
 
 
 def _made_transposed(node: Node, rewriter: Rewriter) -> Value:

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from oarlock.compiler.simplify.zeros import is_blank, is_negative_zero, signed_nodes
 from oarlock.ir.dispatch import Params, Value, changed, context
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
 from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import resolved
 from oarlock.ir.symbolic import SymInt
 from oarlock.primitives.indexing import index_put
-from oarlock.primitives.movement import broadcast, broadcasted, transferred
+from oarlock.primitives.movement import broadcasted, transferred
 
 Rule: TypeAlias = Callable[[Node, "Rewriter"], Value]
 Rules: TypeAlias = Mapping[Primitive, Sequence[Rule]]
@@ -40,7 +41,8 @@ class Rewriter:
             self.readers[node].append(None)
         self.current: Node  # of the old graph, as are the nodes in `readers`
         self._origins: dict[Node, list[Node]] = defaultdict(list)
-        self._best: dict[Node, Node] = {}
+        self._signed = signed_nodes(graph)
+        self._best: dict[tuple[Node, bool], Node] = {}
         self._depths: dict[Node, int] = {}
 
     def run(self) -> Graph:
@@ -67,13 +69,23 @@ class Rewriter:
 
     def _record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
         node = self.builder.record(primitive, operands, params)
-        if node not in self._best:
-            self._best[node] = node
+        key = node, self.keeps_signs
+        if key not in self._best:
+            self._best[key] = node
             for rule in self._rules[primitive]:
                 if (better := rule(node, self)) is not None:
-                    self._best[node] = broadcasted(self.builder.node(better), node.shape)
+                    self._best[key] = broadcasted(self.builder.node(better), node.shape)
                     break
-        return self._best[node]
+        return self._best[key]
+
+    @property
+    def keeps_signs(self) -> bool:
+        """Whether what replaces the current node must tell 0 from -0."""
+        return self.current in self._signed
+
+    def adds_nothing(self, term: Node) -> bool:
+        """Whether the current node's sum may do without a term."""
+        return is_blank(term) and (not self.keeps_signs or is_negative_zero(term))
 
     def readers_of(self, node: Node) -> list[Node | None]:
         """The old graph's readers of a new node. One that a rule has just made has none."""
@@ -95,15 +107,3 @@ def _resolved(value: Any) -> Any:
     if isinstance(value, SymInt):
         return resolved(value)
     return tuple(map(_resolved, value)) if type(value) is tuple else value
-
-
-def uniform(node: Node) -> Any:
-    """The NumPy scalar that every element of `node` is known to be, or None."""
-    if node.primitive is broadcast:
-        node = node.operands[0]
-    return node.data.reshape(())[()] if node.data is not None and node.data.size == 1 else None
-
-
-def is_blank(node: Node) -> bool:
-    """Whether `node` is zeros with a shape, as derivatives make. A scalar 0 is not: -0 + 0 is 0."""
-    return node.primitive is broadcast and uniform(node) == 0

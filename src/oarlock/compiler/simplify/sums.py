@@ -10,7 +10,8 @@ from functools import reduce
 from itertools import pairwise
 
 from oarlock.compiler.simplify.movement import parts_of
-from oarlock.compiler.simplify.rewriting import Rewriter, Rules, is_blank
+from oarlock.compiler.simplify.rewriting import Rewriter, Rules
+from oarlock.compiler.simplify.zeros import is_blank, is_positive_zero
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
@@ -49,7 +50,10 @@ def _merged(node: Node, rewriter: Rewriter) -> Value:
 
 def _chain(terms: Sequence[Node], rewriter: Rewriter) -> Node:
     """Adds terms in the order in which they are made, with no further look at them."""
-    terms = sorted((t for t in terms if not is_blank(t)), key=lambda t: t.number) or terms[:1]
+    needed = [term for term in terms if not rewriter.adds_nothing(term)]
+    if zeros := [term for term in needed if is_blank(term) and is_positive_zero(term)]:
+        needed = [zeros[0], *(term for term in needed if term not in zeros)]  # one does it all
+    terms = sorted(needed, key=lambda term: term.number) or terms[:1]
     return reduce(lambda a, b: rewriter.builder.record(add, (a, b), {}), terms)
 
 
@@ -120,7 +124,7 @@ def _as_one(terms: Sequence[Node], position: int | None, rewriter: Rewriter) -> 
     place = {cut: i for i, cut in enumerate(cuts)}
     pieces: list[list[Node]] = [[] for _ in cuts[1:]]
     for part, start, stop in spans:
-        if not is_blank(part):
+        if not rewriter.adds_nothing(part):
             for i in range(place[start], place[stop]):
                 pieces[i].append(narrow(part, axis, cuts[i] - start, cuts[i + 1] - cuts[i]))
     parts = [
