@@ -52,6 +52,7 @@ N = 20_000
 KEYS = {
     "rows of a small table": ((40, 19), lambda i: (i(40, N),)),
     "rows of a large table": ((9000, 19), lambda i: (i(9000, N),)),
+    "narrow rows of a small table": ((40, 3), lambda i: (i(40, N),)),
     "rows with two axes": ((9000, 3, 5), lambda i: (i(9000, (N // 4, 4)),)),
     "within each example": ((3, 700, 2), lambda i: (slice(None), i(700, N))),
     "two indices": ((400, 300, 2), lambda i: (i(400, N), i(300, N))),
@@ -83,18 +84,37 @@ def test_crowded_rows_among_others(run, device, name):
     assert device != "cpu" or ol.all(function(*arguments) == result)
 
 
-def test_a_large_table_of_any_size_and_width():
+@pytest.mark.parametrize("most", [40, 9000])
+def test_a_table_of_any_size_and_width(most):
     add = ol.compile(
         lambda table, index, values: ol.index_add(table, 0, index, values),
         dynamic={"table": (0, 1), "index": 0, "values": (0, 1)},
     )
     rng = np.random.default_rng(0)
-    for rows, width, terms in (9000, 17, 9000), (9000, 0, 9000), (5000, 33, 257), (9000, 1, 0):
+    for rows, width, terms in (most, 17, 9000), (most, 0, 9000), (most - 9, 33, 257), (most, 1, 0):
         table, index = np.ones((rows, width), "float32"), skewed(rng, rows, terms)
         values = np.full((terms, width), -TERM)
         expected = table + np.bincount(index % rows, minlength=rows)[:, None] * -float(TERM)
         assert_close(add(*map(ol.asarray, (table, index, values))), expected)
     assert add.stats().compiles == 1
+
+
+@both_modes
+def test_scatters_that_share_a_loop_with_a_sum(run):
+    def function(values, senders, receivers):
+        zeros, doubled = values.new_zeros((30, 2, 16)), values * 2
+        sums = [
+            ol.index_add(zeros, 0, i, x) for i, x in ((senders, doubled), (receivers, -doubled))
+        ]
+        return *sums, doubled.sum(1)
+
+    rng = np.random.default_rng(0)
+    values, indices = np.full((N, 2, 16), TERM), [skewed(rng, 30, N) for _ in range(2)]
+    *sums, rows = run(function)(*map(ol.asarray, (values, *indices)))
+    for total, index, factor in zip(sums, indices, (2, -2)):
+        counts = np.bincount(index % 30, minlength=30)[:, None, None]
+        assert_close(total, counts * np.full((2, 16), factor * float(TERM)))
+    assert_close(rows, np.full((N, 16), 4 * float(TERM)))
 
 
 def test_a_large_table_gets_no_float64_copy():

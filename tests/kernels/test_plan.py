@@ -52,7 +52,9 @@ def test_a_step_with_no_dependence_between_rows_is_one_pass_that_stores_no_row()
     (region,) = long_regions(plan)
     text = " ".join(titles(region))
     assert all(word in text for word in ("gather", "product mkn", "product kmn", "scatter-add"))
-    assert arena_bytes(plan) < ROWS * 8
+    usual = arena_bytes(plan)
+    with region.rows.scope.planning_for([100 * ROWS]):
+        assert estimate(region.rows) > 50 * ROWS and arena_bytes(plan) == usual
 
 
 @pytest.mark.parametrize("cache", [256 << 10, 2 << 20])

@@ -32,12 +32,12 @@ class Pattern(NamedTuple):
 
 
 def pattern_of(
-    function: Callable[..., Value], arrays: Sequence[Any], params: Params
+    function: Callable[..., Value], arrays: Sequence[Any], params: Params, closely: bool = False
 ) -> tuple[Pattern, list[int]]:
-    """The pattern of a call, and the values of its symbols."""
+    """The pattern of a call, and the values of its symbols. `closely` tells more sizes apart."""
     symbols: list[int] = []
-    operands = tuple(_operand(x, symbols) for x in arrays)
-    named = _with_sizes(params.items(), lambda size: _magnitude(size, symbols))
+    operands = tuple(_operand(x, symbols, closely) for x in arrays)
+    named = _with_sizes(params.items(), lambda size: _magnitude(size, symbols, closely))
     return Pattern(function, operands, tuple(named.items())), symbols
 
 
@@ -48,17 +48,17 @@ def _with_sizes(params: Any, change: Callable[[int], Size]) -> Params:
     return {name: changed_sizes(x) if name in _SIZE_PARAMETERS else x for name, x in params}
 
 
-def _magnitude(size: int, symbols: list[int]) -> int:
+def _magnitude(size: int, symbols: list[int], closely: bool) -> int:
     """A number that is at least half of `size`. All sizes but 0 and 1 are added to `symbols`."""
     if size < 2:
         return size
     symbols.append(size)
-    return 4 << (size.bit_length() & -4)
+    return 1 << size.bit_length() if closely else 4 << (size.bit_length() & -4)
 
 
-def _operand(x: Any, symbols: list[int]) -> _Operand:
+def _operand(x: Any, symbols: list[int], closely: bool) -> _Operand:
     """Also adds the sizes, and then the strides that no size explains, to `symbols`."""
-    magnitudes = tuple(_magnitude(size, symbols) for size in x.shape)
+    magnitudes = tuple(_magnitude(size, symbols, closely) for size in x.shape)
     long = [axis for axis, size in enumerate(x.shape) if size > 1 and x.size]
     axes, dense = [], 1
     for axis in sorted(long, key=lambda axis: abs(x.strides[axis])):

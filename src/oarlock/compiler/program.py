@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -15,13 +16,17 @@ from oarlock.compiler.collectives import (
     scheduled,
     within_last_segment,
 )
+from oarlock.compiler.patches import Patch, applier, with_patches
 from oarlock.compiler.profile import Profile, Recorder
-from oarlock.compiler.replicas import replicas_of
-from oarlock.compiler.segments import Count, Segment, Step, split
+from oarlock.compiler.replanning import Plans
+from oarlock.compiler.replicas import Replicas, replicas_of
+from oarlock.compiler.segments import Count, Segment, Step, reader, split
 from oarlock.compiler.simplify import simplify
+from oarlock.compiler.simplify.costs import work_limit
 from oarlock.compiler.targets import target_of
 from oarlock.ir.graph import Graph, Node, spell_spec
 from oarlock.ir.scope import symbols_in
+from oarlock.ir.symbolic import Size
 from oarlock.primitives.creation import scalar
 
 
@@ -33,12 +38,60 @@ class Program:
     """
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
-        interprets = eager.interprets()
+        self.writes, self._unknown = writes, [None] * len(graph.scope.labels)
         replicas = replicas_of(graph, writes)
-        graph = scheduled(graph)
-        self.graph = graph = graph if interprets else simplify(graph)
+        make = partial(_Schedule, scheduled(graph), writes, replicas, eager.interprets())
+        self._schedules = schedules = Plans(graph.scope, make)
+        self.graph = schedules.first.graph
+        self._call = schedules if schedules.first.has_limits else schedules.first.entry
+
+    def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
+        """Fresh C-contiguous results, from aligned C-contiguous arrays.
+
+        `symbols` has the value of each of the scope's symbols in order of creation, with None for
+        sizes that data decides and for symbols that the graph does not use.
+        """
+        if len(symbols) < len(self._unknown):
+            symbols = self._all(symbols)
+        return self._call(arrays, symbols)
+
+    def _all(self, symbols: Sequence[Any]) -> list[Any]:
+        return [*symbols, *self._unknown[len(symbols) :]]
+
+    def profile(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> Profile:
+        """Time one call, after another that warms the caches. Neither writes to `arrays`."""
+        schedule = self._schedules.chosen(self._all(symbols))
+        for _ in range(2):
+            copies = [
+                np.copy(x, order="C") if i in self.writes else x for i, x in enumerate(arrays)
+            ]
+            profile = schedule.profile(copies, self._all(symbols))
+        return profile
+
+    def explain(self, symbols: Sequence[Any] = ()) -> str:
+        """The segments, regions and kernels, and what runs through its reference."""
+        schedule = self._schedules.chosen(self._all(symbols)) if symbols else self._schedules.first
+        return schedule.explain(self._all(symbols), bool(symbols) and not self.graph.counts)
+
+
+class _Schedule:
+    """A program's steps, as chosen for one range of sizes."""
+
+    def __init__(
+        self, graph: Graph, writes: Sequence[int], replicas: Sequence[Replicas], interprets: bool
+    ) -> None:
+        self._returned, scope = len(graph.outputs) - len(writes), graph.scope
+        self._patches, limits = list[tuple[int, Patch]](), list[tuple[Size, Size]]()
+        if not interprets:
+            graph, writes, self._patches, limits = with_patches(graph, writes)
+            traced, graph = graph, simplify(graph)
+            limits += work_limit(traced, graph)
+        excess = [used - allowed for used, allowed in limits]
+        excess = [size for size in excess if getattr(size, "hint", None) is not None]
+        self.has_limits, self._excess = bool(excess), scope.evaluator(excess)
+        self._appliers = [(i, applier(patch, scope)) for i, patch in self._patches]
+        self.graph, self._writes = graph, writes
         self._agree = Agreement(graph, replicas) if graph.effects or replicas else None
-        self.writes, scope = writes, graph.scope
         self._target = target = target_of(graph)
 
         within = [] if interprets else within_last_segment(graph, target.is_native)
@@ -55,7 +108,7 @@ class Program:
         results = list(compress(graph.outputs, self._is_native))
         self._steps, last = split(graph, is_native, [*results, *within])
         self._native = {
-            id(step): target.executable(Graph(scope, *step))
+            id(step): Plans(scope, partial(target.executable, Graph(scope, *step)))
             for step in self._steps
             if isinstance(step, Segment)
         }
@@ -66,24 +119,19 @@ class Program:
         if results or within:
             positions = {node: i for i, node in enumerate(given)}
             written = [positions[graph.inputs[i]] for i in own_writes]
-            self._last = target.executable(
-                Graph(scope, self._operands, results, (), within), written
-            )
-        self._is_all_native = (
-            bool(results) and not self._steps and all(self._is_native) and target.device == "cpu"
-        ) and self._agree is None
+            segment = Graph(scope, self._operands, results, (), within)
+            self._last = Plans(scope, partial(target.executable, segment, written))
+        self.entry: Callable[[Sequence[Any], Sequence[Any]], list[Any]] = self._run_steps
+        is_all_native = results and all(self._is_native) and target.device == "cpu"
+        if is_all_native and not (self._steps or self._agree or self._patches):
+            self.entry = self._last if self._last.first.has_limits else self._last.first
         self._within = within
-        self._unknown = [None] * len(scope.labels)
         self._constants = {node: node.data for node in graph.nodes() if node.data is not None}
-        self._params = {step: self._reader(step) for step in self._steps if isinstance(step, Node)}
+        self._params = {
+            step: reader(step.params, scope) for step in self._steps if isinstance(step, Node)
+        }
         self._checks = dict(self._checks_by_count())
         self._dead = self._last_uses([*self._operands, *graph.outputs])
-
-    def _reader(self, node: Node) -> Callable[[Sequence[Any]], dict[str, Any]]:
-        """A function from the symbols' values to the node's parameters."""
-        names = [name for name, value in node.params.items() if symbols_in(value)]
-        evaluate = self.graph.scope.evaluator(node.params[name] for name in names)
-        return lambda symbols: node.params | dict(zip(names, evaluate(symbols)))
 
     def _checks_by_count(self) -> Iterator[tuple[str, list[tuple[str, Callable[..., Any]]]]]:
         """Each assumption about sizes that data decides, at the last count that it mentions."""
@@ -101,16 +149,13 @@ class Program:
             seen.update(dead[-1])
         return dead[::-1]
 
-    def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
-        """Fresh C-contiguous results, from aligned C-contiguous arrays.
+    def suits(self, symbols: Sequence[Any]) -> bool:
+        return all(size <= 0 for size in self._excess(symbols))
 
-        `symbols` has the value of each of the scope's symbols in order of creation, with None for
-        sizes that data decides and for symbols that the graph does not use.
-        """
-        if len(symbols) < len(self._unknown):
-            symbols = [*symbols, *self._unknown[len(symbols) :]]
-        if self._is_all_native:
-            return self._last(arrays, symbols)  # type: ignore[no-any-return]
+    def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
+        return self.entry(arrays, symbols)
+
+    def _run_steps(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
         return self._run(arrays, list(symbols), operator.call, self._target.run)
 
     def _run(
@@ -141,11 +186,16 @@ class Program:
             operands = [target.operand(values[node]) for node in self._operands]
             made = iter(native(self._last, operands, symbols))
             results = [next(made, None) if result is None else result for result in results]
-        for position, result in zip(self.writes, results[self._kept :]):
+        for position, result in zip(self._writes, results[self._kept :]):
             if result is not None:
                 np.copyto(arrays[position], result)
+        if self._appliers:
+            target.raise_fault()
+        operands_of_patches = iter(results[self._returned :])
+        for position, apply in self._appliers:
+            apply(arrays[position], operands_of_patches, symbols)
         target.finish()
-        return results[: self._kept]
+        return results[: self._returned]
 
     def _found(self, count: Count, size: float, symbols: list[Any]) -> None:
         scope = self.graph.scope
@@ -158,22 +208,22 @@ class Program:
                 )
 
     def profile(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> Profile:
-        """Time one call, after another that warms the caches. Neither writes to `arrays`."""
-        for _ in range(2):
-            copies = [
-                np.copy(x, order="C") if i in self.writes else x for i, x in enumerate(arrays)
-            ]
-            recorder = Recorder(self._target)
-            known = [*symbols, *self._unknown[len(symbols) :]]
-            self._run(copies, known, recorder.native, recorder.reference)
+        recorder = Recorder(self._target)
+
+        def native(plans: Plans[Any], arrays: Sequence[Any], symbols: Sequence[Any]) -> Any:
+            return recorder.native(plans.chosen(symbols), arrays, symbols)
+
+        self._run(arrays, list(symbols), native, recorder.reference)
         return recorder.finish()
 
-    def explain(self, symbols: Sequence[Any] = ()) -> str:
-        """The segments, regions and kernels, and what runs through its reference."""
-        lines, known = [], [*symbols, *self._unknown[len(symbols) :]]
+    def explain(self, known: Sequence[Any], knows_all: bool) -> str:
+        def describe(plans: Plans[Any], *how: Any) -> str:
+            return str((plans.chosen(known) if knows_all else plans.first).describe(*how))
+
+        lines = []
         for step in self._steps:
             if isinstance(step, Segment):
-                lines.append(self._native[id(step)].describe())
+                lines.append(describe(self._native[id(step)]))
             elif isinstance(step, Count):
                 lines.append(f"find {step.size}, {self.graph.scope.describe(step.size.text)}")
             elif is_collective(step):
@@ -182,9 +232,15 @@ class Program:
                 route = self._target.route(step)
                 lines.append(f"{route} {step.primitive}: {spell_spec(step)}, at {step.line}")
         if self._within:
-            lines.append(self._last.describe(lambda i: describe_collective(self._within[i], known)))
+            lines.append(
+                describe(self._last, lambda i: describe_collective(self._within[i], known))
+            )
         elif self._last:
-            lines.append(self._last.describe())
+            lines.append(describe(self._last))
+        lines += [
+            f"write in place: part of {spell_spec(self.graph.inputs[i])}, at {patch.node.line}"
+            for i, patch in self._patches
+        ]
         return "\n".join(lines)
 
 

@@ -43,6 +43,9 @@ class Host:
     def fresh(self, value: Any, device: str) -> Any:
         return np.array(value, order="C")
 
+    def raise_fault(self) -> None:
+        """Raise the error of any segment that has not raised its own."""
+
     def finish(self) -> None:
         """End a call."""
 
@@ -89,6 +92,10 @@ class Gpu(Host):
 
     def fresh(self, value: Any, device: str) -> Any:
         return self._eager.copied(value, device)
+
+    def raise_fault(self) -> None:
+        with self._driver.lock:
+            self._driver.raise_fault()
 
     def finish(self) -> None:
         with self._driver.lock:

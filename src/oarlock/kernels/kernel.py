@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import Shape
+from oarlock.ir.shapes import Shape, same
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.fusion import inner_axes
 from oarlock.kernels.loops import Op, View, per_row, whole
@@ -41,6 +41,22 @@ class Instruction(NamedTuple):
     detail: Any = None
 
 
+class Totals(NamedTuple):
+    """A thread's buffer of spilled rows. As a kernel, it gives those rows their totals back."""
+
+    buffer: Argument
+    width: Index
+    first_entry: Index
+
+
+class Spill(NamedTuple):
+    """A write's `counts` take one term for each step of loop `level`; deeper ones walk a row."""
+
+    level: int
+    counts: Access
+    totals: Totals
+
+
 class Write(NamedTuple):
     """Where results go, and with which function those that meet are combined, in dtype `wide`.
 
@@ -55,17 +71,7 @@ class Write(NamedTuple):
     operands: tuple[int, ...]
     target: Access
     is_partial: bool = False  # as for an op
-
-
-class Spill(NamedTuple):
-    """How a scatter-add keeps long sums accurate. The loops deeper than `level` walk one row.
-
-    `counts` has an int64 for each row, at first 0, and `totals` is this thread's float64 buffer.
-    """
-
-    level: int
-    counts: Access
-    totals: Argument
+    spill: Spill | None = None
 
 
 class Loop(NamedTuple):
@@ -75,7 +81,6 @@ class Loop(NamedTuple):
     body: tuple[Instruction, ...]
     writes: tuple[Write, ...]
     owner: int | None = None
-    spill: Spill | None = None
 
 
 class Product(NamedTuple):
@@ -90,7 +95,7 @@ class Product(NamedTuple):
     blas: Argument | None
 
 
-Kernel: TypeAlias = Loop | Product
+Kernel: TypeAlias = Loop | Product | Totals
 
 
 class Fault(NamedTuple):
@@ -258,24 +263,37 @@ def _loop(
             mode, combine = "update" if updates else "set", op.name
         if op in targets:
             target = body.access(_destination(op), targets[op])
-            writes.append(Write(mode, combine, op.dtype, wide, operands, target, op.is_partial))
+            write = Write(mode, combine, op.dtype, wide, operands, target, op.is_partial)
+            if op.spill is not None:
+                counts = op.operands[1]
+                buffer = Accumulator(op.spill) if counts.op is op.spill else counts.op
+                walked = arrange(targets[op])
+                is_single = same(op.spill.detail.width, 1)
+                level = len(walked.shape) - 1 if is_single else walked.last_colliding_axis()
+                spill = Spill(level, body.access(buffer, counts), _totals(op.spill, arguments))
+                write = write._replace(spill=spill)
+            writes.append(write)
 
     owned = group[0].owned_rows is not None
     domain = arrange(next(iter(targets.values()))).shape
     extents = arguments.extents(domain, None if owned else rows)
     owner = writes[0].target.lookups[-1][0] if owned else None
-    spill = None
-    if (op := group[0]).spill is not None:
-        level, counts = arrange(targets[op]).last_colliding_axis(), op.operands[1]
-        spill = Spill(level, body.access(counts.op, counts), arguments.of(Accumulator(op.spill)))
-    return Loop(extents, tuple(body.instructions), tuple(writes), owner, spill)
+    return Loop(extents, tuple(body.instructions), tuple(writes), owner)
 
 
-def fill_kernel(op: Op, value: Any) -> tuple[Kernel, list[Any]]:
-    """A kernel that, called for one row, sets this thread's accumulator of `op` to `value`."""
+def _totals(spill: Op, arguments: Arguments) -> Totals:
+    return Totals(arguments.of(Accumulator(spill)), *map(arguments.index, spill.detail))
+
+
+def totals_kernel(spill: Op) -> tuple[Kernel, list[Any]]:
+    arguments = Arguments()
+    return _totals(spill, arguments), arguments.values
+
+
+def fill_kernel(op: Op, value: Any, count: Size) -> tuple[Kernel, list[Any]]:
+    """A kernel that, called for one row, sets the start of this thread's buffer to `value`."""
     arguments = Arguments()
     target = Access(arguments.of(Accumulator(op)), 0, (1,), ())
-    count = op.shape[1]
     extent = arguments.of(Passed(count) if isinstance(count, int) else count)
     literal = Instruction("literal", op.dtype, (), value.tobytes())
     write = Write("set", "copy", op.dtype, op.dtype, (0,), target)

@@ -83,7 +83,7 @@ class Op:
 
     @property
     def has_buffer(self) -> bool:
-        return self.kind not in ("passed", "literal", "iota")
+        return self.kind not in ("passed", "literal", "iota", "spill")
 
     def reads(self) -> Iterator[View]:
         """The views of buffers that the loop loads from."""

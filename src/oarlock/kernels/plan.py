@@ -8,7 +8,7 @@ from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.commits import commit_groups
 from oarlock.kernels.fusion import fuse
-from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel
+from oarlock.kernels.kernel import Accumulator, Kernel, fill_kernel, make_kernel, totals_kernel
 from oarlock.kernels.loops import Op, neutral, per_row, reachable
 from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.machine import Machine
@@ -31,7 +31,7 @@ class Call:
 
 @dataclass
 class Stage:
-    """A region, ready to run: each thread makes the `setup` calls, then `calls` for each tile."""
+    """A region, ready to run: each thread makes `setup`, `calls` for each tile, and `teardown`."""
 
     phase: int
     rows: Size
@@ -39,6 +39,7 @@ class Stage:
     tile: int = 0  # 0 for a thread's whole share
     setup: list[Call] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    teardown: list[Call] = field(default_factory=list)
     row_bytes: dict[Op, Size] = field(default_factory=dict)  # of the buffers that hold one tile
     scratch: Slots = field(default_factory=lambda: Slots({}, []))  # sizes are for one row
 
@@ -105,7 +106,11 @@ def _stage(region: Region, machine: Machine) -> Stage:
                 start = neutral("add" if op.kind == "product" else op.name, op.dtype)
                 if op.name == "add":
                     start = op.dtype.type(-0.0)  # adding it changes nothing, not even a -0
-                stage.setup.append(Call(*fill_kernel(op, start), ()))
+                stage.setup.append(Call(*fill_kernel(op, start, op.shape[1]), ()))
+            if (spill := op.spill) is not None:
+                zero = spill.dtype.type(0)
+                stage.setup.append(Call(*fill_kernel(spill, zero, spill.detail.first_entry), ()))
+                stage.teardown.append(Call(*totals_kernel(spill), ()))
 
     stage.row_bytes = {op: per_row(op.nbytes, region.rows) for op in spans}
     stage.scratch = share(Lifetime(op, stage.row_bytes[op], s[0], s[-1]) for op, s in spans.items())

@@ -8,6 +8,7 @@ from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
+from oarlock.kernels.kernel import Totals
 from oarlock.kernels.lowering import Lowered
 from oarlock.kernels.plan import Call, Plan, Stage
 
@@ -56,7 +57,7 @@ def _listed(call: Call | Launch) -> str:
 
 def title(call: Call | Launch) -> str:
     if not call.ops:
-        return "clear an accumulator"
+        return "add spilled totals" if isinstance(call.kernel, Totals) else "clear an accumulator"
     first = call.ops[0]
     sizes = (text if len(text := str(size)) <= _LONGEST_SIZE else "..." for size in first.domain)
     where = f"{call.ops[-1].dtype}[{', '.join(sizes)}]"

@@ -101,7 +101,7 @@ def _tiled(builder: ThreadedBuilder, a: View, b: View) -> View:
         detail="generated" if generated else "blas",
         private=private,
     )
-    return builder.combined(op, shape, "add") if private else whole(op, shape)
+    return builder.combined(op, shape, "add", dtype) if private else whole(op, shape)
 
 
 def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:

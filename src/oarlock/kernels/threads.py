@@ -8,21 +8,19 @@ from typing import Any
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
-from oarlock.ir.shapes import Shape, estimate, numel, resolved, same, same_shape
-from oarlock.ir.symbolic import Size, exact_quotient, size_min
+from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
+from oarlock.ir.symbolic import Size
 from oarlock.kernels.building import LONG, LoopBuilder, loop_order, most_terms, or_one, restored
 from oarlock.kernels.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
 from oarlock.kernels.machine import Machine
 from oarlock.kernels.products import product
+from oarlock.kernels.spills import counted, has_wide_rows
 from oarlock.primitives.reductions import SHORT_SUM
 from oarlock.primitives.scans import COMBINERS, carried
 
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
 _LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
-_PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
-_FEWEST_COPIES = (
-    4  # a larger copy must get this many terms a cell, to repay clearing and summing it
-)
+PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
 _LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
 
 
@@ -75,15 +73,7 @@ class ThreadedBuilder(LoopBuilder):
     def product(self, a: View, b: View) -> View:
         return product(self, a, b)
 
-    def reduce(
-        self,
-        view: View,
-        how: str,
-        axes: Sequence[int],
-        *,
-        short: bool = False,
-        is_partial: bool = False,
-    ) -> View:
+    def reduce(self, view: View, how: str, axes: Sequence[int]) -> View:
         dtype = view.op.dtype
         order = loop_order([view], unsqueezed_axes(view.shape))
         kept = [axis for axis in order if axis not in axes]
@@ -92,13 +82,12 @@ class ThreadedBuilder(LoopBuilder):
             return self.of_one_term(view.arranged(outer), how)
         length = numel(view.shape[axis] for axis in axes)
         wide = dtypes.working(dtype)
-        if how == "add" and not short and not (isinstance(length, int) and length <= SHORT_SUM):
+        if how == "add" and not (isinstance(length, int) and length <= SHORT_SUM):
             wide = carried(wide)
         shape = tuple(view.shape[axis] for axis in kept)
         total, rows = numel(view.shape), view.shape[order[0]]
         threaded = (
             order[0] in axes
-            and not short
             and not (isinstance(total, int) and total < _SMALL_TOTAL)
             and (not kept or self._fits_each_thread(numel(shape), total))
             and (not kept or not isinstance(rows, int) or rows >= 16)
@@ -109,51 +98,62 @@ class ThreadedBuilder(LoopBuilder):
         source = view.arranged(loops)
         spots = [kept.index(axis) if axis in kept else None for axis in loops]
         target = self.place(shape).arranged(spots, source.shape)
+        name = COMBINERS[how].name
         if threaded:
-            result = self.converted(self.accumulated(source, target, shape, how, wide), dtype)
-        else:
-            name = COMBINERS[how].name
-            op = self.op(
-                "store",
-                name,
-                dtype,
-                shape or (1,),
-                source.shape,
-                [source],
-                target=target,
-                detail=wide,
-                is_partial=is_partial,
+            result = self.combined(
+                self._private(source, target, shape, name, wide), shape, name, dtype
             )
-            result = whole(op, shape)
+        else:
+            result = whole(self._total(source, target, shape, name, dtype, wide), shape)
         final = tuple(view.shape[axis] for axis in outer)
         return restored(result, [outer.index(axis) for axis in kept], final)
 
     def _fits_each_thread(self, size: Size, work: Size) -> bool:
-        copies = estimate(size) * max(self.machine.threads, _FEWEST_COPIES)
-        return estimate(size) <= _PRIVATE_LIMIT or copies <= estimate(work)
+        copies = estimate(size) * self.machine.threads
+        return estimate(size) <= PRIVATE_LIMIT or copies <= estimate(work)
 
-    def accumulated(
+    def _total(
         self,
         source: View,
         target: View,
         shape: Shape,
-        how: str,
+        name: str,
         dtype: DType,
-        is_partial: bool = False,
-    ) -> View:
-        """Combine `source` at `target`: each thread on its own, then the threads in order."""
-        name, buffer = COMBINERS[how].name, self.private_shape(shape)
-        op = self.op(
-            "store", name, dtype, buffer, source.shape, [source], target=target, private=True
-        )
-        return self.combined(op, shape, how, is_partial)
+        wide: DType,
+        **rest: Any,
+    ) -> Op:
+        rest |= {"target": target, "detail": wide}
+        return self.op("store", name, dtype, shape or (1,), source.shape, [source], **rest)
+
+    def _private(
+        self,
+        source: View,
+        target: View,
+        shape: Shape,
+        name: str,
+        dtype: DType,
+        *counts: View,
+        **rest: Any,
+    ) -> Op:
+        """Combines `source` at `target`, in a copy for each thread."""
+        rest |= {"target": target, "private": True}
+        buffer = self.private_shape(shape)
+        return self.op("store", name, dtype, buffer, source.shape, [source, *counts], **rest)
 
     def private_shape(self, shape: Shape) -> Shape:
         return self.workers, numel(shape) + _LINE_PADDING
 
-    def combined(self, op: Op, shape: Shape, how: str, is_partial: bool = False) -> View:
+    def combined(
+        self, op: Op, shape: Shape, name: str, dtype: DType, is_partial: bool = False
+    ) -> View:
+        """The threads' copies of a private op's result, combined in order."""
         parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
-        return self.reduce(parts, how, (0,), short=True, is_partial=is_partial)
+        kept = [axis for axis in loop_order([parts], unsqueezed_axes(parts.shape)) if axis]
+        stored = tuple(parts.shape[axis] for axis in kept)
+        source = parts.arranged([*or_one(kept), 0])
+        target = self.place(stored).arranged([*or_one(range(len(kept))), None], source.shape)
+        total = self._total(source, target, stored, name, dtype, op.dtype, is_partial=is_partial)
+        return restored(whole(total, stored), [axis - 1 for axis in kept], shape)
 
     def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
         dtype, size = base.op.dtype, numel(base.shape)
@@ -166,50 +166,28 @@ class ThreadedBuilder(LoopBuilder):
         name = COMBINERS[how].name if how else "copy"
         is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
         if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
-            wide = carried(dtype) if is_long else dtype
             is_neutral = (
                 base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
             )
-            total = self.accumulated(source, target, base.shape, how, wide, not is_neutral)
-            total = self.converted(total, dtype)
+            if not is_long:
+                copies = self._private(source, target, base.shape, name, dtype)
+            elif has_wide_rows(target, size):
+                counts, spill = counted(self, target, size, private=True)
+                copies = self._private(source, target, base.shape, name, dtype, counts, spill=spill)
+            else:
+                copies = self._private(source, target, base.shape, name, carried(dtype))
+            total = self.combined(copies, base.shape, name, dtype, is_partial=not is_neutral)
             return total if is_neutral else self.map(name, dtype, base, total)
         if is_long and by_rows:
             return self.long_sums(base, source, target)
         start = self.part(base, self.place(base.shape))
-        if is_long:
-            write = self._spilling(start, source, target, rows, size)
-        else:
-            owned = None if by_rows else rows
-            write = self.part(source, target, name, after=(start,), owned_rows=owned)
-        return self.join([start, write], base.shape)
-
-    def _spilling(self, start: Op, source: View, target: View, rows: Size, size: Size) -> Op:
-        """A scatter-add in place, where a row moves to a float64 total after each 256 terms.
-
-        Few rows of a large table get that many, so this takes far less than a float64 table.
-        """
-        end = target.last_colliding_axis() + 1
-        width = numel(target.shape[end:])
-        steps = [size, *target.strides[:end], *(scale for _, scale in target.lookups)]
-        in_rows: Any = [exact_quotient(step, width) for step in steps]
-        is_dense = same_shape(target.strides[end:], dense_strides(target.shape[end:]))
-        if not is_dense or any(step is None for step in in_rows):
-            in_rows = steps  # a count for each element, of which a row uses its first
-        places, strides, scales = in_rows[0], in_rows[1 : end + 1], in_rows[end + 1 :]
-        counts = View(
-            self.dense(self.literal(0, dtypes.int64, (places,)), fresh=True).op,
-            target.shape,
-            (*strides, *[0] * (len(target.shape) - end)),
-            lookups=tuple((index, scale) for (index, _), scale in zip(target.lookups, scales)),
+        write = self.part(
+            source, target, name, after=(start,), owned_rows=None if by_rows else rows
         )
-        totals = size_min(places, numel(target.shape[:end]) // SHORT_SUM)
-        dtype, wide = source.op.dtype, carried(source.op.dtype)
-        buffer = self.private_shape((1 + totals * (width + 1),))
-        return self.op(
-            "store", "add", dtype, (), target.shape, [source, counts],
-            shared=False, target=target, after=(start,), owned_rows=rows, detail=wide,
-            spill=self.op("spill", "spill", wide, buffer, (), (), shared=False),
-        )  # fmt: skip
+        if is_long:
+            counts, write.spill = counted(self, target, size, private=False)
+            write.operands, write.detail = (*write.operands, counts), carried(dtype)
+        return self.join([start, write], base.shape)
 
 
 def _row_counts(shape: Shape) -> Iterator[Size]:

@@ -17,6 +17,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, numel, resolved
 from oarlock.kernels import costs
+from oarlock.kernels.limits import Limits
 from oarlock.kernels.lowering import is_lowerable, lower
 from oarlock.kernels.plan import Call, Stage, make_plan
 from oarlock.kernels.printing import describe
@@ -98,10 +99,16 @@ class Executable:
         self._library_sizes = scope.evaluator(
             size for op in library for view in op.operands for size in (*view.shape, *view.strides)
         )
+        self.limits = Limits(self.plan, scope, host.machine())
+        self.has_limits = self.limits.exist
         # A learning rate changes at every step, and no layout depends on it.
         sizes = [i for i, name in enumerate(scope.labels) if name not in scope.numbers]
         self._key = itemgetter(*sizes) if sizes else len
         self._layouts: dict[Any, _Layout] = {}
+
+    def suits(self, symbols: Sequence[Any]) -> bool:
+        """Whether a plan made for these sizes would gain little memory or time."""
+        return self.limits.allow(symbols, sum(self._work(symbols)))
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
         """Fresh C-contiguous results. `symbols` has a value or None for each symbol."""
@@ -154,7 +161,7 @@ class Executable:
         stages, entries = self.plan.stages, 1
         for stage, rows in zip(stages, self.scope.evaluator(s.rows for s in stages)(symbols)):
             tiles = rows // stage.tile + 1 if stage.tile else 1
-            entries += len(stage.setup) + tiles * len(stage.calls)
+            entries += len(stage.setup) + len(stage.teardown) + tiles * len(stage.calls)
         timings: list[Timing] = []
         layout = self._layout(symbols, entries * LOG_ENTRY_BYTES, timings)
         workers, start = layout.values[:2]

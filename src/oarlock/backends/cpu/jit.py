@@ -14,8 +14,9 @@ import llvmlite.binding as llvm
 from oarlock.backends.cpu import host
 from oarlock.backends.cpu.loops import render_loop
 from oarlock.backends.cpu.products import render_product
+from oarlock.backends.cpu.spills import render_totals
 from oarlock.kernels import cache as disk
-from oarlock.kernels.kernel import Kernel, Loop
+from oarlock.kernels.kernel import Kernel, Loop, Totals
 from oarlock.kernels.machine import Machine
 
 _KEPT_OBJECT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
@@ -31,8 +32,12 @@ os.register_at_fork(
 
 
 def source(kernel: Kernel, machine: Machine) -> str:
-    is_loop = isinstance(kernel, Loop)
-    code = render_loop(kernel, machine) if is_loop else render_product(kernel, machine)  # type: ignore[arg-type]
+    if isinstance(kernel, Totals):
+        code = render_totals(kernel, machine)
+    elif isinstance(kernel, Loop):
+        code = render_loop(kernel, machine)
+    else:
+        code = render_product(kernel, machine)
     return code.module("kernel")
 
 

@@ -9,7 +9,7 @@ from oarlock.backends.cpu import elements
 from oarlock.backends.cpu.addresses import known, plus, pointer, terms, times
 from oarlock.backends.cpu.code import Code, Integer, Value, packed
 from oarlock.backends.cpu.functions import apply
-from oarlock.backends.cpu.spills import Spills
+from oarlock.backends.cpu.spills import SpilledRows
 from oarlock.backends.cpu.vectorize import Variation, choose_vectors
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
@@ -23,21 +23,18 @@ Totals = dict[Write, Value]
 def render_loop(kernel: Loop, machine: Machine) -> Code:
     renderer = _Renderer(kernel, machine)
     renderer.inside({})
-    if renderer.spills is not None:
-        renderer.spills.finish()
     return renderer.code
 
 
 class _Renderer:
     def __init__(self, kernel: Loop, machine: Machine) -> None:
-        self.kernel, self.code = kernel, Code()
+        self.kernel, self.machine, self.code = kernel, machine, Code()
         self.variation = Variation(kernel)
         self.vectors = choose_vectors(self.variation, machine.vector_bytes)
         self.levels = {write: self.variation.level(write) for write in kernel.writes}
         self.counters: list[Integer] = []  # of the loops that are open
         self.lanes = 1
         self.values: dict[int, Value] = {}
-        self.spills = None if kernel.spill is None else Spills(self.code, kernel)
 
     def inside(self, totals: Totals) -> Totals:
         """All that one step of the innermost open loop does."""
@@ -57,11 +54,12 @@ class _Renderer:
                 self.values[i] = self._instruction(instruction)
 
     def _step(self, level: int, totals: Totals) -> Totals:
-        last, spill = len(self.kernel.extents) - 1, self.kernel.spill
-        if self.spills is not None and spill is not None and level == spill.level:
-            (write,) = self.kernel.writes
-            count = self._first_pointer(spill.counts, dtypes.int64)
-            self.spills.count_term(count, self._first_pointer(write.target, write.dtype))
+        last = len(self.kernel.extents) - 1
+        for write in self.kernel.writes:
+            if (spill := write.spill) is not None and level == spill.level:
+                count = self._first_pointer(spill.counts, dtypes.int32)
+                row = self._first_pointer(write.target, write.dtype)
+                SpilledRows(self.code, spill.totals, self.machine).count_term(count, row)
         if level == last:
             return self._results(totals)
         starting = [

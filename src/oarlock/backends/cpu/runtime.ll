@@ -5,7 +5,8 @@
 ;
 ;   table   the count of stages and the most arguments of any call; then, for each stage,
 ;             its flags, the place of its rows in the values, its tile, and its count of calls;
-;             then, for each call, the kernel, whether it is set-up, and its count of arguments;
+;             then, for each call, the kernel, its kind (0 for each tile, 1 before them all and
+;             2 after them), and its count of arguments;
 ;             then, for each argument, an array (or -1) and the places of three values
 ;   values  the count of workers, where in the arena their logs of times are, the size of each
 ;             log (0 to keep no time), and whatever the table names
@@ -231,8 +232,8 @@ entry:
   %is.shared = icmp ugt i64 %workers, 1
   br label %next.stage
 next.stage:
-  %stage = phi ptr [%first.stage, %entry], [%following, %next.tile]
-  %number = phi i64 [0, %entry], [%number.next, %next.tile]
+  %stage = phi ptr [%first.stage, %entry], [%following, %teardown]
+  %number = phi i64 [0, %entry], [%number.next, %teardown]
   %finished = icmp eq i64 %number, %stages
   br i1 %finished, label %done, label %header
 header:
@@ -282,13 +283,17 @@ divide:
 next.tile:
   %begin = phi i64 [%start, %divide], [%end, %run]
   %has.rows = icmp slt i64 %begin, %stop
-  br i1 %has.rows, label %run, label %next.stage
+  br i1 %has.rows, label %run, label %teardown
 run:
   %end.1 = add i64 %begin, %tile
   %end = call i64 @llvm.smin.i64(i64 %end.1, i64 %stop)
   call ptr @calls(ptr %job, ptr %values, ptr %first.call, i64 %count, i64 0,
                   i64 %worker, i64 %begin, i64 %end, ptr %arguments, ptr %clock)
   br label %next.tile
+teardown:
+  call ptr @calls(ptr %job, ptr %values, ptr %first.call, i64 %count, i64 2,
+                  i64 %worker, i64 0, i64 1, ptr %arguments, ptr %clock)
+  br label %next.stage
 done:
   ret void
 }

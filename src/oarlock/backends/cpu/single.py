@@ -23,6 +23,8 @@ def run(function: Callable[..., Value], operands: Sequence[Any], params: Params,
         arrays = [x.reshape(-1) if x.shape else x for x in arrays]
     pattern, symbols = pattern_of(function, arrays, params)
     executable = _executable(pattern)
+    if executable is not None and executable.limits.waste_memory(symbols):
+        executable = _executable(pattern_of(function, arrays, params, closely=True)[0])
     return None if executable is None else executable(arrays, symbols)[0].reshape(shape)
 
 

@@ -1,91 +1,86 @@
-"""Keeps a scatter-add into a large float32 table accurate, however many terms a row gets.
+"""Renders the counting and spilling that `kernels/spills.py` lays out.
 
-A row that has taken 256 terms is added to a float64 total, and starts again from zero. At the end
-it gets that total back. The thread's buffer begins with the number of words in use; then each such
-row has an entry there, of its address and its total. A row's count has the terms in its low bits,
-and above them the place of its entry.
+A row's count has its terms since the last spill in the low bits. Above them is the number of its
+entry, from 1, or 0 if it has none.
 """
 
 from collections.abc import Callable
 
-from oarlock.backends.cpu.addresses import known, times
+from oarlock.backends.cpu.addresses import known
 from oarlock.backends.cpu.code import Code, Integer, Value
-from oarlock.kernels.kernel import Loop
+from oarlock.kernels.kernel import Totals
+from oarlock.kernels.machine import Machine
 from oarlock.primitives.reductions import SHORT_SUM
 
-_COUNT_BITS = SHORT_SUM.bit_length()
+_TERM_BITS = SHORT_SUM.bit_length()
+_MOST_ENTRIES = (1 << 32 - _TERM_BITS) - 1  # which it takes one thread 2**31 terms to fill
 
 
-class Spills:
-    def __init__(self, code: Code, kernel: Loop) -> None:
-        assert kernel.spill is not None
-        self._code, first = code, kernel.spill.level + 1
-        self._extents = [known(code, extent) for extent in kernel.extents[first:]]
-        self._strides = [known(code, step) for step in kernel.writes[0].target.strides[first:]]
-        self._buffer = code.argument(kernel.spill.totals.number, "ptr")
-        self._entry_words: Integer = 1
-        for extent in self._extents:
-            self._entry_words = times(self._entry_words, extent)
-        self._entry_words += 1
-        code.store(code.integer(1), self._buffer)
+class SpilledRows:
+    def __init__(self, code: Code, totals: Totals, machine: Machine) -> None:
+        self._code, self._lanes = code, machine.vector_bytes // 8
+        self._width = known(code, totals.width)
+        self._used = code.argument(totals.buffer.number, "ptr")
+        self._first = code.offset(self._used, known(code, totals.first_entry), "i32")
 
     def count_term(self, count: Value, row: Value) -> None:
         """Before a term is added to `row`. Both arguments are pointers."""
-        # Empty rows all start at one place, so they may have no counts of their own.
-        with self._code.when(self._code.integer(self._entry_words).compare("ne", 1)):
-            self._count_term(count, row)
-
-    def _count_term(self, count: Value, row: Value) -> None:
         code = self._code
-        state = code.load(count, "i64", changing=True)
+        state = code.load(count, "i32", changing=True)
         code.store(state + 1, count)
-        with code.when((state & (1 << _COUNT_BITS) - 1).compare("eq", SHORT_SUM), rarely=True):
-            state = code.load(count, "i64", changing=True)
-            used = code.load(self._buffer, "i64", changing=True)
-            is_new = (state >> _COUNT_BITS).compare("eq", 0)
-            place = is_new.choose(used, state >> _COUNT_BITS)
-            code.store(is_new.choose(used + self._entry_words, used), self._buffer)
-            code.store(place << _COUNT_BITS | 1, count)
-            entry = code.offset(self._buffer, place, "i64")
-            code.store(row, entry)
+        with code.when((state & (1 << _TERM_BITS) - 1).compare("eq", SHORT_SUM), rarely=True):
+            known_as = code.load(count, "i32", changing=True) >> _TERM_BITS
+            used = code.load(self._used, "i32", changing=True)
+            is_new = known_as.compare("eq", 0) & used.compare("ult", _MOST_ENTRIES)
+            number = is_new.choose(used + 1, known_as)
+            code.store(is_new.choose(number, used), self._used)
+            code.store(number << _TERM_BITS | 1, count)
+            with code.when(number.compare("ne", 0)):
+                entry = self._entry(number - 1)
+                code.store(row, entry)
 
-            def spill(element: Value, total: Value) -> None:
-                earlier = is_new.choose(-0.0, code.load(total, "double", changing=True))
-                code.store(earlier + self._widened(element), total)
-                code.store(code.constant(-0.0, "float"), element)
+                def spill(part: Value, total: Value, place: Value, total_place: Value) -> None:
+                    code.store(is_new.choose(total.like(-0.0), total) + part, total_place)
+                    code.store(code.constant(-0.0, "float").spread(part.lanes), place)
 
-            self._each_element(row, code.offset(entry, 1, "i64"), spill)
+                self._along_row(entry, spill)
 
-    def finish(self) -> None:
+    def restore_all(self) -> None:
         code = self._code
 
-        def restore(element: Value, total: Value) -> None:
-            whole = code.load(total, "double", changing=True) + self._widened(element)
-            code.store(whole.cast("fptrunc", "float"), element)
+        def restore(part: Value, total: Value, place: Value, _: Value) -> None:
+            code.store((total + part).cast("fptrunc", "float"), place)
 
-        def each_entry(number: Value, _: list[Value]) -> list[Value]:
-            entry = code.offset(self._buffer, number * self._entry_words + 1, "i64")
-            row = code.load(entry, "ptr", changing=True)
-            self._each_element(row, code.offset(entry, 1, "i64"), restore)
+        def each(number: Value, _: list[Value]) -> list[Value]:
+            self._along_row(self._entry(number), restore)
             return []
 
-        used = code.load(self._buffer, "i64", changing=True)
-        code.loop(0, (used - 1).apply("udiv", self._entry_words), 1, each_entry)
+        code.loop(0, code.load(self._used, "i32", changing=True).cast("zext", "i64"), 1, each)
 
-    def _widened(self, element: Value) -> Value:
-        return self._code.load(element, "float", changing=True).cast("fpext", "double")
+    def _entry(self, number: Value) -> Value:
+        return self._code.offset(self._first, number.cast("zext", "i64") * (self._width + 1), "i64")
 
-    def _each_element(
-        self, row: Value, total: Value, action: Callable[[Value, Value], None], axis: int = 0
-    ) -> Value:
-        """Returns the end of the dense `total`."""
-        code = self._code
-        if axis == len(self._extents):
-            action(row, total)
-            return code.offset(total, 1, "double")
+    def _along_row(
+        self, entry: Value, action: Callable[[Value, Value, Value, Value], None]
+    ) -> None:
+        """`action` takes a part of the row and of its total, in float64, and then their places."""
+        code, width = self._code, self._width
+        row = code.load(entry, "ptr", changing=True)
+        middle: Integer = width & -self._lanes
+        for start, stop, lanes in (0, middle, self._lanes), (middle, width, 1):
 
-        def step(i: Integer, carried: list[Value]) -> list[Value]:
-            part = code.offset(row, times(i, self._strides[axis]), "float")
-            return [self._each_element(part, carried[0], action, axis + 1)]
+            def step(i: Integer, _: list[Value], lanes: int = lanes) -> list[Value]:
+                place, total_place = code.offset(row, i, "float"), code.offset(entry, i + 1, "i64")
+                part = code.load(place, "float", lanes, changing=True).cast("fpext", "double")
+                action(
+                    part, code.load(total_place, "double", lanes, changing=True), place, total_place
+                )
+                return []
 
-        return code.loop(0, self._extents[axis], 1, step, [total])[0]
+            code.loop(start, stop, lanes, step)
+
+
+def render_totals(kernel: Totals, machine: Machine) -> Code:
+    code = Code()
+    SpilledRows(code, kernel, machine).restore_all()
+    return code

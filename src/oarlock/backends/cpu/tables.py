@@ -42,7 +42,7 @@ class Table:
         self._places: dict[str, int] = {}
         self.calls: dict[int, tuple[Stage, Call]] = {}  # by position in `words`
 
-        calls = [call for stage in plan.stages for call in (*stage.setup, *stage.calls)]
+        calls = [call for stage in plan.stages for _, call in _calls(stage)]
         self._libraries = [jit.load_kernel(call.kernel) for call in calls]  # they own the code
         addresses = (library.addresses[0] for library in self._libraries)
         widest = max((len(call.arguments) for call in calls), default=1)
@@ -60,11 +60,10 @@ class Table:
             words[starts[-1]] += 1
             # Other workers' reports of bad indices can be read only behind a barrier.
             flags = (_FOLLOWS_BARRIER + _CHECKS * stage.commits) * (stage.phase != phase)
-            count = len(stage.setup) + len(stage.calls)
-            words += [flags, self._place(stage.rows), stage.tile, count]
-            for i, call in enumerate((*stage.setup, *stage.calls)):
+            words += [flags, self._place(stage.rows), stage.tile, len(_calls(stage))]
+            for kind, call in _calls(stage):
                 self.calls[len(words)] = stage, call
-                words += [next(addresses), i < len(stage.setup), len(call.arguments)]
+                words += [next(addresses), kind, len(call.arguments)]
                 for argument in call.arguments:
                     words += self._recipe(argument, stage, first_slot)
             phase, first_slot = stage.phase, first_slot + len(stage.scratch.sizes)
@@ -119,6 +118,12 @@ class Table:
         logs = scratch + workers * (end - scratch)
         values = [workers, logs, log_bytes, end - scratch, *offsets, *self._sizes(symbols, workers)]
         return np.array(values, np.int64), logs + workers * log_bytes
+
+
+def _calls(stage: Stage) -> list[tuple[int, Call]]:
+    """Each with the number that the runtime has for its kind."""
+    kinds = (1, stage.setup), (0, stage.calls), (2, stage.teardown)
+    return [(kind, call) for kind, calls in kinds for call in calls]
 
 
 def _largest(sizes: Sequence[Size]) -> str:

@@ -66,9 +66,9 @@ def _keeps_order(variation: Variation, axis: int) -> bool:
     is_last = axis == len(kernel.extents) - 1
     if kernel.owner is not None and axis <= max(variation.of[kernel.owner], default=-1):
         return False
-    if kernel.spill is not None and axis <= kernel.spill.level:
-        return False
     for write in kernel.writes:
+        if write.spill is not None and axis <= write.spill.level:
+            return False
         collides = write.target.strides[axis] == 0 or axis in variation.lookups(write.target)
         if write.mode == "scan" and (is_last or collides):
             return False

@@ -47,6 +47,8 @@ def generates(driver: Driver, node: Node) -> bool:
 class GpuExecutable:
     """`writes` and `strides` are as for `lower`, and an `eager` graph is of a `Pattern`."""
 
+    has_limits = False  # the kernels work out their own parts from the sizes
+
     def __init__(
         self,
         driver: Driver,

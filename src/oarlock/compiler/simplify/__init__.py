@@ -1,8 +1,8 @@
 """Rewrites a traced graph into one that computes the same with less work.
 
 Rules may reorder sums and take a common factor out of matrix products. None assumes that values
-are finite: a result that is not finite stays so, and one that is finite is not infected. A zero keeps
-its sign wherever that could be seen.
+are finite: a result that is not finite stays so, and one that is finite is not infected. A zero
+keeps its sign wherever that could be seen.
 """
 
 from oarlock.compiler.simplify import arithmetic, movement, products, sums
