@@ -16,8 +16,8 @@ from oarlock.torch.operators.table import elementwise, lowering
 for _name in """
     acos acosh asin asinh atan atan2 atanh ceil cos cosh deg2rad erf erfc exp exp2 expm1 floor frac
     hypot log log10 log1p log2 logaddexp logaddexp2 rad2deg rsqrt sigmoid sin sinc sinh sqrt tan
-    tanh trunc abs round copysign.Tensor copysign.Scalar fmod.Tensor fmod.Scalar xlogy.Tensor
-    xlogy.Scalar_Self xlogy.Scalar_Other addcmul addcdiv lerp.Tensor
+    tanh trunc abs round copysign.Tensor copysign.Scalar xlogy.Tensor
+    xlogy.Scalar_Self xlogy.Scalar_Other addcmul addcdiv
 """.split():  # noqa: SIM905
     elementwise(_name)(getattr(ol, _name.partition(".")[0]))
 
@@ -34,9 +34,10 @@ def rsub(x: Tensor, other: Tensor, alpha: Any = None) -> Tensor:
     return ol.subtract(other, x, alpha=alpha)
 
 
-@lowering("lerp.Scalar")
-def lerp(out: DType, start: Tensor, end: Tensor, weight: Any) -> Tensor:
-    return ol.lerp(widened(start, out), widened(end, out), weight)
+@elementwise("lerp.Scalar lerp.Tensor")
+def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    is_near = ol.abs(weight) < 0.5
+    return ol.where(is_near, start, end) + ol.where(is_near, weight, weight - 1) * (end - start)
 
 
 def _divisor(y: Tensor) -> Tensor:
@@ -50,17 +51,26 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     return wrap(ew.floor_divide(x.value, _divisor(y).value))
 
 
-@elementwise("div.Tensor_mode div.Scalar_mode")
-def rounded_divide(x: Tensor, y: Tensor, *, rounding_mode: str | None = None) -> Tensor:
+@lowering("div.Tensor_mode div.Scalar_mode")
+def rounded_divide(out: DType, x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "floor":
-        return floor_divide(x, y)
-    return ol.divide(x, y, rounding_mode=rounding_mode)
+        return floor_divide(widened(x, out), widened(y, out))
+    # A quotient of two half tensors is rounded before it is truncated.
+    prepared = cast if isinstance(y, Tensor) and y.ndim else widened
+    return ol.divide(prepared(x, out), prepared(y, out), rounding_mode=rounding_mode)
 
 
-@elementwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
-def remainder(x: Tensor, y: Tensor) -> Tensor:
-    rest = x % _divisor(y)
-    return rest if x.dtype in dtypes.INTEGER else ol.where(rest == 0, ol.copysign(rest, x), rest)
+@lowering("fmod.Tensor fmod.Scalar")
+def fmod(out: DType, x: Tensor, y: Any) -> Tensor:
+    return ol.fmod(cast(x, out), cast(y, out))
+
+
+@lowering("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def remainder(out: DType, x: Any, y: Any) -> Tensor:
+    """A remainder of 0 has the dividend's sign."""
+    x = cast(x, out)
+    rest = ol.remainder(x, _divisor(cast(y, out)))
+    return rest if out in dtypes.INTEGER else ol.where(rest == 0, ol.copysign(rest, x), rest)
 
 
 @elementwise("sign sgn")
@@ -100,3 +110,9 @@ def logit(x: Tensor, eps: float | None = None) -> Tensor:
     if eps is not None and eps >= 0:
         x = ol.where(x < eps, eps, ol.where(x > 1 - eps, 1 - eps, x))
     return ol.where(x == 1, math.inf, ol.log(x / (1 - x)))
+
+
+@elementwise("logit_backward")
+def logit_backward(g: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
+    low, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
+    return ol.where((x < low) | (x > 1 - low), outside, g / ol.abs(x * (1 - x)))

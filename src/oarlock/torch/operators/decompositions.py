@@ -13,9 +13,9 @@ from torch._decomp import decomposition_table
 from oarlock.torch.operators.table import DECOMPOSITIONS, Rule, aten, decomposition, overloads
 
 _PYTORCHS = """
-    _euclidean_dist _prelu_kernel _prelu_kernel_backward binary_cross_entropy_backward
+    _euclidean_dist _prelu_kernel _prelu_kernel_backward
     binary_cross_entropy_with_logits glu_backward huber_loss_backward leaky_relu_backward
-    log_sigmoid_backward logit_backward mish_backward mse_loss mse_loss_backward
+    log_sigmoid_backward mish_backward mse_loss mse_loss_backward
     native_dropout_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward hardswish_backward hardtanh_backward elu_backward
 """

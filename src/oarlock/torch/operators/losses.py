@@ -1,11 +1,13 @@
-"""The negative log-likelihood, which `cross_entropy` ends in. Other losses are decomposed."""
+"""Losses on classes. `cross_entropy` ends in the negative log-likelihood."""
 
 from typing import Any
+
+import numpy as np
 
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import replaced
+from oarlock.ir.shapes import numel, replaced
 from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.indexing import labels
@@ -63,3 +65,18 @@ def nll_loss_backward(
     slopes = ol.where(counts, -(g / widened(total) if reduction == _MEAN else g) * shares, 0)
     every = ol.arange(x.shape[axis]).reshape(replaced([1] * x.ndim, axis, x.shape[axis]))
     return ol.where(every == ol.take(every, classes), slopes, 0)
+
+
+@lowering("binary_cross_entropy_backward")
+def binary_cross_entropy_backward(
+    out: DType,
+    g: Tensor,
+    x: Tensor,
+    y: Tensor,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    g, x, y = widened(g), widened(x), widened(y).reshape(x.shape)
+    slopes = g * (x - y) / ol.maximum((1 - x) * x, float(np.float32(1e-12)))
+    slopes = slopes if weight is None else slopes * widened(weight)
+    return slopes / numel(x.shape) if reduction == _MEAN else slopes

@@ -1,4 +1,4 @@
-"""Sorting and searching. PyTorch keeps `topk` and its kin, whose order among ties is its own."""
+"""Stable sorting, and repetition. PyTorch keeps the sorts whose order among ties is its own."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from oarlock.tensor import Tensor
 from oarlock.torch.operators.table import lowering
 
 
-@lowering("sort sort.stable")
+@lowering("sort.stable")
 def sort(
-    out: Any, x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
-) -> tuple[Tensor, Tensor]:
+    out: Any, x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False
+) -> Any:
+    if not stable:
+        return NotImplemented
     order = ol.argsort(x, dim, descending)
     return ol.gather(x, dim, order), order
 
