@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -60,12 +61,12 @@ def agreeing_calls(op, cases):
 
 def edge_cases(op, dtypes):
     kinds, numbers = _kinds(op), NUMBERS
-    # At NaN and near overflow, the vector and scalar loops of these kernels differ from each other.
+    # At NaN, at -0 and near overflow, the vector and scalar loops of these kernels disagree.
     is_tame = op.name().endswith("_backward") or op is aten.gelu.default
     numbers = [n for n in numbers if n < 100 or not is_tame] if "number" in kinds else [0]
     for dtype, number in itertools.product(dtypes, numbers):
         values = edges(dtype)
-        values = values[values.isfinite()] if is_tame else values
+        values = values[values.isfinite()] + values.new_zeros(()) if is_tame else values
         for chosen in [values] if dtype.is_floating_point else [values, values[values != 0]]:
             grids = torch.meshgrid(*[chosen] * kinds.count("Tensor"), indexing="ij")
             given = {"Tensor": map(torch.clone, grids), "number": itertools.repeat(number)}
@@ -171,9 +172,7 @@ def test_an_expanded_index_moves_whole_rows(name):
         index = index[:, None, None].expand(source.shape)
         return function(x, 0, index, *(() if rest is None else (source, *rest)))
 
-    def ours(*args):
-        return call(lambda *args: LOWERINGS[op](ol.float32, *args), *args)
-
+    ours = partial(call, partial(LOWERINGS[op], ol.float32))
     given = torch.randn(4, 2, 3), torch.tensor([3, 0, 3, 1, 3]), torch.randn(5, 2, 3)
     args = [ol.asarray(x.numpy()) for x in given]
     lookups = [n for n in graph_of(ours, *args).nodes() if n.primitive in (gather, index_put)]

@@ -9,7 +9,7 @@ import oarlock as ol
 from oarlock.ir.dtypes import DType
 from oarlock.nn import functional
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.operands import axes_of, widened
+from oarlock.torch.operators.operands import axes_of, where, widened
 from oarlock.torch.operators.table import elementwise, lowering
 
 for _name in ("relu", "silu", "gelu", "mish", "hardsigmoid", "hardswish", "glu"):
@@ -44,22 +44,22 @@ def gelu_backward(g: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @elementwise("threshold")
 def threshold(x: Tensor, limit: Tensor, value: Tensor) -> Tensor:
-    return ol.where(x <= limit, value, x)
+    return where(x <= limit, value, x)
 
 
 @elementwise("threshold_backward")
 def threshold_backward(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
-    return ol.where(x <= limit, 0, g)
+    return where(x <= limit, 0, g)
 
 
 @elementwise("leaky_relu")
 def leaky_relu(x: Tensor, slope: Any = 0.01) -> Tensor:
-    return ol.where(x > 0, x, x * slope)
+    return where(x > 0, x, x * slope)
 
 
 @elementwise("elu")
 def elu(x: Tensor, alpha: Any = 1, scale: Any = 1, rate: Any = 1) -> Tensor:
-    return ol.where(x > 0, x * scale, ol.expm1(x * rate) * (alpha * scale))
+    return where(x > 0, x * scale, ol.expm1(x * rate) * (alpha * scale))
 
 
 @lowering("celu")
@@ -75,12 +75,12 @@ def hardtanh(x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
 @elementwise("hardsigmoid_backward")
 def hardsigmoid_backward(g: Tensor, x: Tensor) -> Tensor:
     """PyTorch's slope is a float32 in every dtype."""
-    return ol.where((x > -3) & (x < 3), g * float(np.float32(1 / 6)), 0)
+    return where((x > -3) & (x < 3), g * float(np.float32(1 / 6)), 0)
 
 
 @elementwise("hardshrink")
 def hardshrink(x: Tensor, limit: Any = 0.5) -> Tensor:
-    return ol.where(ol.abs(x) <= limit, 0, x)
+    return where(ol.abs(x) <= limit, 0, x)
 
 
 @lowering("softshrink")
@@ -90,7 +90,7 @@ def softshrink(out: DType, x: Tensor, limit: Any = 0.5) -> Any:
 
 @elementwise("hardshrink_backward softshrink_backward")
 def shrink_backward(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
-    return ol.where(ol.abs(x) <= limit, 0, g)
+    return where(ol.abs(x) <= limit, 0, g)
 
 
 @elementwise("log_sigmoid_forward")
@@ -102,12 +102,12 @@ def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @elementwise("softplus")
 def softplus(x: Tensor, beta: Any = 1, limit: Any = 20) -> Tensor:
-    return ol.where(x * beta > limit, x, ol.log1p(ol.exp(x * beta)) / beta)
+    return where(x * beta > limit, x, ol.log1p(ol.exp(x * beta)) / beta)
 
 
 @elementwise("softplus_backward")
 def softplus_backward(g: Tensor, x: Tensor, beta: Tensor, limit: Tensor) -> Tensor:
-    return ol.where(x * beta > limit, g, g * ol.sigmoid(x * beta))
+    return where(x * beta > limit, g, g * ol.sigmoid(x * beta))
 
 
 @lowering("_softmax")
@@ -119,7 +119,7 @@ def softmax(out: DType, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
 def safe_softmax(out: DType, x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """It is 0 where all scores are -inf."""
     unseen = ol.all(x == -math.inf, axes_of(x, dim), keepdims=True)
-    return ol.where(unseen, 0, ol.softmax(x, dim, out))
+    return where(unseen, 0, ol.softmax(x, dim, out))
 
 
 @lowering("_log_softmax")

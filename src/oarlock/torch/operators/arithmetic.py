@@ -9,7 +9,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.tensor import Tensor, wrap
-from oarlock.torch.operators.operands import cast, is_exactly, widened
+from oarlock.torch.operators.operands import cast, is_exactly, where, widened
 from oarlock.torch.operators.table import elementwise, lowering
 
 # These have PyTorch's names and meaning.
@@ -37,7 +37,7 @@ def rsub(x: Tensor, other: Tensor, alpha: Any = None) -> Tensor:
 @elementwise("lerp.Scalar lerp.Tensor")
 def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     is_near = ol.abs(weight) < 0.5
-    return ol.where(is_near, start, end) + ol.where(is_near, weight, weight - 1) * (end - start)
+    return where(is_near, start, end) + where(is_near, weight, weight - 1) * (end - start)
 
 
 def _divisor(y: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def remainder(out: DType, x: Any, y: Any) -> Tensor:
     """A remainder of 0 has the dividend's sign."""
     x = cast(x, out)
     rest = ol.remainder(x, _divisor(cast(y, out)))
-    return rest if out in dtypes.INTEGER else ol.where(rest == 0, ol.copysign(rest, x), rest)
+    return rest if out in dtypes.INTEGER else where(rest == 0, ol.copysign(rest, x), rest)
 
 
 @elementwise("sign sgn")
@@ -108,11 +108,11 @@ def nan_to_num(
 @elementwise("logit")
 def logit(x: Tensor, eps: float | None = None) -> Tensor:
     if eps is not None and eps >= 0:
-        x = ol.where(x < eps, eps, ol.where(x > 1 - eps, 1 - eps, x))
-    return ol.where(x == 1, math.inf, ol.log(x / (1 - x)))
+        x = where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
+    return where(x == 1, math.inf, ol.log(x / (1 - x)))
 
 
 @elementwise("logit_backward")
 def logit_backward(g: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     low, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
-    return ol.where((x < low) | (x > 1 - low), outside, g / ol.abs(x * (1 - x)))
+    return where((x < low) | (x > 1 - low), outside, g / ol.abs(x * (1 - x)))

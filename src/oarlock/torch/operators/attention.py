@@ -7,7 +7,7 @@ import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.shapes import same
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.operands import cast, have_one_dtype, widened
+from oarlock.torch.operators.operands import cast, have_one_dtype, where, widened
 from oarlock.torch.operators.table import lowering
 
 
@@ -31,7 +31,7 @@ def _scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None) -> Tenso
     scores = q @ k.mT
     if is_causal:
         is_seen = ol.arange(k.shape[2]) <= ol.arange(q.shape[2]).unsqueeze(1)
-        scores = ol.where(is_seen, scores, -math.inf)
+        scores = where(is_seen, scores, -math.inf)
     return scores if mask is None else scores + cast(mask, scores.dtype)
 
 
@@ -56,9 +56,9 @@ def attention(
     scores = _scores(_scaled(widened(query), scale), k, is_causal, attn_mask)
     largest = ol.amax(scores, -1, True)
     is_blind = largest == -math.inf
-    shift = ol.where(is_blind, 0, largest)
+    shift = where(is_blind, 0, largest)
     weights = ol.exp(scores - shift)
-    total = ol.where(is_blind, 1, ol.sum(weights, -1, True))
+    total = where(is_blind, 1, ol.sum(weights, -1, True))
     return (weights @ v) / total, (shift + ol.log(total)).squeeze(-1)
 
 

@@ -8,7 +8,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ops.operands import Operand
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.operands import cast, common_dtype, fits
+from oarlock.torch.operators.operands import cast, common_dtype, fits, where
 from oarlock.torch.operators.table import Rule, elementwise, lowering
 
 
@@ -48,16 +48,16 @@ def clamp(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Te
 
 @elementwise("heaviside")
 def heaviside(x: Tensor, values: Tensor) -> Tensor:
-    return ol.where(x == 0, values, cast(x > 0, x.dtype))
+    return where(x == 0, values, cast(x > 0, x.dtype))
 
 
 @lowering("where.self", takes_complex=True)
-def where(out: DType, condition: Tensor, x: Operand, y: Operand) -> Tensor:
-    return ol.where(cast(condition, dtypes.bool_), cast(x, out), cast(y, out))
+def choose(out: DType, condition: Tensor, x: Operand, y: Operand) -> Tensor:
+    return where(cast(condition, dtypes.bool_), cast(x, out), cast(y, out))
 
 
 @lowering("masked_fill.Scalar masked_fill.Tensor", takes_complex=True)
 def masked_fill(out: DType, x: Tensor, mask: Tensor, value: Operand) -> Any:
     if mask.dtype != dtypes.bool_ or not fits(value, out):
         return NotImplemented
-    return ol.where(mask, cast(value, out), x)
+    return where(mask, cast(value, out), x)

@@ -23,6 +23,7 @@ from oarlock.torch.operators.operands import (
     have_one_dtype,
     is_empty,
     is_exactly,
+    where,
     widened,
 )
 from oarlock.torch.operators.table import lowering
@@ -214,7 +215,7 @@ def embedding_backward(
         counts = ol.index_put(ol.zeros(rows, dtype=dtypes.int64), [names], 1, accumulate=True)
         g = g / cast(ol.take(counts, names), g.dtype).unsqueeze(-1)
     if not is_exactly(padding, -1):
-        g = ol.where((indices == padding).unsqueeze(-1), 0, g)
+        g = where((indices == padding).unsqueeze(-1), 0, g)
     return ol.index_put(ol.zeros((rows, g.shape[-1]), dtype=g.dtype), [names], g, accumulate=True)
 
 

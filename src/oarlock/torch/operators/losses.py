@@ -11,7 +11,7 @@ from oarlock.ir.shapes import numel, replaced
 from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.indexing import labels
-from oarlock.torch.operators.operands import cast, have_one_dtype, is_empty, widened
+from oarlock.torch.operators.operands import cast, have_one_dtype, is_empty, where, widened
 from oarlock.torch.operators.table import lowering
 
 _NONE, _MEAN = 0, 1  # of ATen's reductions; the third is the sum
@@ -24,10 +24,10 @@ def _targets(
     axis = min(x.ndim - 1, 1)
     target = cast(target, dtypes.int64).reshape(replaced(x.shape, axis, 1))
     counts = target != ignored
-    classes = labels(ol.where(counts, target, 0))
+    classes = labels(where(counts, target, 0))
     if weight is None:
         return axis, classes, counts, cast(counts, dtypes.working(x.dtype))
-    return axis, classes, counts, ol.where(counts, ol.take(widened(weight), classes), 0)
+    return axis, classes, counts, where(counts, ol.take(widened(weight), classes), 0)
 
 
 @lowering("nll_loss_forward nll_loss2d_forward")
@@ -39,7 +39,7 @@ def nll_loss(
     if is_empty(x) or not (is_labels and have_one_dtype(x, weight)):
         return NotImplemented
     axis, classes, counts, shares = _targets(x, target, weight, ignored)
-    losses = ol.where(counts, -ol.take_along_axis(widened(x), classes, axis=axis) * shares, 0)
+    losses = where(counts, -ol.take_along_axis(widened(x), classes, axis=axis) * shares, 0)
     if reduction == _NONE and x.ndim > 1:
         return losses.squeeze(axis), ol.zeros(())
     total = ol.sum(shares)
@@ -62,9 +62,9 @@ def nll_loss_backward(
         return NotImplemented
     axis, classes, counts, shares = _targets(x, target, weight, ignored)
     g = widened(g).reshape(classes.shape if reduction == _NONE else ())
-    slopes = ol.where(counts, -(g / widened(total) if reduction == _MEAN else g) * shares, 0)
+    slopes = where(counts, -(g / widened(total) if reduction == _MEAN else g) * shares, 0)
     every = ol.arange(x.shape[axis]).reshape(replaced([1] * x.ndim, axis, x.shape[axis]))
-    return ol.where(every == ol.take(every, classes), slopes, 0)
+    return where(every == ol.take(every, classes), slopes, 0)
 
 
 @lowering("binary_cross_entropy_backward")

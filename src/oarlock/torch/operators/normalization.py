@@ -10,7 +10,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.operands import cast, is_empty, widened
+from oarlock.torch.operators.operands import cast, is_empty, where, widened
 from oarlock.torch.operators.table import aten, decomposition, lowering
 
 Axes: TypeAlias = tuple[int, ...]
@@ -130,7 +130,7 @@ def group_norm_backward(
 
 def _channels_last(x: Tensor) -> Tensor:
     """The layout of our convolutions, so that the moves between them and a batch norm cancel."""
-    return widened(x).movedim(1, -1)
+    return ol.movedim(widened(x), 1, -1)
 
 
 @lowering("_native_batch_norm_legit_functional")
@@ -156,7 +156,7 @@ def batch_norm(
         mean, variance = map(widened, running)
     rstd = ol.rsqrt(variance + eps)
     if training:  # a constant channel with no `eps` becomes 0
-        rstd = ol.where((variance == 0) & (cast(eps, x.dtype) == 0), 0, rstd)
+        rstd = where((variance == 0) & (cast(eps, x.dtype) == 0), 0, rstd)
     y = _affine(x - mean, _affine(rstd, weight), bias).movedim(-1, 1)
     if not training:
         return y, ol.zeros(0), ol.zeros(0), *running

@@ -1,13 +1,14 @@
 """PyTorch's rules for dtypes, numbers and axes, where they are not the Array API's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 
+import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel, same
@@ -19,6 +20,8 @@ from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, wrap
 from oarlock.torch.dtypes import OURS
+
+where: Callable[[Tensor, Any, Any], Tensor] = ol.where  # with three arguments, never a tuple
 
 
 def cast(x: Any, dtype: DType) -> Tensor:

@@ -33,7 +33,7 @@ def _largest_backward(rank: int, out: DType, g: Tensor, x: Tensor, *options: Any
     """Each gradient goes where its index says, with channels last as in the forward pass."""
 
     def as_rows(image: Tensor) -> Tensor:
-        return wrap(channels_last(image.value, rank)).flatten(1, rank)
+        return ol.flatten(wrap(channels_last(image.value, rank)), 1, rank)
 
     space, rows = x.shape[-rank:], as_rows(g)
     batch, _, channels = rows.shape
