@@ -8,3 +8,13 @@ os.environ.setdefault("OARLOCK_CACHE_DIR", str(Path(__file__).parents[1] / ".pyt
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest_plugins = ["tests.backends.cuda.plugin", "tests.devices"]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--opinfo-samples",
+        type=int,
+        default=4,
+        metavar="COUNT",
+        help="how many of PyTorch's samples of each operator run in float64; a quarter in others",
+    )

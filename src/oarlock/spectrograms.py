@@ -10,7 +10,8 @@ from oarlock.ops.indexing import index_add
 from oarlock.ops.joining import pad
 from oarlock.ops.operands import value_of
 from oarlock.ops.operator import operator
-from oarlock.tensor import Tensor
+from oarlock.ops.validation import checked
+from oarlock.tensor import Tensor, wrap
 
 __all__ = ["istft", "stft"]
 
@@ -78,7 +79,7 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` is nearest to `input`. A point that no window covers is NaN."""
+    """The signal whose `stft` is nearest to `input`. The windows must cover every point."""
     if len(value_of(input).shape) < 2 or not input.is_complex():
         raise TypeError("expected complex spectra, with shape [..., frequencies, frames]")
     hop, window = _framing(n_fft, hop_length, win_length, window, input.dtype)
@@ -89,8 +90,11 @@ def istft(
         raise ValueError("half a spectrum stands for a real signal")
     norm = "ortho" if normalized else None
     frames = (fft.ifft if return_complex else fft.irfft)(input.mT, n_fft, norm=norm)
-    weights = (window * window.conj()).expand(frames.shape[-2:])
+    weights = (window * window).expand(frames.shape[-2:])
     start = n_fft // 2 if center else 0
     kept = slice(start, -start or None if length is None else start + length)
-    signal = _overlapped(frames * window, hop)[..., kept] / _overlapped(weights, hop)[kept]
+    cover = _overlapped(weights, hop)[kept]
+    is_covered = ~(cover.abs() < 1e-11)
+    cover = wrap(checked(cover.value, is_covered.value, "the windows leave a point uncovered"))
+    signal = _overlapped(frames * window, hop)[..., kept] / cover
     return signal if length is None else pad(signal, (0, length - signal.shape[-1]))

@@ -31,10 +31,10 @@ def test_functionals_keep_integers(run, device, n, call, expected):
 @both_modes
 def test_neighbouring_integers_stay_apart(run, device):
     def measures(x):
-        return ol.var(x), ol.std(x), ol.trapezoid(ol.ones_like(x), x)
+        return ol.var(x), ol.std(x), ol.trapezoid(ol.ones_like(x), x), ol.cov(x)
 
     found = run(measures)(ol.tensor([ODD - 1, ODD], device=device))
-    assert [(x.dtype, x.item()) for x in found] == [(ol.float32, y) for y in (0.25, 0.5, 1)]
+    assert [(x.dtype, x.item()) for x in found] == [(ol.float32, y) for y in (0.25, 0.5, 1, 0.5)]
 
 
 @both_modes
@@ -51,6 +51,7 @@ def test_integers_are_close_by_their_exact_distance(run, device):
         lambda x: functional.l1_loss(x, x - 1),
         lambda x: functional.pairwise_distance(x, x - 1),
         lambda x: functional.margin_ranking_loss(x, x - 1, x.sign()),
+        lambda x: ol.dist(x, x - 1),
         lambda x: functional.leaky_relu(x),
         lambda x: functional.hardshrink(x),
         lambda x: functional.softmin(x, 0),
@@ -85,6 +86,25 @@ def test_a_range_of_integers_needs_whole_bounds():
     for bounds in [(0, 3.5), (-1.5, 3), (0, 6, 1.5)]:
         with pytest.raises(ValueError, match="whole bounds"):
             ol.arange(*bounds, dtype=ol.int64)
+
+
+@both_modes
+def test_evenly_spaced_integers_truncate_their_bounds(run, device):
+    options = {"dtype": ol.int64, "device": device}
+    assert run(lambda: ol.linspace(4.3, -3, 3, **options))().tolist() == [4, 0, -3]
+    assert run(lambda: ol.logspace(1, 2.9, 3, dtype=ol.int64))().tolist() == [10, 31, 100]
+
+
+def test_evenly_spaced_integers_must_fit():
+    for stop, dtype in (300, ol.uint8), (HUGE, ol.int64):
+        with pytest.raises(OverflowError, match=str(stop)):
+            ol.linspace(0, stop, 3, dtype=dtype)
+
+
+@both_modes
+def test_a_plain_sum_in_einsum_widens(run, device):
+    total = run(lambda x: ol.einsum("i->", x))(ol.full(3, 90, dtype=ol.int8, device=device))
+    assert (total.dtype, total.item()) == (ol.int64, 270)
 
 
 def bytes_like(x):

@@ -265,6 +265,7 @@ HALF_PARTS = {"half": "no complex dtype has half-precision parts"}
 PARTS = [
     unary("abs", NUMBERS),
     unary("sign", KINDS, reference=sign),
+    unary("sgn", KINDS, reference=torch.sgn),
     binary("copysign", ORDERED, every_pair(), scalars=(-1, -0.0)),
     unary("real", INEXACT),
     unary("imag", ("complex",), errors=refused("float32")),

@@ -131,6 +131,7 @@ RECORDS = [
             Call(Array((2, 3, 5)), 4),
             Call(spectra(4, 5), 6, 2, 3, window(3), length=7),
             Call(Array((5, 3)), 5, 3, center=False, normalized=True, return_complex=True),
+            Call(Array((4, 3)), 4, 2, window=Array((4,), 1, 2), return_complex=True),
             Call(Array((3, 2)), 4, length=9),
             Call(Array((0, 3, 5)), 4),
         ],

@@ -207,8 +207,8 @@ def ldexp(x1: Operand, x2: Operand, /) -> Tensor:
     if n.dtype in dtypes.COMPLEX:
         return wrap(converted(ew.mul(x, ew.pow_(2, n)), dtype))
     # Three factors that each fit reach from the least float64 to the greatest.
-    n = ew.minimum(ew.maximum(n, -3000), 3000)
-    third = truncated(ew.div(n, 3))
+    near = ew.minimum(ew.maximum(n, -3000), 3000)
+    n, third = ew.select(infinite(n), n, near), truncated(ew.div(near, 3))
     factor, rest = ew.pow_(2, third), ew.pow_(2, ew.sub(n, ew.mul(third, 2)))
     return wrap(converted(ew.mul(ew.mul(ew.mul(x, rest), factor), factor), dtype))
 

@@ -176,7 +176,8 @@ def isclose(
         raise ValueError(f"tolerances cannot be negative, but rtol={rtol} and atol={atol}")
 
     if result_dtype(input, other) not in dtypes.INEXACT:
-        return wrap(_close_integers(*promoted(input, other, to=dtypes.widened), rtol, atol))
+        x, y = promoted(input, other, to=dtypes.widened)
+        return wrap(_close_integers(x, y, rtol, atol))
     x, y = map(detached, promoted(input, other, to=dtypes.working))
     gap = magnitude(ew.sub(x, y))
     near = ew.and_(_finite(gap), ew.le(gap, ew.add(ew.mul(magnitude(y), rtol), atol)))

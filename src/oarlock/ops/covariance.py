@@ -1,16 +1,15 @@
 """How several variables vary together. Each is a row of a matrix, with a column per observation."""
 
-import math
-
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ops.manipulation import tensor_of, with_rank
-from oarlock.ops.operands import as_operand, value_of
+from oarlock.ops.operands import as_operand, result_dtype, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.reductions import reduced
 from oarlock.ops.scaling import largest
+from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.creation import number
@@ -28,15 +27,18 @@ def _weights(given: Tensor | None, rows: Value) -> Value:
     if tensor_of(given).dtype in dtypes.COMPLEX or not shapes_agree(given.shape, shape):
         raise ValueError("there must be one real weight for each observation")
     weights = as_operand(given, dtype)
-    return ew.select(ew.lt(weights, 0), math.nan, weights)
+    return checked(weights, ew.not_(ew.lt(weights, 0)), "a weight cannot be negative")
 
 
-def _rows(x: Tensor) -> tuple[Value, DType]:
+def _rows(x: Tensor, *weights: Tensor | None) -> tuple[Value, DType]:
     """The variables in their working dtype, and the dtype of the result."""
     rows = with_rank(value_of(x), 2)
     if len(rows.shape) > 2:
         raise ValueError("expected at most 2 dimensions")
-    dtype = dtypes.to_inexact(rows.dtype)
+    dtype = dtypes.to_inexact(result_dtype(x, *[w for w in weights if w is not None]))
+    if rows.dtype in dtypes.INTEGER:  # a shift changes nothing, and keeps neighbours apart
+        rows = converted(rows, dtypes.widened(rows.dtype))
+        rows = converted(ew.sub(rows, reduced(rows, "min", 1, keepdims=True)), dtypes.uint64)
     return converted(rows, dtypes.working(dtype)), dtype
 
 
@@ -54,7 +56,7 @@ def _covariances(
     weights = ew.mul(frequencies, importances)
     total, spent = (reduced(w, "add", 0) for w in (weights, ew.mul(weights, importances)))
     freedom = ew.sub(total, ew.mul(ew.div(spent, total), correction))
-    freedom = ew.select(ew.lt(0, freedom), freedom, math.nan)
+    freedom = ew.select(ew.lt(0, freedom), freedom, 0)
     weights, total, freedom = (converted(part, rows.dtype) for part in (weights, total, freedom))
     offsets = ew.sub(rows, ew.div(reduced(ew.mul(rows, weights), "add", 1, keepdims=True), total))
     return ew.div(matmul(offsets, swapped(conjugated(ew.mul(offsets, weights)))), freedom)
@@ -73,14 +75,14 @@ def cov(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
-    """The covariance of each two rows, or a number for one row. A negative weight gives NaN.
+    """The covariance of each two rows, or a number for one row.
 
     `fweights` says how often each observation occurred, and `aweights` how much it counts.
 
     >>> ol.cov(ol.asarray([[0.0, 1.0, 2.0], [4.0, 2.0, 0.0]])).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
     """
-    rows, dtype = _rows(x)
+    rows, dtype = _rows(x, fweights, aweights)
     scale = _headroom(rows)
     matrix = _covariances(ew.mul(rows, scale), correction, fweights, aweights)
     return _result(ew.div(matrix, ew.mul(scale, swapped(scale))), dtype)

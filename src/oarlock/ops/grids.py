@@ -11,7 +11,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_max
 from oarlock.ops.creation import cast, created, diagonal_mask, dtype_or, filling, shape_from
-from oarlock.ops.operands import Operand, promoted, result_dtype, value_of
+from oarlock.ops.operands import Operand, lies_in, promoted, result_dtype, scalar_rank, value_of
 from oarlock.ops.operator import operator
 from oarlock.ops.subscripts import coordinates
 from oarlock.primitives import elementwise as ew
@@ -24,13 +24,26 @@ from oarlock.tensor.views import read_only
 __all__ = ["cartesian_prod", "linspace", "logspace", "meshgrid", "tril_indices", "triu_indices"]
 
 
-def _evenly_spaced(start: Operand, stop: Operand, num: Size, endpoint: bool) -> Value:
+def _bound(x: Operand, dtype: DType, wide: DType) -> Value:
+    """For an integer result the bounds are truncated first, as in PyTorch."""
+    if dtype not in dtypes.INTEGER:
+        return filling(x, wide)
+    whole = filling(x, dtype)
+    if scalar_rank(x) is not None and not lies_in(x, -(2**53), 2**53):
+        raise OverflowError(f"the points are computed in float64, which rounds integers near {x}")
+    return converted(whole, wide)
+
+
+def _evenly_spaced(start: Operand, stop: Operand, num: Size, endpoint: bool, dtype: DType) -> Value:
+    """Each point is counted from the nearer bound."""
     wide = dtypes.promote(result_dtype(start, stop, 1.0), dtypes.float64)
-    first, last = filling(start, wide), filling(stop, wide)
+    first, last = _bound(start, dtype, wide), _bound(stop, dtype, wide)
     (count,) = shape_from((num,))
     steps, i = size_max(count - 1 if endpoint else count, 1), iota(size=count)
-    value = ew.add(first, ew.mul(converted(i, wide), ew.div(ew.sub(last, first), steps)))
-    return ew.select(ew.eq(i, 0), first, ew.select(ew.eq(i, steps), last, value))
+    is_early = ew.lt(i, (steps + 1) // 2)
+    bound, away = ew.select(is_early, first, last), ew.select(is_early, i, ew.sub(i, steps))
+    offset = ew.mul(converted(away, wide), ew.div(ew.sub(last, first), steps))
+    return ew.select(ew.eq(away, 0), bound, ew.add(bound, offset))
 
 
 @operator()
@@ -44,11 +57,10 @@ def linspace(
     endpoint: bool = True,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`."""
-    value = _evenly_spaced(start, stop, num, endpoint)
-    return created(
-        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
-    )
+    """`num` evenly spaced numbers from `start` to `stop`. An integer dtype truncates the bounds."""
+    dtype = dtype_or(dtype, result_dtype(start, stop, 1.0))
+    value = _evenly_spaced(start, stop, num, endpoint, dtype)
+    return created(cast(value, dtype), device, requires_grad)
 
 
 @operator()
@@ -63,10 +75,9 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base ** linspace(start, stop, num)`."""
-    value = ew.pow_(base, _evenly_spaced(start, stop, num, True))
-    return created(
-        cast(value, dtype_or(dtype, result_dtype(start, stop, 1.0))), device, requires_grad
-    )
+    dtype = dtype_or(dtype, result_dtype(start, stop, 1.0))
+    value = ew.pow_(base, _evenly_spaced(start, stop, num, True, dtype))
+    return created(cast(value, dtype), device, requires_grad)
 
 
 def _grids(vectors: Sequence[Value], order: Sequence[int]) -> list[Value]:

@@ -186,7 +186,9 @@ def cond(x: Tensor, /, p: float | str | None = None) -> Tensor:
 
 
 def _points(x1: Tensor, x2: Tensor) -> tuple[Value, Value, DType]:
-    a, b = promoted(x1, x2, to=dtypes.to_inexact)
+    a, b = promoted(x1, x2)
+    if a.dtype not in dtypes.INEXACT:
+        raise TypeError(f"not defined for {a.dtype}; convert the points to a floating dtype")
     wide = dtypes.working(a.dtype)
     return converted(a, wide), converted(b, wide), dtypes.to_real(a.dtype)
 
@@ -233,4 +235,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_M
     # Points have few coordinates, so it is the n points that go along the fastest axis.
     a, b = reshaped(a, (*a.shape, 1)), copy(swapped(b))
     b = reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-    return wrap(converted(p_norm(ew.sub(a, b), p, -2), dtype))
+    gaps = ew.sub(a, b)
+    out = p_norm(gaps, p, -2)
+    if p == 0:  # unlike a norm, PyTorch's distance does not count a NaN as one more non-zero
+        out = ew.select(reduced(ew.ne(gaps, gaps), "max", -2), math.nan, out)
+    return wrap(converted(out, dtype))

@@ -55,6 +55,15 @@ def sign(x: Tensor, /) -> Tensor:
 
 
 @operator(method=True, in_place=True)
+def sgn(x: Tensor, /) -> Tensor:
+    """`sign`, but 0 at a real NaN, as in PyTorch."""
+    value = sign(x).value
+    if value.dtype not in dtypes.FLOATING:
+        return wrap(value)
+    return wrap(ew.select(ew.eq(value, value), value, 0))
+
+
+@operator(method=True, in_place=True)
 def copysign(x1: Operand, x2: Operand, /) -> Tensor:
     """The magnitude of `x1` with the sign of `x2`."""
     return binary(ew.copysign, x1, x2, inexact=True)
@@ -127,4 +136,4 @@ def view_as_complex(x: Tensor, /) -> Tensor:
     return read_only(conversion.complex_(*pair))
 
 
-absolute, sgn = abs, sign
+absolute = abs

@@ -1,6 +1,7 @@
 """Matrix, vector and tensor products."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from operator import index
 from string import ascii_lowercase, ascii_uppercase
@@ -287,6 +288,9 @@ def einsum(equation: Any, /, *operands: Any) -> Tensor:
     values = [value_of(x) for x in operands]
     inputs, output = _parsed(equation, [len(value.shape) for value in values])
     dtype = result_dtype(*operands)
+    uses = Counter(label for labels in (*inputs, output) for label in set(labels))
+    if dtype not in dtypes.INEXACT and 1 in uses.values():  # a plain sum, which widens integers
+        dtype = dtypes.int64
     wide = [converted(value, dtypes.working(dtype)) for value in values]
     result = converted(contract(list(map(Term, wide, inputs)), output), dtype)
     only_moves = len(inputs) == 1 and set(inputs[0]) == set(output)  # elsewhere, that is a view

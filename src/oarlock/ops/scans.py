@@ -178,7 +178,8 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int) -> tup
         raise TypeError("give x or dx, not both")
     spacing = tensor_of(x) if x is not None else 1 if dx is None else dx
     dtype = dtypes.to_inexact(result_dtype(tensor_of(y), spacing))
-    wide = dtypes.working(dtype)
+    # Whole areas may cancel exactly, which they would not once rounded to float32.
+    wide = dtypes.float64 if result_dtype(y, spacing) in dtypes.INTEGER else dtypes.working(dtype)
     heights, widths = (_summable(part, wide) for part in (y, spacing))
     rank = len(heights.shape)
     axis = normalize_axis(dim, rank)

@@ -204,7 +204,7 @@ def lstsq(
     residuals = nothing = full((0,), 0, real_dtype)
     rows, columns = a.shape[-2:]
     is_asked = (driver == "gels" or by_svd) and rows > columns
-    if is_asked and (not by_svd or (rank == columns).all()):  # type: ignore[attr-defined]
+    if is_asked and (not by_svd or (rank == columns).all()):
         miss = ew.sub(matrix_product(a, x), b)
         residuals = reduced(ew.mul(conjugated(miss), miss), "add", -2)
     return LstsqResult(

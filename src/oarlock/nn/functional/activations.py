@@ -7,6 +7,7 @@ from oarlock.autodiff.tape import step_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
+from oarlock.ir.symbolic import Symbolic
 from oarlock.nn.functional.formulas import applied, floating, per_channel, pointwise
 from oarlock.ops import comparison
 from oarlock.ops.elementwise import inexact_operand
@@ -46,9 +47,14 @@ def _leaky(x: Value, slope: Value) -> Value:
 
 
 def _exponential(x: Value, alpha: float, rate: float = 1) -> Value:
+    """At 0, as in PyTorch, the slope is the left one and the curvature the right one."""
+    negative, slope = ew.lt(x, 0), alpha * rate
     # The branch that is not taken must not overflow: its derivative would be 0 * inf.
-    positive = ew.lt(0, x)
-    return ew.select(positive, x, ew.mul(ew.expm1(ew.mul(ew.select(positive, 0, x), rate)), alpha))
+    curve = ew.mul(ew.expm1(ew.mul(ew.select(negative, x, 0), rate)), alpha)
+    is_smooth = not isinstance(slope, Symbolic) and slope == 1
+    return ew.select(
+        negative, curve, x if is_smooth else ew.select(ew.eq(x, 0), ew.mul(x, slope), x)
+    )
 
 
 def _ramp(x: Value) -> Value:

@@ -3,7 +3,7 @@
 from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import replaced, shapes_agree
+from oarlock.ir.shapes import at_least, replaced, shapes_agree
 from oarlock.nn.functional.formulas import (
     average,
     floating,
@@ -19,6 +19,7 @@ from oarlock.ops.reductions import reduced
 from oarlock.ops.softmax import log_softmax
 from oarlock.ops.subscripts import index_of
 from oarlock.ops.transcendental import xlogy
+from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions
@@ -98,6 +99,8 @@ def cross_entropy(
             return _labelled_loss(logs, target, w, ignore_index, reduction, label_smoothing)
         if not shapes_agree(chances.shape, x.shape):
             raise ValueError("the target is integer labels, or probabilities of the input's shape")
+        if reduction == "mean" and not at_least(x.shape[axis], 1):
+            raise ValueError("there is no mean over no classes")
         if label_smoothing:
             even = ew.div(label_smoothing, number(x.shape[axis], x.dtype))
             chances = ew.add(ew.mul(chances, 1 - label_smoothing), even)
@@ -119,14 +122,23 @@ def _bounded_log(x: Value, complement: bool) -> Value:
     return ew.select(steep, tangent, log(ew.select(steep, 0.5, x)))
 
 
+def _is_probability(x: Value) -> Value:
+    return ew.and_(ew.le(0, x), ew.le(x, 1))
+
+
 @operator("nn.functional.binary_cross_entropy")
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """The loss of probabilities, whose logarithms stop at -100. Outside [0, 1] it is NaN."""
+    """The loss of probabilities, whose logarithms stop at -100. Outside [0, 1] it is an error."""
 
     def formula(x: Value, y: Value, w: Value) -> Value:
         require_same_shape(x, y)
+        is_proper = ew.and_(_is_probability(x), _is_probability(y))
+        x = checked(x, is_proper, "the input and the target must lie in [0, 1]")
+        # A certainty that is right is a minimum, where PyTorch's slope is 0.
+        is_certain = ew.and_(ew.eq(x, y), ew.or_(ew.eq(y, 0), ew.eq(y, 1)))
+        x = ew.select(is_certain, detached(x), x)
         yes, no = _bounded_log(x, complement=False), _bounded_log(x, complement=True)
         return total_loss(weighted(ew.sub(ew.mul(ew.sub(y, 1), no), ew.mul(y, yes)), w), reduction)
 

@@ -33,7 +33,13 @@ renames("x", namesakes("angle deg2rad rad2deg", in_place=False))
 renames("x", namesakes("isfinite isinf isnan isneginf isposinf isreal signbit", in_place=False))
 renames("x", {"Tensor.__abs__": "abs", "negative Tensor.negative Tensor.__neg__": "neg"})
 renames("x", {"positive Tensor.__pos__": "positive"})
-renames("x", {"sign Tensor.sign sgn Tensor.sgn": "sgn"}, known=differences.SIGN_OF_NAN)
+
+
+@rule("sign Tensor.sign sgn Tensor.sgn", known=differences.SIGN_OF_NAN)
+def sign(xp: Any, x: Any) -> Any:
+    return x.sgn() if x.is_complex() else x.sign()
+
+
 renames("x", namesakes("i0"), known=differences.LIMIT)
 renames("x", namesakes("log log2 log10 log1p rsqrt sqrt"), inputs={"x": positive})
 renames("x", namesakes("acos asin atanh erfinv"), inputs={"x": between(-0.95, 0.95)})
