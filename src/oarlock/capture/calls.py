@@ -289,7 +289,8 @@ class Calls:
 
     def _get_item(self, thing: Any, key: Any) -> Any:
         holder, index = self._state.container(thing), self._state.numbers.traced_value(key)
-        if is_a(thing, tuple) and type(index) is int and -len(thing) <= index < len(thing):
+        count = tuple.__len__(thing) if is_a(thing, tuple) else 0
+        if type(index) is int and -count <= index < count:
             return tuple.__getitem__(thing, index)
         if isinstance(holder, Elements):
             if type(index) is int and (newest := holder.newest(index)) is not MISSING:

@@ -51,7 +51,7 @@ class Replay:
         self.numbers: list[Symbolic] = []
         self._names: dict[int, str] = {}
         self._kept: list[Any] = []
-        changes = state.changes()
+        self.changes = changes = state.changes()
         self.has_changes = bool(changes)
         # All values are built before any is stored, since building may fail.
         calls = [(x.function, [self._spelled(y, 0) for y in x.arguments]) for x in changes]

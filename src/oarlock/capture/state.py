@@ -313,7 +313,11 @@ class State:
         """Find at once what C code or the framework's core would take out of an object unseen."""
         thing, name, label = found.thing, found.name, found.label
         kind, constant = type(thing), self.guards.constant
-        if kind is FunctionType:
+        if issubclass(kind, tuple):  # with attributes too
+            self.reach(
+                tuple(tuple.__iter__(thing)), f"(*tuple.__iter__({name}),)", label, None, False
+            )
+        elif kind is FunctionType:
             if not self.is_followed(thing):
                 self._pin_callables(thing, label)
                 return

@@ -163,14 +163,18 @@ class Compiled(Reads, Generic[Arguments, Returned]):
     def explain(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         """The symbols, the guards and the program for these arguments. Nothing is run."""
         variant, (_, _, _, symbols, *_) = self._select(args, kwargs)
-        scope = variant.trace.scope
+        return self._explained(variant.trace, {"program": variant.stage.program.explain(symbols)})
+
+    @staticmethod
+    def _explained(trace: Any, programs: dict[str, str]) -> str:
+        scope = trace.scope
         sections = {
             "symbols": [f"{name} is {label}" for name, label in scope.labels.items()],
-            "guards": list(dict.fromkeys(variant.trace.guards.claims)),
+            "guards": list(dict.fromkeys(trace.guards.claims)),
             "checked as it runs": [
                 f"{scope.describe(c)}, for {at}" for c, at in scope.checks.items()
             ],
-            "program": variant.stage.program.explain(symbols).splitlines(),
+            **{title: text.splitlines() for title, text in programs.items()},
         }
         return "\n".join(
             "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
@@ -192,7 +196,7 @@ class Compiled(Reads, Generic[Arguments, Returned]):
         if cache is None:
             weakref.finalize(instance, self._owned.pop, id(instance), None)
             cache = self._owned.setdefault(id(instance), _Cache())
-        method: Compiled[..., Returned] = object.__new__(Compiled)
+        method: Compiled[..., Returned] = object.__new__(type(self))
         method._function, method._cache = MethodType(self._function, instance), cache
         method._declared = self._declared
         return method

@@ -6,17 +6,18 @@ from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TESTER = _PACKAGE + "verify" + os.sep  # it uses Oarlock as any other program does
+_PYTORCH = f"-packages{os.sep}torch{os.sep}"
 _STANDARD = os.path.dirname(os.__file__) + os.sep, "<frozen "
 
 
 def user_line() -> str:
-    """`file:line` of the innermost frame outside Oarlock and the standard library."""
+    """`file:line` of the innermost frame outside Oarlock, PyTorch and the standard library."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         name = frame.f_code.co_filename
         is_inside = name.startswith(_PACKAGE) and not name.startswith(_TESTER)
         is_standard = name.startswith(_STANDARD) and "-packages" not in name
-        if not (is_inside or is_standard):
+        if not (is_inside or is_standard or _PYTORCH in name):
             return f"{name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

@@ -1,0 +1,123 @@
+"""Values that a function reads from its tensors: by `item()`, by a branch, or as a result's size.
+
+Each becomes a symbol. In the trace it is worked out at once, so PyTorch's code can branch on it. In
+a call, a small program of its own works it out before the guards that mention it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from oarlock.backends import eager
+from oarlock.ir.dispatch import changed
+from oarlock.ir.graph import Builder, Graph, Node, ancestors
+from oarlock.ir.scope import symbols_in
+from oarlock.ir.symbolic import Symbolic
+from oarlock.torch.fallback import Call, draws
+from oarlock.torch.nests import mapped
+from oarlock.torch.symbols import hint
+
+_SMALL = 4096  # elements of a value that is kept for later probes
+
+
+def mentioned(nodes: Sequence[Node]) -> set[str]:
+    return symbols_in([(x.shape, x.params) for x in nodes])
+
+
+@contextmanager
+def undrawn(nodes: Sequence[Node]) -> Iterator[None]:
+    """Leave the random generators as they were, for the program to draw the same again."""
+    calls = [x.primitive for x in nodes if isinstance(x.primitive, Call) and draws(x.primitive.op)]
+    generators = [torch.default_generator, *(y for x in calls for y in x.generators)]
+    states = [(x, x.get_state()) for x in generators if calls]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+class Probe:
+    """Works out some of a call's symbols, from its arrays and the symbols before them."""
+
+    def __init__(self, graph: Graph, positions: list[int], symbols: list[str]) -> None:
+        from oarlock.compiler.program import Program  # brings in the code generator
+
+        self.symbols = symbols
+        self._program, self._positions = Program(graph), positions
+        self._calls = [x for x in graph.nodes() if isinstance(x.primitive, Call)]
+
+    def __call__(self, arrays: list[Any], symbols: list[Any]) -> list[Any]:
+        with undrawn(self._calls):
+            results = self._program([arrays[i] for i in self._positions], symbols)
+        return [x.item() for x in results]
+
+
+class Probes:
+    def __init__(self, builder: Builder, array_of: Callable[[Node], Any]) -> None:
+        """`array_of` gives an input's values in the traced call."""
+        self._scope, self._array_of = builder.scope, array_of
+        self.symbols: dict[Node, Symbolic] = {}
+        self._known: dict[Node, Any] = {}
+
+    def value(self, target: Node) -> Any:
+        """What a node is in the traced call."""
+        nodes = ancestors([target], self._known.__contains__)
+        if any(isinstance(x.primitive, Call) for x in nodes):  # draws go on from the first
+            nodes, values = ancestors([target]), {}
+        else:
+            values = {x: self._known[x] for x in nodes if x in self._known}
+        last_use = {x: node for node in nodes if node not in values for x in node.operands}
+        with changed(trace=None, record=None), undrawn(nodes):
+            for node in nodes:
+                if node not in values:
+                    values[node] = self._computed(node, [values[x] for x in node.operands])
+                    if values[node].size <= _SMALL and node.dtype != object:
+                        self._known[node] = values[node]
+                    for operand in set(node.operands):
+                        if last_use[operand] is node:
+                            del values[operand]
+        return values[target]
+
+    def _computed(self, node: Node, operands: list[Any]) -> Any:
+        if node.primitive is None:
+            return self._array_of(node) if node.data is None else node.data
+        return eager.run(node.primitive, operands, mapped(hint, node.params))
+
+    def read(self, node: Node, label: str, is_size: bool = False) -> Symbolic:
+        """A symbol for a 0-d node of integers or floats."""
+        if node not in self.symbols:
+            scope, value = self._scope, np.asarray(self.value(node)).item()
+            make: Any = scope.size if is_size else scope.integer
+            self.symbols[node] = (scope.number if isinstance(value, float) else make)(label, value)
+        return self.symbols[node]
+
+    def programs(self, needed: set[str], inputs: Sequence[Node]) -> list[Probe]:
+        """For the symbols that are `needed`, and those that they need. Each follows its sources."""
+        nodes = {symbol.text: node for node, symbol in self.symbols.items()}
+        sources = {
+            name: mentioned(ancestors([node])) & nodes.keys() for name, node in nodes.items()
+        }
+        needed = needed & nodes.keys()
+        for name in reversed(nodes):
+            needed |= sources[name] if name in needed else set()
+        depths: dict[str, int] = {}
+        for name in filter(needed.__contains__, nodes):
+            depths[name] = 1 + max((depths[x] for x in sources[name]), default=-1)
+        probes = []
+        for depth in sorted(set(depths.values())):
+            names = [name for name in depths if depths[name] == depth]
+            outputs = [nodes[name] for name in names]
+            used = set(ancestors(outputs))
+            positions = [i for i, x in enumerate(inputs) if x in used]
+            graph = Graph(self._scope, [inputs[i] for i in positions], outputs)
+            probes.append(Probe(graph, positions, names))
+        return probes
+
+    def forget(self) -> None:
+        self._known.clear()
