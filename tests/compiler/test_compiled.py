@@ -186,7 +186,7 @@ def test_stats_count_calls_and_give_the_reason_for_each_new_trace():
 def test_explain_names_the_line_that_fixed_a_size_and_runs_nothing():
     def f(x):
         x += 1
-        return x * len(x)
+        return x * int(x.shape[0])
 
     compiled = ol.compile(f)
     compiled(ol.ones(2))

@@ -231,17 +231,15 @@ def penalty_gradients(xp, model, x):
 @pytest.mark.parametrize("dynamic", [None, 0, (0, 2, 3)])
 def test_a_network_trains_through_its_gradient_at_every_size_with_one_trace(dynamic):
     ours, theirs = twins(network)
-    traces = []
 
     def step(x):
-        traces.append(None)
         return penalty_gradients(ol, ours, x)
 
     run = step if dynamic is None else ol.compile(step, dynamic={"x": dynamic})
     for batch, side in ((19, 20), (1, 23), (4, 18)):
         x = np.random.default_rng(0).normal(size=(batch, 3, 20, 20 if dynamic == 0 else side))
         compare(run(ol.asarray(x)), penalty_gradients(torch, theirs, torch.tensor(x)))
-    assert len(traces) == (3 if dynamic is None else 1)
+    assert dynamic is None or run.stats().traces == 1
 
 
 def test_a_compiled_convolution_makes_no_copy_of_its_windows():

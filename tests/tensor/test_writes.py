@@ -99,7 +99,7 @@ def test_an_array_that_cannot_be_shared_is_read_but_not_written(run, make):
         assert copy.add_(1).tolist() == [2, 2, 2]
 
 
-def test_a_compiled_function_refuses_to_write_to_its_copy_of_a_captured_array():
+def test_a_compiled_function_refuses_to_write_to_its_copy_of_a_part_of_an_array():
     buffer = np.zeros(2)
     with pytest.raises(RuntimeError, match="cannot be shared"):
-        ol.compile(lambda x: ol.from_numpy(buffer).add_(x))(ol.ones(2))
+        ol.compile(lambda x: ol.from_numpy(buffer[:]).add_(x))(ol.ones(2))

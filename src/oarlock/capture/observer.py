@@ -553,6 +553,8 @@ class Observer:
 
     def _length(self) -> Callable[[Any], Any]:
         def length(thing: Any, /) -> Any:
+            if is_a(thing, self.state.host.tensor) and thing.ndim:
+                return thing.shape[0]
             holder = self.state.container(thing) if type(thing) is list else None
             return holder.length() if isinstance(holder, Elements) else len(thing)
 

@@ -39,7 +39,6 @@ _OARLOCK = {
     "oarlock.integrations": Trust.FRAMEWORK,
     "oarlock.nn": Trust.FRAMEWORK,
     "oarlock.optim": Trust.FRAMEWORK,
-    "oarlock.verify": Trust.FRAMEWORK,
 }
 
 

@@ -259,7 +259,7 @@ class Scope:
             reason = "depends on a tensor's values" if value.hint is None else "is declared dynamic"
             raise TraceError(
                 f"{user_line()}: {self.describe(value.text)} {reason}, so it cannot become a "
-                "Python number (int, float, len, range, iteration); compute with x.shape[i] "
+                "Python number (int, range, iteration); compute with x.shape[i] "
                 "itself, or use ol.arange"
             )
         self.decide(value, "==", value.hint)

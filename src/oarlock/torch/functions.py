@@ -34,7 +34,18 @@ _SET_GRAD = {_Tensor.grad.__set__, _Tensor._grad.__set__, _Tensor.grad.__delete_
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, _Tensor.new_tensor}
 _NEED_MEMORY = {
     getattr(_Tensor, name): name
-    for name in ["__array__", "__dlpack__", "__reduce_ex__", "apply_", "data_ptr", "map_", "numpy", "share_memory_", "storage", "register_post_accumulate_grad_hook"]
+    for name in [
+        "__array__",
+        "__dlpack__",
+        "__reduce_ex__",
+        "apply_",
+        "data_ptr",
+        "map_",
+        "numpy",
+        "share_memory_",
+        "storage",
+        "register_post_accumulate_grad_hook",
+    ]
 }
 _PLAIN = (torch.Tensor, int, float, str, slice, torch.dtype, torch.device, *THEIR_SYMBOLS)
 

@@ -19,8 +19,8 @@ def test_training_resumes_there_and_its_model_predicts(folder, device):
     water.write_input(folder, training__disp_freq=1, training__save_freq=1)
     assert deepmd("train input.json --steps 3").exit_code == 0
     assert deepmd(f"train input.json -r model.ckpt-1 --steps 2 --device {device}").exit_code == 0
-    curve = np.loadtxt("lcurve.out")
-    np.testing.assert_allclose(curve[3:], curve[1:3], rtol=1e-2)  # the file has three digits
+    curve, earlier = np.loadtxt("lcurve.out"), np.loadtxt("earlier-1/lcurve.out")
+    np.testing.assert_allclose(curve[1:], earlier[1:], rtol=1e-2)  # the file has three digits
 
     frame, results = water.frame(0), []
     for place in "cpu", device:

@@ -59,11 +59,18 @@ class Layers:
 
     def atom_energies(self, weights: Mapping[str, Array], graph: Graph) -> Array:
         """[atoms, 1], without the model's output bias."""
+        own = {name: holder[key] for name, (holder, key) in self._places.items()}
+        xp = array_namespace(graph.vectors)
+        try:
+            self._hold(weights)
+            features = xp.astype(self._features(xp, graph), getattr(xp, _name(self._fitting.prec)))
+            return self._fitting.call_graph(features, graph.types)["energy"]
+        finally:
+            self._hold(own)  # so that a compiled call has no change to repeat
+
+    def _hold(self, weights: Mapping[str, Array]) -> None:
         for name, (holder, key) in self._places.items():
             holder[key] = weights[name]
-        xp = array_namespace(graph.vectors)
-        features = xp.astype(self._features(xp, graph), getattr(xp, _name(self._fitting.prec)))
-        return self._fitting.call_graph(features, graph.types)["energy"]
 
     def _features(self, xp: Any, graph: Graph) -> Array:
         flows, vectors = self._descriptor.repflows, graph.vectors
