@@ -26,7 +26,7 @@ from oarlock.capture.holders import Elements
 from oarlock.capture.packages import Trust
 from oarlock.capture.state import Found, State
 from oarlock.capture.trampolines import TRAMPOLINES
-from oarlock.capture.values import MISSING, UNKNOWN
+from oarlock.capture.values import MISSING, UNKNOWN, is_a
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Audience
 
