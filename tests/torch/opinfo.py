@@ -82,7 +82,7 @@ def _eager_orders(function, tensors):
             if any(x.layout != torch.strided for x in _tensors(order)):
                 break
             found.append(order)
-    except (RuntimeError, TypeError, ValueError):
+    except Exception:  # PyTorch has no such order, or no such call on the CPU
         pass
     return found if torch.equal(state, torch.get_rng_state()) else []
 
@@ -165,7 +165,10 @@ def check(name, count, *, seed=0, dtype=None, dynamic=False):
                 continue
             if not (expected := _eager_orders(function, tensors)):
                 continue
-            outcome.verdict = AGREES if outcome.verdict == EXCLUDED else outcome.verdict
+            if outcome.verdict == EXCLUDED:
+                if all(_is_tensor(x) and not x.numel() for x in tree_leaves(expected[0][0])):
+                    continue  # a random operator draws nothing for these
+                outcome.verdict = AGREES
             _check_sample(outcome, function, tensors, expected, dynamic)
             if outcome.verdict == WRONG or not (count := count - 1):
                 break
