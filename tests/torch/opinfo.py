@@ -109,7 +109,9 @@ def _as_function(info, sample):
 
     def call(tensors):
         given = dict(zip(places, tensors))
-        first, args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(constants)], nesting)
+        first, args, kwargs = tree_unflatten(
+            [given.get(i, x) for i, x in enumerate(constants)], nesting
+        )
         return op(first, *args, **kwargs)
 
     return call, [leaves[i] for i in places]
@@ -177,7 +179,9 @@ def check(name, count, *, seed=0, dtype=None, dynamic=False):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="entries, such as nn.functional.gelu; all by default")
+    parser.add_argument(
+        "names", nargs="*", help="entries, such as nn.functional.gelu; all by default"
+    )
     parser.add_argument("--samples", type=int, default=3, help="for each entry")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name))
@@ -189,7 +193,9 @@ def main():
             name, options.samples, seed=options.seed, dtype=options.dtype, dynamic=options.dynamic
         )
         counts[found.verdict] += 1
-        counts["agrees, with an operator in PyTorch"] += found.verdict == AGREES and bool(found.in_pytorch)
+        counts["agrees, with an operator in PyTorch"] += found.verdict == AGREES and bool(
+            found.in_pytorch
+        )
         detail = " ".join((found.detail or ", ".join(sorted(found.in_pytorch))).split())
         print(f"{name} {found.verdict}{detail and ': '}{detail[:300]}", flush=True)
     print(*(f"{count:4} {verdict}" for verdict, count in counts.items()), sep="\n")

@@ -16,6 +16,7 @@ from oarlock.torch.operators import (  # noqa: F401
     creation,
     decompositions,
     foreach,
+    fourier,
     indexing,
     joining,
     losses,

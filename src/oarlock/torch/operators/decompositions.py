@@ -5,6 +5,7 @@ in operators that we lower.
 """
 
 from functools import partial
+from string import ascii_letters
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch._decomp import decomposition_table
 from oarlock.torch.operators.table import DECOMPOSITIONS, Rule, aten, decomposition, overloads
 
 _PYTORCHS = """
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate
     _euclidean_dist _prelu_kernel _prelu_kernel_backward
     binary_cross_entropy_with_logits glu_backward huber_loss_backward leaky_relu_backward
     log_sigmoid_backward mish_backward mse_loss mse_loss_backward
@@ -51,3 +53,18 @@ def huber_loss(x: torch.Tensor, y: torch.Tensor, reduction: int = 1, delta: floa
     gap = (x - y).abs()
     losses = torch.where(gap < delta, 0.5 * gap * gap, delta * (gap - 0.5 * delta))
     return losses.mean() if reduction == 1 else losses.sum() if reduction else losses
+
+
+@decomposition("_trilinear")
+def trilinear(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, *axes: Any) -> Any:
+    """`axes` are those that each factor lacks, and then those that are summed."""
+    *lacking, summed = axes[:4]
+    rank = a.dim() + len(lacking[0])
+
+    def others(dims: Any) -> list[int]:
+        return sorted(set(range(rank)) - {dim % rank for dim in dims})
+
+    *terms, result = ("".join(ascii_letters[i] for i in others(x)) for x in (*lacking, summed))
+    if not set(result) <= set("".join(terms)):
+        return NotImplemented
+    return torch._VF.einsum(f"{','.join(terms)}->{result}", (a, b, c))

@@ -1,7 +1,7 @@
 """Operators that read and write at the positions that an index tensor gives.
 
-Only subscripts, `take` and `index_fill` count a negative index from the end. To the others it is an
-error.
+Only subscripts, `take`, `put` and `index_fill` count a negative index from the end. To the others
+it is an error.
 """
 
 from collections.abc import Sequence
@@ -27,6 +27,7 @@ from oarlock.torch.operators.operands import (
     widened,
 )
 from oarlock.torch.operators.table import lowering
+from oarlock.torch.operators.transposes import transposed
 
 
 def labels(index: Tensor) -> Tensor:
@@ -132,6 +133,15 @@ def take(out: DType, x: Tensor, index: Tensor) -> Tensor:
     return ol.take(x, index)
 
 
+@lowering("put", takes_complex=True)
+def put(out: DType, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
+    if not have_one_dtype(x, source) or index.dtype != dtypes.int64:
+        return NotImplemented
+    flat = ol.flatten(index)
+    values = ol.reshape(source, flat.shape)
+    return ol.index_put(ol.flatten(x), [flat], values, accumulate).reshape(x.shape)
+
+
 @lowering("gather", takes_complex=True)
 def gather(out: DType, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if is_empty(index):
@@ -222,3 +232,11 @@ def embedding_backward(
 @lowering("masked_scatter", takes_complex=True)
 def masked_scatter(out: DType, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return ol.masked_scatter(x, mask, source)
+
+
+@lowering("masked_scatter_backward")
+def masked_scatter_backward(out: DType, g: Tensor, mask: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """By way of a running count, so that no size depends on the mask."""
+    return transposed(
+        lambda x: ol.masked_scatter(ol.zeros_like(g, dtype=x.dtype), mask, x), sizes, g
+    )

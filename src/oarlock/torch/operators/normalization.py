@@ -200,6 +200,12 @@ def evaluated_batch_norm(
     return tracked_batch_norm(x, weight, bias, mean, variance, False, *rates)
 
 
+@decomposition("batch_norm_backward")
+def reserving_batch_norm_backward(*args: Any) -> Any:
+    """The last argument is working memory for cuDNN."""
+    return aten.native_batch_norm_backward.default(*args[:-1])
+
+
 @lowering("native_batch_norm_backward")
 def batch_norm_backward(
     out: Any,
