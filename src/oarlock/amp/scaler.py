@@ -12,8 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import optree
 
+from oarlock.amp.skipping import undone_if
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.state import live_number, watch
 from oarlock.ir import dtypes
@@ -143,11 +143,8 @@ class GradScaler:
         if context.trace is None:
             result = None if progress.overflowed else optimizer.step(*args, **kwargs)
         else:  # a program has no branches, so it takes the step and keeps the old values or the new
-            before = [(x, x.detach().clone()) for x in _written_by(optimizer)]
-            result = optimizer.step(*args, **kwargs)
-            with no_grad():
-                for x, old in before:
-                    x.copy_(where(progress.overflowed.to(x.device), old, x))
+            with undone_if(progress.overflowed, optimizer):
+                result = optimizer.step(*args, **kwargs)
         progress.reach(_Stage.STEPPED)
         return result
 
@@ -194,7 +191,7 @@ class GradScaler:
         return self._enabled
 
     def get_scale(self) -> float:
-        return float(self._scale) if self._enabled else 1.0
+        return self._scale.item() if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
         return self._growth_factor
@@ -252,11 +249,3 @@ def _between(name: str, number: Any, low: float, high: float) -> float:
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
     return [x for group in optimizer.param_groups for x in group["params"]]
-
-
-def _written_by(optimizer: Optimizer) -> list[Tensor]:
-    """The parameters that have gradients, and their state."""
-    optimizer._follow_parameters()
-    stepped = [x for x in _parameters(optimizer) if x.grad is not None]
-    states: Any = [optimizer.state[x] for x in stepped]
-    return stepped + [item for item in optree.tree_leaves(states) if isinstance(item, Tensor)]

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import os
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+import sys
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import TYPE_CHECKING, Any
 
 from oarlock.capture import values
@@ -40,7 +48,7 @@ class Attributes:
         """A value from a library's own state. Only what leads out of the library is followed."""
         state = self._state
         owner = value.__self__ if type(value) is MethodType else values.receiver_of(value)
-        if value is os.environ or values.is_generator(value):
+        if value is os.environ or value is sys.argv or values.is_generator(value):
             state.pin(value, label)
         elif values.is_generator(owner):
             state.pin(owner, label.rpartition(".")[0])
@@ -71,11 +79,21 @@ class Attributes:
             return self._state.globals(table).read(name)
         return self.unfollowed(table.get(name, MISSING), f"{table.get('__name__')}.{name}")
 
+    def builtin(self, table: dict[str, Any], name: str) -> Any:
+        """Some scripts add names of their own to `builtins`, to have them in every module."""
+        value = table.get(name, MISSING)
+        is_pythons = value is MISSING or is_a(value, type | BuiltinFunctionType)
+        return value if is_pythons else self._state.globals(table).read(name)
+
     def load(self, thing: Any, name: str) -> Any:
         """`thing.name`, or UNKNOWN. It is MISSING if that is an AttributeError."""
         if thing is UNKNOWN:
             self.search(name)
             return UNKNOWN
+        if is_a(thing, values.PROXIES):
+            return self.load(values.viewed(thing), name)
+        if self._state.numbers.lacks(thing, name):
+            self._state.refuse(f"this asks a symbolic number for its {name}", "keep it a tensor")
         if is_a(thing, super):
             owner, start = thing.__self__, thing.__self_class__
             bases = start.__mro__[start.__mro__.index(thing.__thisclass__) + 1 :]
@@ -85,6 +103,8 @@ class Attributes:
         value = self.load_plainly(thing, name)
         if value is MISSING and (hook := self.special(thing, "__getattr__")) is not MISSING:
             return self._calls.call(hook, [thing, name])
+        if value is MISSING:  # C code may have attributes that no class lists
+            self._state.check_hidden_state(thing)
         return value
 
     def load_plainly(self, thing: Any, name: str) -> Any:
@@ -113,8 +133,17 @@ class Attributes:
         found = self._owner(thing)
         if found is not None and (holder := self._state.attributes(found)) is not None:
             return holder.read(name)
-        value = dict.get(dict_of(thing) or {}, name, MISSING)
-        return value if self._state.found(thing) is None else self.unfollowed(value, name)
+        state, table = self._state, dict_of(thing)
+        value = dict.get(table or {}, name, MISSING)
+        if state.found(thing) is None and not is_constant(thing):
+            return value
+        # An enum's member, or a progress bar, may have settings that the user reads.
+        is_setting = value is not MISSING and is_constant(value) and not name.startswith("_")
+        if is_setting and state.packages.of_globals(self._calls.frame.f_globals) is Trust.USER:
+            label = f"{type(thing).__name__}.{name}"
+            source = f"{state.guards.constant(table)}[{state.guards.constant(name)}]"
+            return state.reach(value, source, label, None, False)
+        return self.unfollowed(value, name)
 
     def _load_of_class(self, kind: type, name: str) -> Any:
         of_metaclass = self.special(kind, name)
@@ -164,6 +193,9 @@ class Attributes:
             return holder.thing if holder else dict_of(thing)
         if is_a(thing, tuple | type) or is_constant(thing):
             return member_of(thing, descriptor)
+        if not is_a(descriptor, GetSetDescriptorType | MemberDescriptorType):
+            state.expose(thing)  # to an extension's own kind of property
+            return UNKNOWN
         if isinstance(array := state.container(thing), Contents):
             if name in _DESCRIPTIONS:
                 array.describe(name)
@@ -204,6 +236,8 @@ class Attributes:
             self.search(name, writes=True)
             self._state.escape(value)
             return
+        if is_a(thing, values.PROXIES):
+            thing = values.viewed(thing)
         operands = [thing, name] if value is MISSING else [thing, name, value]
         hook = self.special(thing, "__delattr__" if value is MISSING else "__setattr__")
         self._calls.call(hook, operands)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import math
 import operator
 import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from inspect import CO_VARARGS
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -37,6 +38,10 @@ _BLIND = {id(x) for x in (isinstance, issubclass, callable, print, eval, exec, o
 # These use an argument only through its methods, or keep it.
 _BY_METHODS = "builtins collections _collections itertools functools _functools _heapq _bisect math"
 _BY_METHODS += " _operator _weakref weakref _abc types"
+_VIEWS = {
+    id(getattr(x, name)): name for x in (dict, OrderedDict) for name in ("keys", "values", "items")
+}
+_TABLES = (dict, OrderedDict, defaultdict, list)  # whose items are reached in no other way
 _READERS = (operator.attrgetter, operator.methodcaller)
 _REFLECTIVE = {"format", "format_map", "__reduce__", "__reduce_ex__", "__getstate__", "dir"}
 
@@ -48,19 +53,33 @@ def _takes(model: Any, count: int) -> bool:
     return bool(code.co_argcount - is_bound - len(function.__defaults__ or ()) <= count <= most)
 
 
+def _has(table: Any, index: int) -> bool:
+    return -len(table) <= index < len(table) if type(table) is list else index in table
+
+
+def _unbound(callee: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """`dict.get, [table, key]` for `table.get, [key]`."""
+    if (receiver := receiver_of(callee)) is not None:
+        owner = getattr(callee, "__objclass__", type(receiver))
+        for method in (vars(x).get(callee.__name__) for x in owner.__mro__):
+            if is_a(method, values.NATIVE_METHODS):
+                return method, [receiver, *args]
+    return callee, args
+
+
 class Calls:
     def __init__(self, state: State) -> None:
         self._state = state
         self.attributes = Attributes(state, self)
         self.afterwards: list[Callable[[], None]] = []  # when the instruction has run
         self.frame: Any = None  # the one whose instruction this is
-        self._is_substitute = False
+        self._is_substitute = self._is_in_cache = False
         dicts: dict[str, Any] = {
             "__getitem__": self._get_item,
             "__setitem__": self._set_item,
             "__delitem__": self._set_item,
             "__contains__": self._contains,
-            "get": self._get,
+            "get": self._look_up,
             "setdefault": partial(self._get, may_write=True),
             "pop": self._pop,
         }
@@ -71,7 +90,8 @@ class Calls:
             hasattr: lambda thing, name: (self._getattr(thing, name), UNKNOWN)[1],
             setattr: self._setattr,
             delattr: self._setattr,
-            vars: lambda thing: self._getattr(thing, "__dict__"),
+            vars: self._vars,
+            locals: self._vars,
             globals: lambda: state.globals(self.frame.f_globals).thing,
             type: self._type,
             super: self._super,
@@ -89,7 +109,7 @@ class Calls:
             )
         for kinds, methods in [((dict, OrderedDict), dicts), ((list, deque), sequences)]:
             models |= {getattr(x, name): model for x in kinds for name, model in methods.items()}
-        models[tuple.__getitem__] = self._get_item
+        models |= {tuple.__getitem__: self._get_item, set.__contains__: self._contains}
         self._models = {id(function): model for function, model in models.items()}
 
     def operands(self, *operands: Any) -> None:
@@ -115,12 +135,13 @@ class Calls:
             if trust is Trust.CORE:
                 self.operands(*args, *keywords.values())
             return UNKNOWN if trust in (Trust.CORE, Trust.SILENT) else Awaited(callee)
-        if (receiver := receiver_of(callee)) is not None:
-            owner = getattr(callee, "__objclass__", type(receiver))
-            methods = (vars(x).get(callee.__name__) for x in owner.__mro__)
-            method = next((x for x in methods if is_a(x, values.NATIVE_METHODS)), None)
-            if method is not None:
-                callee, args = method, [receiver, *args]
+        callee, args = _unbound(callee, args)
+        if (
+            callee is isinstance
+            and not self._is_substitute
+            and any(map(state.numbers.is_symbol, args))
+        ):
+            state.refuse("this asks for the class of a symbolic number", "use isinstance by name")
         if id(callee) in _BLIND:
             return UNKNOWN
         if state.host.is_operator(callee):
@@ -137,6 +158,22 @@ class Calls:
             if type(method) is FunctionType or method is weakref.ref.__call__:
                 return self.call(method, [callee, *args], keywords)
         self._unseen(callee, [*args, *keywords.values()])
+        return UNKNOWN
+
+    def loop(self, callee: Any, args: Sequence[Any], targets: int) -> bool:
+        """A call such as `table.items()` whose result is only looped over. False for any other."""
+        callee, args = _unbound(callee, args)
+        view = _VIEWS.get(id(callee))
+        if view is None and callee is not zip and callee is not enumerate:
+            return False
+        for argument in args:
+            self._state.look_through(argument, unpacks=view == "values" and targets > 0)
+        return True
+
+    def _vars(self, thing: Any = MISSING) -> Any:
+        if thing is not MISSING:
+            return self._getattr(thing, "__dict__")
+        self._state.escape(tuple(self.frame.f_locals.values()))
         return UNKNOWN
 
     def _unseen(self, callee: Any, arguments: list[Any]) -> None:
@@ -161,7 +198,7 @@ class Calls:
                 state.expose(argument)
         else:
             for argument in arguments:
-                state.escape(argument)
+                (state.show if callee is repr or callee is str else state.escape)(argument)
             if any(callee is x for x in _READERS):
                 self._read_by(arguments, ())
 
@@ -246,10 +283,12 @@ class Calls:
             return self.call(method, [thing])
         if isinstance(holder, Contents) and hasattr(thing, "shape"):
             holder.describe("shape")
+        elif isinstance(holder, Items):
+            holder.count()
         elif isinstance(holder, Elements):
             length = holder.length()
-            if not (self._is_substitute and type(thing) is list):
-                int(length)  # the real `len` gives a plain number
+            # The real `len` gives a plain number.
+            return length if self._is_substitute and type(thing) is list else int(length)
         elif not is_a(thing, tuple):
             self._state.escape(thing)
         return UNKNOWN
@@ -261,6 +300,8 @@ class Calls:
             holder.test_emptiness()
         elif holder is not None:
             self._state.escape(thing)
+        elif thing is not UNKNOWN:
+            self.attributes.special(thing, "__bool__")
 
     def subscript(self, name: str, thing: Any, *operands: Any) -> Any:
         """`thing[key]` and its like, given the name of the method."""
@@ -292,7 +333,13 @@ class Calls:
         count = tuple.__len__(thing) if is_a(thing, tuple) else 0
         if type(index) is int and -count <= index < count:
             return tuple.__getitem__(thing, index)
+        if (item := self._item_at_symbol(holder, key)) is not MISSING:
+            return item
+        if holder is None and type(thing) is dict and type(index) is str:
+            return thing.get(index, UNKNOWN)  # of the call's own, or a library's: `sys.modules`
         if isinstance(holder, Elements):
+            if holder.is_open and type(thing) is list and type(index) is int:
+                return thing[index] if -len(thing) <= index < len(thing) else UNKNOWN
             if type(index) is int and (newest := holder.newest(index)) is not MISSING:
                 return newest
             if type(index) is slice and self._reads_last(holder, index):
@@ -304,6 +351,67 @@ class Calls:
             slot[0].suspect(slot[1])
             self._unseen(self.attributes.load_plainly(thing, "default_factory"), [])
         return UNKNOWN if value is MISSING else value
+
+    def _item_at_symbol(self, holder: Any, key: Any) -> Any:
+        """`rates[step]`: the guards look the item up, so one trace serves every step."""
+        state = self._state
+        if not (isinstance(holder, Slots) and type(holder.thing) in _TABLES and holder.is_intact()):
+            return MISSING
+        thing, index = holder.thing, state.numbers.traced_value(key)
+        if (source := state.numbers.index_source(key)) is None or not _has(thing, index):
+            return MISSING
+        name, item = holder.found.name, thing[index]
+        source = (
+            f"{name}[{source}]"
+            if type(thing) is list
+            else f"dict.get({name}, {source}, {state.guards.constant(MISSING)})"
+        )
+        label = f"{holder.found.label}[...]"
+        thing[index] = given = state.reach(holder.first(index), source, label, holder.found, True)
+        self._unguarded(partial(holder.put, thing, index, item))
+        return given
+
+    def _tests_symbol(self, thing: Any, key: Any) -> bool:
+        """`step in milestones` guards its answer, and not the step."""
+        state = self._state
+        holder = state.container(thing) if type(thing) in (*_TABLES, set) else None
+        if (
+            holder is None
+            or not holder.is_intact()
+            or not (source := state.numbers.index_source(key))
+        ):
+            return False
+        verb = "in" if state.numbers.traced_value(key) in thing else "not in"
+        claim = f"{state.host.scope.describe(source)} is {verb} {holder.found.label}"
+        state.guards.require(f"({source}) {verb} {holder.found.name}", claim)
+        self._unguarded(lambda: None)
+        return True
+
+    def _store_at_symbol(self, thing: Any, key: Any, value: Any) -> bool:
+        """`losses[step] = loss` is repeated with each call's own key."""
+        state = self._state
+        if value is MISSING or type(thing) not in _TABLES or not state.numbers.index_source(key):
+            return False
+        holder, index = state.unsettled_container(thing), state.numbers.traced_value(key)
+        if not (isinstance(holder, Slots) and holder.is_intact()):
+            return False
+        key = state.host.unwrap(key)
+        if isinstance(holder, Elements) and not 0 <= key < state.host.unwrap(holder.length()):
+            return False
+        state.escape(value)
+        before = thing[index] if _has(thing, index) else MISSING
+
+        def defer() -> None:
+            if _has(thing, index):
+                holder.deferred.append((key, thing[index]))
+                holder.put(thing, index, before)
+
+        self._unguarded(defer)
+        return True
+
+    def _unguarded(self, afterwards: Callable[[], None]) -> None:
+        """The instruction fixes its key, which the trace as a whole does not rely on."""
+        self.afterwards += [afterwards, self._state.host.scope.checkpoint()]
 
     def _reads_last(self, holder: Elements, part: slice) -> bool:
         """`history[-10:]` needs ten items, however long the list has grown."""
@@ -328,6 +436,8 @@ class Calls:
         holder.write(key)
 
     def _set_item(self, thing: Any, key: Any, value: Any = MISSING) -> Any:
+        if self._store_at_symbol(thing, key, value):
+            return UNKNOWN
         if (slot := self._slot(thing, key)) is None:
             return NotImplemented
         self._state.escape(key)
@@ -335,11 +445,20 @@ class Calls:
         return UNKNOWN
 
     def _contains(self, thing: Any, key: Any) -> Any:
+        if self._tests_symbol(thing, key):
+            return UNKNOWN
+        if is_a(thing, set):
+            return NotImplemented
         if (slot := self._slot(thing, key)) is None:
             return NotImplemented
         assert isinstance(slot[0], Items)
         slot[0].test(slot[1])
         return UNKNOWN
+
+    def _look_up(self, thing: Any, key: Any, default: Any = None) -> Any:
+        if (item := self._item_at_symbol(self._state.container(thing), key)) is not MISSING:
+            return item
+        return default if self._tests_symbol(thing, key) else self._get(thing, key, default)
 
     def _get(self, thing: Any, key: Any, default: Any = None, *, may_write: bool = False) -> Any:
         if (slot := self._slot(thing, key)) is None:
@@ -379,6 +498,11 @@ class Calls:
             return UNKNOWN
         if not all(state.is_key(x) or x is subject for x in arguments):
             self._unseen(getter, list(arguments))
+            # What the cache is about to keep must outlive the trace.
+            block, self._is_in_cache = contextlib.ExitStack(), is_a(getter, values.CACHED)
+            block.enter_context(state.host.untraced())
+            block.callback(setattr, self, "_is_in_cache", False)
+            self.afterwards.append(block.close)
             self.afterwards.append(partial(self._pin_cached, subject, found.label))
             return UNKNOWN
         for argument in arguments:
@@ -394,6 +518,11 @@ class Calls:
             source = f"{state.guards.constant(fetch)}()"
             state.fetched[key] = state.reach(value, source, f"{found.label}()", None, False)
         return state.fetched[key]
+
+    def fill_cache(self, arguments: Iterable[Any]) -> None:
+        """A function starts to run untraced, perhaps because a cache lacks its result."""
+        if self._is_in_cache and any(map(self._state.numbers.is_symbol, arguments)):
+            self._state.refuse("this caches a result for a symbolic number", "pass int(n)")
 
     def _pin_cached(self, function: Any, label: str) -> None:
         self._state.escape(tuple(self._state.pin_kept(function, label)))

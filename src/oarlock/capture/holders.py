@@ -43,6 +43,10 @@ class Holder:
         """Code that is not followed may read or write all of it. Returns what it holds."""
         raise NotImplementedError
 
+    def is_intact(self) -> bool:
+        """Whether it is sure to be as it was at the start of the call."""
+        return not self.is_open
+
     def changes(self) -> Iterator[Change]:
         raise NotImplementedError
 
@@ -62,6 +66,7 @@ class Slots(Holder):
         self.given: dict[Any, Any] = {}  # what the function got: for a number, maybe a symbol
         self.written: set[Any] = set()
         self._suspected: set[Any] = set()  # read, and perhaps written too
+        self.deferred: list[tuple[Any, Any]] = []  # writes under symbolic keys, not yet made
 
     @staticmethod
     def put(thing: Any, key: Any, value: Any) -> None:
@@ -106,6 +111,20 @@ class Slots(Holder):
         self._suspected.add(key)
         return self.read(key)
 
+    def first(self, key: Any) -> Any:
+        """What it held at the start of the call."""
+        return self.before[key]
+
+    def is_intact(self) -> bool:
+        return not (self.is_open or self.written or self._suspected)
+
+    def settle(self) -> None:
+        """The function uses it again, so it matters which keys the deferred writes had."""
+        deferred, self.deferred = self.deferred, []
+        for symbol, value in deferred:
+            self.write(key := self.state.host.scope.fix(symbol))
+            self.put(self.thing, key, value)
+
     def _touched(self) -> Iterable[Any]:
         return sorted(self.written | self._suspected, key=str)
 
@@ -120,7 +139,7 @@ class Slots(Holder):
         return changed
 
     def changes(self) -> Iterator[Change]:
-        return (Change(self.put, (self.thing, *change)) for change in self._changed())
+        return (Change(self.put, (self.thing, *x)) for x in self._changed() + self.deferred)
 
     def restore(self) -> None:
         stood_in = (key for key, x in self.given.items() if x is not self.before.get(key, MISSING))
@@ -189,7 +208,22 @@ class Items(Slots):
             sign, claim = (">", "is not empty") if self.before else ("==", "is empty")
             self._require(f"dict.__len__({self.found.name}) {sign} 0", claim)
 
+    def count(self) -> None:
+        """The function takes its length."""
+        if not self.is_intact():
+            self.open()
+        elif len not in self._tested:
+            self._tested.add(len)
+            size = len(self.before)
+            self._require(f"dict.__len__({self.found.name}) == {size}", f"has {size} items")
+
     def open(self) -> list[Any]:
+        if not self.is_open:
+            self._guard_all()
+        items = plain_type(self.thing).items(self.thing)
+        return [x for item in items if not same(item[0], "__builtins__") for x in item]
+
+    def _guard_all(self) -> None:
         base, state, name = plain_type(self.thing), self.state, self.found.name
         guards, keys, values = state.guards, list(self.before), list(self.before.values())
         all_same, is_many = guards.constant(_all_same), len(keys) > _MANY
@@ -212,11 +246,17 @@ class Items(Slots):
         for i, key in enumerate(keys):
             if key not in self.given and key not in self.written:
                 self._guard(key, f"{found_values}[{i}]")
-        return [
-            x for item in base.items(self.thing) if not same(item[0], "__builtins__") for x in item
-        ]
+
+    def _plain_keys(self) -> None:
+        """A symbol was fixed when it became a key, and hashes as its number only in the trace."""
+        items = list(plain_type(self.thing).items(self.thing))
+        numbers = self.state.numbers
+        if any(numbers.has_symbol(key) for key, _ in items):
+            refill(self.thing, [(numbers.traced_value(key), x) for key, x in items])
 
     def _touched(self) -> Iterable[Any]:
+        if not self.is_intact():
+            self._plain_keys()
         now = plain_type(self.thing).keys(self.thing)
         touched = self.before.keys() | now if self.is_open else self.written | self._suspected
         return [key for key in touched if key not in now] + [key for key in now if key in touched]
@@ -335,7 +375,8 @@ class Elements(Slots):
         self._type = plain_type(found.thing)
         self._first = list(self._type.__iter__(found.thing))
         super().__init__(state, found, {})
-        self._appended: list[Any] = []
+        self._noted: list[Any] = []
+        self.grows_unseen = False  # whether code that is not followed has its `append`
         self._length: Any = None
         self._limit = found.thing.maxlen if self._type is deque else None
         if self._type is deque:
@@ -344,6 +385,16 @@ class Elements(Slots):
     @staticmethod
     def put(thing: Any, key: Any, value: Any) -> None:
         plain_type(thing).__setitem__(thing, key, value)
+
+    @property
+    def _appended(self) -> list[Any]:
+        return self.thing[len(self._first) :] if self.grows_unseen else self._noted
+
+    def first(self, key: Any) -> Any:
+        return self._first[key]
+
+    def is_intact(self) -> bool:
+        return super().is_intact() and not (self._noted or self.grows_unseen)
 
     def _now(self) -> list[Any]:
         return list(self._type.__iter__(self.thing))
@@ -398,9 +449,11 @@ class Elements(Slots):
 
     def note_appended(self, count: int | None) -> None:
         """Called after an `append`, with 1, or after a list's `extend`."""
+        if self.grows_unseen:
+            return
         size = self._type.__len__(self.thing)
-        count = size - len(self._first) - len(self._appended) if count is None else count
-        self._appended += [self._type.__getitem__(self.thing, i) for i in range(size - count, size)]
+        count = size - len(self._first) - len(self._noted) if count is None else count
+        self._noted += [self._type.__getitem__(self.thing, i) for i in range(size - count, size)]
 
     def length(self) -> Any:
         """How many items there are now: a symbol, if that differs from call to call."""
@@ -419,6 +472,8 @@ class Elements(Slots):
 
     def open(self) -> list[Any]:
         first, constant = self._first, self.state.guards.constant
+        if self.is_open:
+            return self._now()
         self.is_open = True
         if len(first) > _MANY and not self.before and all(map(is_constant, first)):
             condition = f"{constant(_all_same)}({self._call('__iter__')}, {constant(first)})"
@@ -494,6 +549,10 @@ def _same_contents(thing: Any, before: Any) -> bool:
     return bool(now.tobytes() == before.tobytes())
 
 
+def _overlap(a: Any, b: Any) -> bool:
+    return bool(np.may_share_memory(_as_array(a), _as_array(b)))
+
+
 def _overwrite(thing: Any, values: Any) -> None:
     np.copyto(_as_array(thing), values)
 
@@ -518,7 +577,30 @@ class Contents(Holder):
 
     def remember(self) -> None:
         if self._first is None:
+            # It may be a view of one that the call has written to already.
+            written = [
+                (x, _as_array(x.thing).copy()) for x in self._overlapping() if x.is_changed()
+            ]
+            for other, _ in written:
+                other.restore()
             self._first = _as_array(self.thing).copy()
+            for other, now in written:
+                _overwrite(other.thing, now)
+
+    def _others(self) -> list[Contents]:
+        return [x for x in self.state.arrays() if x is not self and x.is_open]
+
+    def _overlapping(self) -> list[Contents]:
+        return [x for x in self._others() if _overlap(self.thing, x.thing)]
+
+    def _guard_sharing(self) -> None:
+        """Whether a write to it shows in the other arrays must be as in the trace."""
+        for other in self._others():
+            if _overlap(self.thing, other.thing):
+                self.state.pin((self.thing, other.thing), self.found.label)
+            else:
+                names = self.state.guards.constant(_overlap), self.found.name, other.found.name
+                self._require("not {}({}, {})".format(*names), f"is apart from {other.found.label}")
 
     def open(self) -> list[Any]:
         self.is_open = True
@@ -540,6 +622,7 @@ class Contents(Holder):
                 self.state.refuse(
                     f"{self.found.label} changes its size", "keep the items in a list"
                 )
+            self._guard_sharing()
             yield Change(_overwrite, (self.thing, _as_array(self.thing).copy()))
 
     def restore(self) -> None:

@@ -86,6 +86,25 @@ class Numbers:
     def is_symbol(self, thing: Any) -> bool:
         return is_a(self._host.unwrap(thing), Symbolic)
 
+    def has_symbol(self, key: Any) -> bool:
+        return any(map(self.has_symbol, key)) if type(key) is tuple else self.is_symbol(key)
+
+    def lacks(self, thing: Any, name: str) -> bool:
+        """Whether it is a symbol without an attribute that its number has."""
+        return (
+            self.is_symbol(thing)
+            and hasattr(self._example(thing), name)
+            and not hasattr(thing, name)
+        )
+
+    def index_source(self, key: Any) -> str | None:
+        """How the guards compute a key, if it is a changing integer such as a step's number."""
+        key = self._host.unwrap(key)
+        if not is_a(key, SymInt) or not is_a(self._scope.resolve(key), SymInt):
+            return None
+        is_known = symbols_in(key) <= self._scope.integers & self.bound
+        return self._scope.source(key) if is_known else None
+
     def _example(self, thing: Any) -> Any:
         """A number of the type that a symbol stands for."""
         thing = self._host.unwrap(thing)

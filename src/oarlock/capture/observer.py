@@ -16,14 +16,15 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from inspect import CO_OPTIMIZED, CO_VARARGS, CO_VARKEYWORDS
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from oarlock.capture import trampolines
 from oarlock.capture.calls import Awaited, Calls
 from oarlock.capture.fields import CELL_CONTENTS, member_of
 from oarlock.capture.holders import Elements
-from oarlock.capture.packages import Trust
+from oarlock.capture.loops import loop_targets
+from oarlock.capture.packages import Trust, in_code
 from oarlock.capture.state import Found, State
 from oarlock.capture.trampolines import TRAMPOLINES
 from oarlock.capture.values import MISSING, UNKNOWN, is_a
@@ -42,6 +43,7 @@ class Instruction(NamedTuple):
     text: str
     effect: int  # on the stack's depth
     next: str = ""  # the name of the one after it
+    targets: int | None = None  # of the loop that it starts or gives the iterable of
 
 
 class Shadow:
@@ -73,6 +75,9 @@ class Shadow:
                 self.attributes.search(name)
         elif event == "exception":
             self.forget()
+            if self.trust is Trust.USER and _is_of_tracing(argument[1]):
+                # A handler would take a branch that the eager call does not.
+                self.state.failure = self.state.failure or argument[1]
         elif event == "return":
             self.observer.leave(self, argument)
         return self
@@ -110,6 +115,29 @@ class Shadow:
         """Takes some values, and gives one."""
         for value in self.pop_many(1 - instruction.effect):
             self.state.escape(value)
+        self.push(UNKNOWN)
+
+    def add_to_display(self, instruction: Instruction) -> None:
+        """Puts values in the list, set or dict that is being built."""
+        self.state.escape(tuple(self.pop_many(-instruction.effect)))
+
+    def dict_merge(self, instruction: Instruction) -> None:
+        """`f(**keywords)`, which only passes them on."""
+        earlier, more = self.pop_many(2)
+        self.state.escape(earlier)
+        merged: dict[str, Any] = {"": UNKNOWN}
+        if type(more) is dict and all(type(key) is str for key in more):
+            self.state.look_through(more)
+            merged |= more
+        else:
+            self.state.escape(more)
+        self.push(self.state.passed_on(merged))
+
+    def get_iter(self, instruction: Instruction) -> None:
+        if instruction.targets is None:
+            self.state.escape(self.pop())
+        else:
+            self.state.look_through(self.pop(), unpacks=instruction.targets > 0)
         self.push(UNKNOWN)
 
     def discard(self, instruction: Instruction) -> None:
@@ -171,9 +199,11 @@ class Shadow:
             self.push(self.calls.subscript("__getitem__", frame.f_locals, name))
             return
         value = self.attributes.global_(frame.f_globals, name)
-        value = frame.f_builtins.get(name, MISSING) if value is MISSING else value
+        if value is MISSING:
+            value = self.attributes.builtin(frame.f_builtins, name)
+        is_mapped = next((x for x in self.stack[::-1] if x is not NULL), None) is map
         self.stack += [NULL] * is_called
-        self.push(self._substitute(frame.f_globals, instruction, value, is_called))
+        self.push(self._substitute(frame.f_globals, instruction, value, is_called or is_mapped))
 
     def store_global(self, instruction: Instruction) -> None:
         value = self.pop() if instruction.effect else MISSING
@@ -271,8 +301,8 @@ class Shadow:
     def format_value(self, instruction: Instruction) -> None:
         value, *spec = parts = self.pop_many(1 - instruction.effect)
         is_plain = not spec and not instruction.text and type(value) in _SIMPLE
-        if not self.is_printing():
-            self.state.escape(tuple(parts))
+        for part in () if self.is_printing() else parts:
+            self.state.show(part)
         self.push(format(value) if is_plain else UNKNOWN)
 
     def binary_op(self, instruction: Instruction) -> None:
@@ -285,10 +315,23 @@ class Shadow:
             self.push(left)
             return
         self.calls.operands(left, right)
-        self.push(_folded(instruction.text, left, right))
+        self.push(self._folded(instruction.text, left, right))
+
+    def _folded(self, sign: str, left: Any, right: Any) -> Any:
+        """Keys such as `step % 5` and `name + "_loss"`."""
+        if type(left) is str and type(right) is str:
+            return left + right if sign == "+" else UNKNOWN
+        a, b = map(self.state.numbers.traced_value, (left, right))
+        is_safe = sign in _FOLDED and type(a) is int and type(b) is int and (b or sign in "+-")
+        if not is_safe:
+            return UNKNOWN
+        host = self.state.host
+        result = _FOLDED[sign](host.unwrap(left), host.unwrap(right))
+        return result if type(result) is int else host.wrap(result)
 
     def compare_op(self, instruction: Instruction) -> None:
-        self.calls.operands(*self.pop_many(2))
+        for operand in self.pop_many(2):
+            (self.state.show if is_a(operand, SimpleNamespace) else self.calls.operands)(operand)
         self.push(UNKNOWN)
 
     def unpack_sequence(self, instruction: Instruction) -> None:
@@ -311,18 +354,28 @@ class Shadow:
             self.state.escape((*callee, *args))
             self.push(UNKNOWN)
             return
+        if (
+            instruction.targets is not None
+            and not names
+            and self.calls.loop(callee[0], args, instruction.targets)
+        ):
+            self.push(UNKNOWN)
+            return
         count, self.is_showing = len(args) - len(names), self.observer.shows(callee[0])
         self.push(self.calls.call(callee[0], args[:count], dict(zip(names, args[count:]))))
 
     def call_function_ex(self, instruction: Instruction) -> None:
         parts = [x for x in self.pop_many(1 - instruction.effect) if x is not NULL]
         callee, args, *keywords = parts if len(parts) > 1 else [UNKNOWN, *parts]
-        self.state.escape(tuple(keywords))
-        if type(args) is not tuple or keywords:
+        named = keywords[0] if keywords else {}
+        if type(named) is not dict:
+            self.state.escape(named)
+            named = {"": UNKNOWN}
+        if type(args) is not tuple:
             self.state.escape(args)
-            self.push(self.calls.call(callee, [], {"": UNKNOWN}))
-        else:
-            self.push(self.calls.call(callee, args))
+            args, named = (), {"": UNKNOWN, **named}
+        self.is_showing = self.observer.shows(callee)
+        self.push(self.calls.call(callee, args, named))
 
     def match_class(self, instruction: Instruction) -> None:
         subject, *_ = self.pop_many(3)
@@ -334,13 +387,11 @@ class Shadow:
         self.push(UNKNOWN)
 
 
-def _folded(sign: str, left: Any, right: Any) -> Any:
-    """Keys such as `i + 1` and `name + "_loss"`."""
-    if sign in _FOLDED and type(left) in _SIMPLE and type(right) is type(left):
-        if type(left) is str:
-            return left + right if sign == "+" else UNKNOWN
-        return _FOLDED[sign](left, right) if right or sign in "+-" else UNKNOWN
-    return UNKNOWN
+def _is_of_tracing(error: BaseException) -> bool:
+    """Whether only a trace raises it: a tensor has no values, or a symbol is not quite a number."""
+    if is_a(error, AttributeError | TypeError):
+        return any(type(x) is str and ("SymFloat" in x or "SymInt" in x) for x in error.args)
+    return is_a(error, TraceError)
 
 
 _ACTS = {
@@ -350,8 +401,9 @@ _ACTS = {
     "POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE "
     "POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE",
     Shadow.operation: "UNARY_NEGATIVE UNARY_INVERT UNARY_POSITIVE BUILD_LIST BUILD_SET BUILD_MAP "
-    "BUILD_CONST_KEY_MAP LOAD_CLOSURE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE GET_ITER LIST_TO_TUPLE "
+    "BUILD_CONST_KEY_MAP LOAD_CLOSURE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE LIST_TO_TUPLE "
     "CONVERT_VALUE",
+    Shadow.add_to_display: "LIST_APPEND LIST_EXTEND SET_ADD SET_UPDATE MAP_ADD DICT_UPDATE",
     Shadow.test: "TO_BOOL UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE "
     "POP_JUMP_FORWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE",
     Shadow.load_const: "LOAD_CONST LOAD_SMALL_INT",
@@ -383,11 +435,16 @@ def _instructions(code: CodeType) -> dict[int, Instruction]:
     starts = [
         b.offset for a, b in zip([None, *steps], steps) if not a or a.opname != "EXTENDED_ARG"
     ]
-    for start, step, following in zip(starts, whole, [*(x.opname for x in whole[1:]), ""]):
+    loops = loop_targets(whole) if code.co_flags & CO_OPTIMIZED else {}
+    for i, (start, step) in enumerate(zip(starts, whole)):
+        following = whole[i + 1].opname if i + 1 < len(whole) else ""
+        targets = loops.get(i + 1 if step.opname == "CALL" else i)
         argument = step.arg if step.opname == "KW_NAMES" else step.argval
         effect = dis.stack_effect(step.opcode, step.arg, jump=False)
         act = _BY_NAME.get(step.opname, Shadow.forget)
-        table[start] = Instruction(act, step.opname, argument, step.argrepr, effect, following)
+        table[start] = Instruction(
+            act, step.opname, argument, step.argrepr, effect, following, targets
+        )
     return table
 
 
@@ -462,8 +519,12 @@ class Observer:
             self._trusts[id(frame.f_globals)] = trust
         if trust is Trust.CORE or self._silent is not None:
             return chained
+        if (trust := in_code(trust, frame.f_code)) is Trust.CORE:
+            return chained
         caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
         if trust is Trust.SILENT or self.state.host.is_untraced():
+            if trust is Trust.USER:
+                self.calls.fill_cache(frame.f_locals.values())
             self._silent, frame.f_trace_lines = frame, False
             return self._in_silence
         if trust is Trust.LIBRARY and caller is None and frame.f_back is not self._root:
@@ -477,15 +538,19 @@ class Observer:
     def _in_silence(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "return":
             self._silent = None
+            if argument is not None and type(argument) is not str:
+                # It may hand back what it was given, in a wrapper or as it is.
+                given = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+                self.state.escape((argument, *map(frame.f_locals.get, given)))
         return self._in_silence
 
     def _begin(self, frame: FrameType, trust: Trust, caller: Shadow | None) -> None:
         code, state = frame.f_code, self.state
-        count = code.co_argcount + code.co_kwonlyargcount
-        for flag in (CO_VARARGS, CO_VARKEYWORDS):
-            if code.co_flags & flag:
-                packed, count = frame.f_locals.get(code.co_varnames[count]), count + 1
-                state.escape(tuple(packed.values()) if type(packed) is dict else packed)
+        if code.co_flags & CO_VARKEYWORDS:
+            count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & CO_VARARGS)
+            packed = frame.f_locals.get(code.co_varnames[count])
+            if type(packed) is dict and state.found(packed) is None:
+                state.passed_on(packed)
         is_known_code = code in self.inner_codes
         self.inner_codes.update(x for x in code.co_consts if type(x) is CodeType)
         if trust is Trust.LIBRARY:

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Mapping
 from enum import Enum, auto
-from types import FunctionType
+from inspect import CO_GENERATOR, CO_NESTED
+from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,9 +26,9 @@ class Trust(Enum):
 _SILENT = (
     "IPython _frozen_importlib _frozen_importlib_external _pydevd_bundle bdb coverage debugpy "
     "importlib ipykernel linecache logging loguru pdb pprint pydevd rich structlog tqdm traceback "
-    "typing typing_extensions warnings zipimport _pytest.assertion _pytest.capture"
+    "warnings zipimport _pytest.assertion _pytest.capture"
 )
-_LIBRARIES = "array_api_compat llvmlite ml_dtypes numpy opt_einsum optree"
+_LIBRARIES = "array_api_compat llvmlite ml_dtypes numpy opt_einsum optree typing_extensions"
 _OARLOCK = {
     "oarlock": Trust.CORE,
     "oarlock.nn.functional": Trust.CORE,
@@ -71,7 +72,7 @@ class Packages:
         return trust
 
     def of_function(self, function: FunctionType) -> Trust:
-        return self.of_globals(function.__globals__)
+        return in_code(self.of_globals(function.__globals__), function.__code__)
 
     def of_class(self, kind: type) -> Trust:
         trust = self._classes.get(kind)
@@ -84,6 +85,12 @@ class Packages:
                 trust = Trust.USER
             self._classes[kind] = trust
         return trust
+
+
+def in_code(trust: Trust, code: CodeType) -> Trust:
+    """A progress bar's loop and a logger's decorator run the user's code, which is not silent."""
+    is_wrapper = trust is Trust.SILENT and code.co_flags & (CO_GENERATOR | CO_NESTED)
+    return Trust.CORE if is_wrapper else trust
 
 
 _STANDARD = os.path.dirname(os.__file__)

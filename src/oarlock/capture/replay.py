@@ -141,6 +141,11 @@ class Replay:
         if issubclass(kind, np.ndarray) and thing.dtype != object:
             self._refuse_view(thing)
             return named(f"{constant(thing.copy())}.copy()")
+        if kind is np.ndarray:
+            # NumPy keeps symbols as objects, where it would have made an array of their numbers.
+            has_symbols = any(map(self._state.numbers.is_symbol, thing.flat))
+            maker = np.array if has_symbols else functools.partial(np.fromiter, dtype=object)
+            return named(f"{constant(maker)}({listed(thing.flat)}).reshape({thing.shape})")
         if kind is CellType:
             name = named(f"{constant(kind)}()")
             if (held := member_of(thing, CELL_CONTENTS)) is not MISSING:
@@ -158,6 +163,8 @@ class Replay:
                 constant(kind) + "(" if is_native else f"{base.__name__}.__new__({constant(kind)}, "
             )
             name = named(f"{maker}{listed(base.__iter__(thing))})")
+        elif issubclass(kind, values.VIEWS):
+            return named(f"{constant(values.viewer(thing))}({spelled(values.viewed(thing))})")
         elif values.is_opaque(kind) or issubclass(kind, (*values.BUFFERS, *values.GETTERS)):
             return self._opaque(thing)
         else:

@@ -13,11 +13,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import gc
+import sys
+import traceback
 import weakref
-from collections.abc import Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -41,10 +43,12 @@ from oarlock.capture.holders import (
     Items,
     Members,
     SetItems,
+    Slots,
 )
 from oarlock.capture.host import Host
 from oarlock.capture.numbers import Numbers
 from oarlock.capture.packages import Trust
+from oarlock.capture.snapshots import snapshot, tells_all
 from oarlock.capture.values import UNKNOWN, is_a, is_constant, receiver_of, same, shown
 from oarlock.ir.origin import TraceError, user_line
 
@@ -103,11 +107,13 @@ class State:
         self._found: dict[int, Found] = {}
         self._holders: list[Holder] = []
         self._distinct: list[Found] = []
+        self._passed_on: dict[int, dict[str, Any]] = {}
+        self._snapshots: dict[Found, bytes] = {}
 
     def refuse(self, what: str, way_round: str) -> NoReturn:
         """The function may catch the error, so it is raised again when the trace ends."""
         self.failure = TraceError(
-            f"{user_line()}: {what}, which a compiled function cannot repeat at each call; "
+            f"{_scripts_line()}: {what}, which a compiled function cannot repeat at each call; "
             f"{way_round}"
         )
         raise self.failure
@@ -138,6 +144,12 @@ class State:
 
     def container(self, thing: Any) -> Holder | None:
         """The holder of the items of something that existed before the call, if it has items."""
+        if isinstance(holder := self.unsettled_container(thing), Slots):
+            holder.settle()
+        return holder
+
+    def unsettled_container(self, thing: Any) -> Holder | None:
+        """The same, where what was stored under symbolic keys is not yet to be seen."""
         if (found := self._found.get(id(thing)) or self.found(thing)) is None:
             return None
         if is_a(thing, dict):
@@ -267,7 +279,7 @@ class State:
             return False
         if kind is FunctionType:
             return "<" not in thing.__qualname__ or not self.is_followed(thing)
-        if issubclass(kind, (type, ModuleType, property, MappingProxyType, *values.GETTERS)):
+        if issubclass(kind, (type, ModuleType, property, *values.VIEWS, *values.GETTERS)):
             return True
         if values.is_array(thing) or issubclass(kind, dict | list):
             return False
@@ -339,8 +351,8 @@ class State:
             self.pin(tuple(thing), label)
         elif (receiver := receiver_of(thing)) is not None:
             self.pin(receiver, _owner_label(label))
-        elif kind is MappingProxyType:
-            self.pin(gc.get_referents(thing)[0], label)
+        elif issubclass(kind, values.VIEWS):
+            self.pin(values.viewed(thing), label)
         elif callable(thing) and self.packages.of_class(kind) is Trust.CORE:
             self._pin_callables(thing, label)
 
@@ -373,9 +385,27 @@ class State:
             pending += self._escape(pending.pop())
         return None
 
+    def passed_on(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """The values in a dict that Python makes for `**keywords` escape only when it does."""
+        self._passed_on[id(keywords)] = keywords
+        return keywords
+
+    def look_through(self, thing: Any, *, unpacks: bool = False) -> None:
+        """All items of a container go to variables, where they are seen, and so do not escape."""
+        if type(thing) not in (dict, OrderedDict, defaultdict, list, deque, tuple):
+            self.escape(thing)
+            return
+        if holder := self.container(thing):
+            holder.open()
+        if unpacks:
+            items = thing.values() if is_a(thing, dict) else thing
+            self.escape(tuple(x for x in items if type(x) is not tuple))
+
     def _escape(self, thing: Any) -> Any:
         """Returns what escapes with it."""
         kind = type(thing)
+        if kind is dict and self._passed_on.pop(id(thing), None):
+            return thing.values()
         if issubclass(kind, tuple):
             return tuple.__iter__(thing)
         if kind is MethodType:
@@ -389,22 +419,26 @@ class State:
             self.reflected.add("__dict__")
         if (receiver := receiver_of(thing)) is not None:
             self.check_hidden_state(receiver)
+            is_append = type(receiver) is list and thing.__name__ == "append"
+            if is_append and isinstance(holder := self.container(receiver), Elements):
+                holder.grows_unseen = True
+                return ()
             return [receiver]
         if (found := self.found(thing)) is None or found.is_loose:
             return ()
         found.is_loose = True
         if kind is functools.partial:
             return [thing.func, thing.args, thing.keywords]
-        if kind is MappingProxyType:
-            return gc.get_referents(thing)
+        if issubclass(kind, values.VIEWS):
+            return [values.viewed(thing)]
         if issubclass(kind, values.GETTERS):
             return self.pin_kept(thing, found.label)
-        if issubclass(kind, Iterator):
+        if issubclass(kind, Iterable):
             self.check_hidden_state(thing)
         if kind not in (dict, list, set, FunctionType):
             self.loose.append(thing)
         holder = self.container(thing)
-        return () if holder is None or holder.is_open else holder.open()
+        return () if holder is None else holder.open()
 
     def pin_kept(self, getter: Any, label: str) -> list[Any]:
         kept = [x for x in values.kept_by(getter) if not is_a(x, self.host.tensor | type)]
@@ -417,8 +451,24 @@ class State:
         is_opaque = found and not is_a(thing, self.host.tensor) and values.is_opaque(type(thing))
         if found and is_opaque and not values.is_array(thing):
             is_ours = self.packages.of_class(type(thing)) in (Trust.CORE, Trust.SILENT)
-            if not is_ours and (what := values.hidden_state(thing)):
-                self.refuse_use(found.label, what)
+            if (
+                not is_ours
+                and found not in self._snapshots
+                and (what := values.hidden_state(thing))
+            ):
+                self._require_snapshot(found, what)
+
+    def _require_snapshot(self, found: Found, what: str) -> None:
+        take = functools.partial(snapshot, tensor=self.host.tensor)
+        if (
+            what in _WAYS_ROUND
+            or not tells_all(type(found.thing))
+            or (taken := take(found.thing)) is None
+        ):
+            self.refuse_use(found.label, what)
+        self._snapshots[found] = taken
+        condition = f"{self.guards.constant(take)}({found.name}) == {self.guards.constant(taken)}"
+        self.guards.require(condition, f"{found.label} is unchanged")
 
     def expose(self, thing: Any) -> None:
         """Code that is not followed has the object, and may read any attribute, or keep it."""
@@ -435,6 +485,10 @@ class State:
                 self.escape(attributes.thing)
             for descriptor in members_of(type(thing)):
                 self.escape(self.holder(found, Members).suspect(descriptor))
+
+    def show(self, thing: Any) -> None:
+        """It is compared or turned into text, which C does for a namespace by its attributes."""
+        (self.expose if is_a(thing, SimpleNamespace) else self.escape)(thing)
 
     def can_change(self, kind: type) -> bool:
         """Whether the attributes of a class are state."""
@@ -469,6 +523,10 @@ class State:
 
     def changes(self) -> list[Change]:
         """What the call has done to the objects that were found."""
+        for found, taken in self._snapshots.items():
+            if snapshot(found.thing, self.host.tensor) != taken:
+                what = f"this call changes {found.label}, whose state is hidden in C"
+                self.refuse(what, "do that outside the function")
         return [change for x in self._holders for change in x.changes()] + self.other_changes
 
     def arrays(self) -> list[Contents]:
@@ -496,9 +554,23 @@ class State:
             self.fetched,
             self.other_changes,
             self.substitutes,
+            self._passed_on,
+            self._snapshots,
         ):
             table.clear()
         self._holders, self._distinct, self.loose, self._earlier = [], [], [], {}
+
+
+def _scripts_line() -> str:
+    """The user's line, also if that has called an installed package, whose line follows."""
+    line = user_line()
+    if "-packages" in line:
+        for frame, number in traceback.walk_stack(sys._getframe()):
+            name, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+            is_ours = str(module).partition(".")[0] in ("oarlock", *sys.stdlib_module_names)
+            if "-packages" not in name and not is_ours:
+                return f"{name}:{number}: in {line}"
+    return line
 
 
 def _owner_label(label: str) -> str:

@@ -9,6 +9,7 @@ import enum
 import functools
 import gc
 import io
+import operator
 import pathlib
 import random
 import re
@@ -57,6 +58,9 @@ SEQUENCES = (list, collections.deque)
 BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
 CACHED = type(functools.lru_cache(print))
 GETTERS = (CACHED, weakref.ref, contextvars.ContextVar)  # C code that hands out what it keeps
+PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
+# They show another object, which `viewed` gives.
+VIEWS = (types.MappingProxyType, *PROXIES, type({}.keys()), type({}.values()), type({}.items()))
 NATIVE_METHODS = (
     types.BuiltinFunctionType,
     types.MethodWrapperType,
@@ -77,7 +81,7 @@ _TRANSPARENT = (
     types.ModuleType,
     types.SimpleNamespace,
     types.CellType,
-    types.MappingProxyType,
+    *VIEWS,
     threading.local,
     type(threading.Lock()),
     type(threading.RLock()),
@@ -174,6 +178,24 @@ def kept_by(getter: Any) -> list[Any]:
         return [getter.get(None)]
     held = [x for x in gc.get_referents(getter) if x is not vars(getter)]
     return [y for x in held for y in (x.values() if type(x) is dict else [x])]
+
+
+def viewed(view: Any) -> Any:
+    if not is_a(view, PROXIES):
+        return gc.get_referents(view)[0]
+    try:
+        return view.__reduce_ex__.__self__  # a proxy binds methods to its referent
+    except ReferenceError:
+        return None
+
+
+def viewer(view: Any) -> Any:
+    """The function that makes such a view of an object."""
+    if is_a(view, PROXIES):
+        return weakref.proxy
+    if is_a(view, types.MappingProxyType):
+        return types.MappingProxyType
+    return operator.methodcaller(type(view).__name__.partition("_")[2])  # as in `dict_keys`
 
 
 def receiver_of(function: Any) -> Any:

@@ -265,6 +265,15 @@ class Scope:
         self.decide(value, "==", value.hint)
         return value.hint
 
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back whatever is assumed from now until it is called."""
+        guards, equal_to = dict(self.guards), dict(self._equal_to)
+
+        def roll_back() -> None:
+            self.guards, self._equal_to, self._resolved = guards, equal_to, {}
+
+        return roll_back
+
     def describe(self, source: str) -> str:
         """`source` with each symbol replaced by what it stands for."""
         return _SYMBOL.sub(lambda match: self.labels.get(match[0], match[0]), source)

@@ -57,6 +57,9 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Symbolic, Any],
                 return known[key]
             if sign == "**" and isinstance(b, int) and b >= 0:
                 return math.prod([a] * b)
+            is_known = sign == "**" and _hint(operator.add, a, b) is not None
+            if is_known and 0 <= b < 64 and -(2**53) < (power := _power(self.scope, a, b)) < 2**53:
+                return power
         return SymFloat(self.scope, f"(({a}) {sign} ({b}))", _hint(_OPERATORS[sign], a, b))
 
     return method
@@ -102,6 +105,12 @@ class Symbolic:
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __neg__(self) -> Any:
         return self * -1
 
@@ -143,7 +152,9 @@ class Symbolic:
         is_size = self.hint is None and isinstance(self, SymInt) and not spec
         if audience is Audience.COMPILER or (audience is Audience.READER and is_size):
             return self.text
-        is_free = audience is Audience.READER and self.hint is not None
+        is_free = audience is Audience.READER
+        if is_free and self.hint is None:
+            return f"<{self.scope.describe(self.text)}>"
         return format(self.hint if is_free else self.scope.fix(self, declared=True), spec)
 
     def __copy__(self) -> Symbolic:
@@ -191,6 +202,7 @@ _SMOOTH = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 fa
 _SMOOTH += "log1p log2 pow sin sinh sqrt tan tanh"
 # What a formula may call, by its name there.
 FUNCTIONS: dict[str, Any] = {f"math_{name}": getattr(math, name) for name in _SMOOTH.split()}
+FUNCTIONS |= {f"numpy_{name}": getattr(np, name) for name in ("exp", "log", "log10", "sqrt")}
 FUNCTIONS |= {"abs": abs, "float": float, "max": max, "min": min, "round": round}
 _FUNCTION_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
 
@@ -303,6 +315,10 @@ def _opened(size: SymInt) -> _Opened | None:
 
 def _quotient_atom(scope: Scope, a: Size, b: Size) -> Size:
     return scope.atom(f"(({a})//({b}))", _hint(operator.floordiv, a, b), operator.floordiv, a, b)
+
+
+def _power(scope: Scope, a: Size, b: Size) -> Size:
+    return scope.atom(f"(({a})**({b}))", _hint(operator.pow, a, b), operator.pow, a, b)
 
 
 def _floor_divide(scope: Scope, a: Size, b: Size) -> Any:

@@ -9,6 +9,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree, normalize_axes
+from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.manipulation import Axes
 from oarlock.ops.operands import promoted, value_of
 from oarlock.ops.operator import operator
@@ -62,6 +63,7 @@ def _extreme(x: Value, ord: float, axis: Axes | None, keepdims: bool) -> Value:
 
 
 def p_norm(x: Value, ord: float, axis: Axes | None, keepdims: bool = False) -> Value:
+    ord = float(ord) if isinstance(ord, Symbolic) else ord  # it picks the formula
     if not isinstance(ord, Real) or math.isnan(ord):
         raise ValueError(f"the order of a vector norm is a number, not {ord!r}")
     if ord == 2:

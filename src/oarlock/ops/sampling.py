@@ -10,7 +10,7 @@ from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import Shape, at_least
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, Symbolic
 from oarlock.ops.creation import shape_from
 from oarlock.ops.generator import Generator, draw_bits
 from oarlock.ops.operands import Operand, as_operand, lies_in, scalar_rank, value_of
@@ -99,7 +99,8 @@ def uniform_(
     """Fill `x` with numbers drawn uniformly from [a, b)."""
     if not a <= b:
         raise ValueError(f"there is no number in [{a}, {b})")
-    assign(x, uniform_values(x.shape, x.dtype, generator, (float(a), float(b)), x.value))
+    low, high = (n * 1.0 if isinstance(n, Symbolic) else float(n) for n in (a, b))
+    assign(x, uniform_values(x.shape, x.dtype, generator, (low, high), x.value))
     return x
 
 

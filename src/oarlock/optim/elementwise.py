@@ -59,6 +59,9 @@ class Elementwise(Optimizer):
             state.clear()
         cls._fill(state, options, param)
 
+    def _prepare(self, group: Group, param: Tensor) -> None:
+        self._mend(self.state[param], group.data, param)
+
     def _saved(self, state: State) -> State:
         return dict(state) if state.get("step") else {}
 
@@ -91,7 +94,7 @@ class Elementwise(Optimizer):
             with set_grad_enabled(differentiable := bool(group["differentiable"])):
                 for x in group["params"]:
                     if x.grad is not None:
-                        self._mend(self.state[x], group.data, x)
+                        self._prepare(group, x)
                         self._apply(rule, x, -x.grad if maximize else x.grad, differentiable)
         return loss
 

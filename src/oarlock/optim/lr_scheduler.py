@@ -439,8 +439,8 @@ class OneCycleLR(LRScheduler):
         return float(end + (start - end) / 2 * (math.cos(math.pi * done) + 1))
 
     def get_lr(self) -> list[float]:
-        is_within = self.last_epoch <= self.total_steps
-        self._require(is_within, f"step {self.last_epoch} is past total_steps={self.total_steps}")
+        if self.last_epoch > self.total_steps:  # in a trace, the message would fix the step
+            self._require(False, f"step {self.last_epoch} is past total_steps={self.total_steps}")
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
             momentum = self._annealed(group, "momentum")
             if self.use_beta1:

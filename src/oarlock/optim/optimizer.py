@@ -80,6 +80,9 @@ class Optimizer:
     def _follow_parameters(self) -> None:
         """Move the state of any parameter that has gone to another device."""
 
+    def _prepare(self, group: Group, param: Tensor) -> None:
+        """Make the state that a step of this parameter would otherwise begin by making."""
+
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise TypeError('a parameter group must be a dict with the key "params"')
