@@ -21,7 +21,7 @@ def test_a_habit_gives_the_eager_results_or_an_error_that_names_its_line(name):
 
     expected = seen(habit, lambda function: function)
     if habit.refused:
-        with pytest.raises(TraceError, match=rf"habits\.py:\d+: this uses {habit.refused}"):
+        with pytest.raises(TraceError, match=rf"refused\.py:\d+: this uses {habit.refused}"):
             seen(habit, compiled)
     else:
         assert_alike(seen(habit, compiled), expected)

@@ -1,4 +1,4 @@
-"""Skips an optimizer's step in a program, which has no branches: it steps, and then takes it back."""
+"""Skips an optimizer's step in a program, which has no branches, by taking the step back."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

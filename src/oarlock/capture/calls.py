@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import logging
 import math
 import operator
 import threading
@@ -134,6 +135,8 @@ class Calls:
             trust = state.packages.of_function(callee)
             if trust is Trust.CORE:
                 self.operands(*args, *keywords.values())
+            elif callee is logging.Logger.isEnabledFor and not keywords:
+                self._ask_logger(*args)
             return UNKNOWN if trust in (Trust.CORE, Trust.SILENT) else Awaited(callee)
         callee, args = _unbound(callee, args)
         if (
@@ -169,6 +172,13 @@ class Calls:
         for argument in args:
             self._state.look_through(argument, unpacks=view == "values" and targets > 0)
         return True
+
+    def _ask_logger(self, logger: Any = UNKNOWN, level: Any = UNKNOWN, *_: Any) -> None:
+        """Logging stays in the trace, but what is done only at some level does not."""
+        if logger is not UNKNOWN and type(level) is int:
+            guards, answer = self._state.guards, logger.isEnabledFor(level)
+            condition = f"{guards.constant(logger)}.isEnabledFor({level}) == {answer}"
+            guards.require(condition, f"logging at level {level} is {'on' if answer else 'off'}")
 
     def _vars(self, thing: Any = MISSING) -> Any:
         if thing is not MISSING:
@@ -522,7 +532,7 @@ class Calls:
     def fill_cache(self, arguments: Iterable[Any]) -> None:
         """A function starts to run untraced, perhaps because a cache lacks its result."""
         if self._is_in_cache and any(map(self._state.numbers.is_symbol, arguments)):
-            self._state.refuse("this caches a result for a symbolic number", "pass int(n)")
+            self._state.refuse("this caches a result for a symbolic number", "do without the cache")
 
     def _pin_cached(self, function: Any, label: str) -> None:
         self._state.escape(tuple(self._state.pin_kept(function, label)))

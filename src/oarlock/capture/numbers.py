@@ -87,7 +87,9 @@ class Numbers:
         return is_a(self._host.unwrap(thing), Symbolic)
 
     def has_symbol(self, key: Any) -> bool:
-        return any(map(self.has_symbol, key)) if type(key) is tuple else self.is_symbol(key)
+        if type(key) is tuple:
+            return any(map(self.has_symbol, key))
+        return is_a(key, Symbolic) or self._host.unwrap(key) is not key
 
     def lacks(self, thing: Any, name: str) -> bool:
         """Whether it is a symbol without an attribute that its number has."""
