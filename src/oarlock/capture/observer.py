@@ -160,10 +160,9 @@ class Shadow:
             self.push(self.frame.f_locals.get(name, UNKNOWN) if is_seen else UNKNOWN)
 
     def store_fast_load_fast(self, instruction: Instruction) -> None:
-        stored, loaded = instruction.argument
-        if stored != loaded:
-            self.pop()
-            self.load_fast(instruction._replace(argument=loaded))
+        self.pop()
+        load = instruction._replace(argument=instruction.argument[1])
+        self.afterwards.append(functools.partial(self.load_fast, load))  # it may be the one stored
 
     def copy(self, instruction: Instruction) -> None:
         depth = instruction.argument
