@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.compiler.program import Program
-from oarlock.ir.dispatch import changed
+from oarlock.ir.dispatch import changed, raw
 from oarlock.ir.graph import Builder, Graph
 from oarlock.tensor import wrap
 from tests.numerics import assert_close, tensors
@@ -84,7 +84,7 @@ def test_the_gradients_of_index_put_are_gathers_and_index_puts(accumulate, value
 def temporaries(*leaves):
     """Copies of the leaves that nothing else holds, and weak references to their memory."""
     copies = [leaf.clone() for leaf in leaves]
-    return copies, [weakref.ref(x.numpy(force=True).base) for x in copies]
+    return copies, [weakref.ref(raw(x.value)) for x in copies]
 
 
 @each_write

@@ -24,7 +24,9 @@ def derivatives(function, *arguments):
     sources, leaves = [*found[0], *given], [x for x in leaves if x.requires_grad]
     for _ in range(2):
         if terms := [x.sin().sum() for x in sources if x.requires_grad]:
-            sources = torch.autograd.grad(sum(terms), leaves, create_graph=True, materialize_grads=True)
+            sources = torch.autograd.grad(
+                sum(terms), leaves, create_graph=True, materialize_grads=True
+            )
             found.append(sources)
     return found
 

@@ -1,4 +1,4 @@
-"""PyTorch code means the same compiled: views, writes, values, sizes, draws and operators we lack."""
+"""PyTorch code means the same compiled: its views, writes, values, sizes and draws."""
 
 import math
 import sys
@@ -97,12 +97,22 @@ SAME_AT_EVERY_SIZE = {
     "an out argument": out_argument,
     "windows": lambda x: x.unfold(0, 2, 1).prod(-1) + x.as_strided((4,), (1,), 2),
     "pieces": lambda x: torch.cat(x.split([1, 3], 1)[::-1], 1) * x.unbind(1)[2][:, None],
+    "norms and absolute values": lambda x: (
+        torch.linalg.norm(x) * torch.linalg.norm(x, 2, 1) + x[:, 0].abs()
+    ),
     "stopped gradients": stopped,
     "a Function": lambda x: Rounded.apply(x * 3) * x,
     "a gradient inside": forces,
-    "a checkpoint": lambda x: torch.utils.checkpoint.checkpoint(torch.sin, x * x, use_reentrant=False),
+    "a checkpoint": lambda x: torch.utils.checkpoint.checkpoint(
+        torch.sin, x * x, use_reentrant=False
+    ),
+    "dropout in a checkpoint": lambda x: F.dropout(
+        torch.utils.checkpoint.checkpoint(lambda y: F.dropout(y * y).sin(), x, use_reentrant=False)
+    ),
     "torch.func inside": lambda x: torch.func.vmap(torch.func.grad(lambda v: v.sin().sum()))(x * 1),
-    "sizes as numbers": lambda x: x / math.sqrt(len(x)) + torch.arange(x.size(0))[:, None] / x.numel(),
+    "sizes as numbers": lambda x: (
+        x / math.sqrt(len(x)) + torch.arange(x.size(0))[:, None] / x.numel()
+    ),
     "a size in a new tensor": lambda x: x.sum() * torch.tensor([x.shape[0], 2.0], dtype=x.dtype),
     "einsum of three": lambda x: torch.einsum("ni,nj,nk->ijk", x, x, x),
     "a selection": lambda x: (x[x[:, 0] > -0.9].sum(0), x[x > -0.5], (x > -0.5).nonzero()),
@@ -145,7 +155,12 @@ def test_a_branch_on_a_draw_sees_the_draw_that_the_program_makes():
 
 
 @pytest.mark.parametrize(
-    "laid_out", [lambda x: x.t().contiguous().t(), lambda x: x.repeat(1, 2)[:, ::2], lambda x: x[:1].expand_as(x)]
+    "laid_out",
+    [
+        lambda x: x.t().contiguous().t(),
+        lambda x: x.repeat(1, 2)[:, ::2],
+        lambda x: x[:1].expand_as(x),
+    ],
 )
 def test_an_argument_may_have_any_strides(laid_out):
     def function(x):
@@ -165,6 +180,16 @@ def test_results_share_memory_as_they_do_eagerly():
         itself, column, doubled, part = compiled(x)
         column.zero_(), part.fill_(7)
         assert itself is x and not x[1:, 0].any() and (doubled[:, 1] == 7).all()
+
+
+def test_setting_data_leaves_the_old_memory_alone():
+    def function(p):
+        old, p.data = p.data, p.data * 2
+        p.data += 1
+        return old, p * 1
+
+    compiled, p = oarlock.torch.compile(function), torch.nn.Parameter(torch.ones(1))
+    assert [[x.item() for x in (*compiled(p), p)] for _ in range(2)] == [[1, 3, 3], [3, 7, 7]]
 
 
 def test_a_write_to_arguments_that_overlap_is_refused():
@@ -240,7 +265,8 @@ def test_an_error_keeps_its_type_and_changes_nothing(mistake):
         (lambda x: np.sin(x.numpy()), "numpy needs a tensor's memory"),
         (lambda x: x + torch.ones(1, device="meta"), "on meta"),
         (lambda x: x.unsqueeze_(0), "shape of a tensor that was made outside"),
-        (lambda x: torch.manual_seed(x.dim()) and x, "random seed|random generator"),
+        (lambda x: torch.manual_seed(x.dim()) and x, "seeds or rewinds a random generator"),
+        (lambda x: torch.rand(1, generator=torch.Generator()), "makes, seeds or rewinds"),
     ],
 )
 def test_what_cannot_be_captured_names_the_line(function, message):

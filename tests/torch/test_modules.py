@@ -19,7 +19,9 @@ from tests.torch.comparing import assert_same, drawn, twins
 
 def network():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.SiLU(), nn.Dropout(0.2), nn.Linear(8, 1))
+    return nn.Sequential(
+        nn.Linear(3, 8), nn.BatchNorm1d(8), nn.SiLU(), nn.Dropout(0.2), nn.Linear(8, 1)
+    )
 
 
 def plain():
@@ -89,7 +91,9 @@ def test_only_the_gradients_that_are_asked_for_are_computed():
     model(x).sum().backward()
     by_all = oarlock.torch.explain(model, x).partition("backward 2")[2]
     weight = "float64[3, 5, 8]", "float64[8, 5, 3]"
-    assert any(shape in by_all for shape in weight) and not any(shape in by_input for shape in weight)
+    assert any(shape in by_all for shape in weight) and not any(
+        shape in by_input for shape in weight
+    )
 
 
 def test_several_calls_before_one_backward_pass_keep_their_own_values():
@@ -155,7 +159,9 @@ def test_a_leaf_that_is_made_inside_and_returned_has_its_gradient():
 def test_pytorchs_own_transformations_see_the_module_itself():
     eager, model = twins(plain())
     x = drawn(4, 3)
-    assert_same(torch.func.vmap(torch.func.jacrev(model))(x), torch.func.vmap(torch.func.jacrev(eager))(x))
+    assert_same(
+        torch.func.vmap(torch.func.jacrev(model))(x), torch.func.vmap(torch.func.jacrev(eager))(x)
+    )
     checkpoint = torch.utils.checkpoint.checkpoint
     for module in eager, model:
         checkpoint(module, x, use_reentrant=False).sum().backward()

@@ -7,7 +7,7 @@ import torch
 
 from oarlock.ir import dtypes
 from oarlock.ir.hollow import hollow
-from oarlock.torch.dtypes import OURS
+from oarlock.torch.dtypes import OURS, THEIRS
 
 
 def array_of(tensor: torch.Tensor) -> Any:
@@ -23,6 +23,8 @@ def array_of(tensor: torch.Tensor) -> Any:
 
 
 def tensor_of(array: Any) -> torch.Tensor:
+    if not array.size:  # NumPy gives it strides of 0
+        return torch.empty(array.shape, dtype=THEIRS[array.dtype])
     if array.dtype == dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

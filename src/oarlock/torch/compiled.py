@@ -17,6 +17,9 @@ from oarlock.compiler.delegation import Writes
 from oarlock.torch.trace import Trace
 from oarlock.torch.variant import Variant
 
+# Or `torch.jit.script` would take it for a part of a compiled module.
+torch.jit._recursive.ignored_attributes.append("_compiled_call_impl")
+
 
 @dataclasses.dataclass(frozen=True)
 class Stats(ours.Stats):

@@ -28,7 +28,7 @@ from oarlock.tensor.writes import assign
 from oarlock.torch import fallback, views
 from oarlock.torch import strides as layouts
 from oarlock.torch.dtypes import OURS
-from oarlock.torch.examples import Example, examples_in, results_of, tensors_in
+from oarlock.torch.examples import Example, example_of, examples_in, results_of, tensors_in
 from oarlock.torch.nests import leaves, mapped
 from oarlock.torch.operators import DECOMPOSITIONS, LOWERINGS
 from oarlock.torch.symbols import hint, ours, theirs
@@ -93,7 +93,20 @@ class Dispatcher(TorchDispatchMode):
             aten.empty_strided.default: self._empty_strided,
             aten.new_empty_strided.default: self._new_empty_strided,
             aten.resize_.default: self._resize,
+            # C++ code that cannot work with symbols asks for these.
+            aten.size.default: lambda x: list(map(self._fixed, x.shape)),
+            aten.stride.default: lambda x: list(map(self._fixed, x.stride())),
+            aten.numel.default: lambda x: self._fixed(x.numel()),
+            aten.storage_offset.default: lambda x: self._fixed(x.storage_offset()),
         }
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would take a second to import
+
+    def _fixed(self, size: Any) -> Any:
+        size = ours(size)
+        return self._trace.scope.fix(size, declared=True) if isinstance(size, Symbolic) else size
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return unobserved(self._entered, func, args, kwargs or {})
@@ -182,10 +195,12 @@ class Dispatcher(TorchDispatchMode):
     def _in_pytorch(self, op: Any, results: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         trace, call = self._trace, fallback.Call(op, args, kwargs)
         written = fallback.written_by(op, args, kwargs)
-        is_ordered = fallback.draws(op) or not (op._schema.returns or written)
         operands, call.operands = call.operands, []
-        node = call(*operands, *([trace.draw] if is_ordered else []), numbers=tuple(call.numbers))
-        trace.note_call(node, is_ordered)
+        if fallback.draws(op) or not (op._schema.returns or written):  # such as an assertion
+            node = trace.draws.add(call, operands)
+        else:
+            node = call(*operands, numbers=tuple(call.numbers))
+        trace.in_pytorch[op.name()] = None
         if op._schema.is_mutable and all(x.alias_info for x in op._schema.returns):
             made, count = None, len(op._schema.returns)
         else:
@@ -205,7 +220,10 @@ class Dispatcher(TorchDispatchMode):
             results = mapped(_example_or_number, probes.value(node)[()][0])
         elif (shapes := fallback.symbolic_shapes(op, args, kwargs)) is None:
             sizes = [x._view.tensor.shape for x in tensors_in((args, kwargs))]
-            if not any(isinstance(ours(n), Symbolic) for n in leaves((sizes, args, kwargs))):
+            symbols = [n for n in leaves((sizes, args, kwargs)) if isinstance(ours(n), Symbolic)]
+            if not symbols or self._trace.has_returned:  # a backward pass cannot probe
+                for size in symbols:
+                    self._fixed(size)
                 shapes = [getattr(x, "shape", None) for x in examples_in(results)]
         made: list[Any] = []
         for i, x in enumerate(examples_in(results)):
@@ -271,7 +289,7 @@ class Dispatcher(TorchDispatchMode):
         view = x._view
         if view.storage.read_only is not None:
             raise TraceError(
-                f"{user_line()}: cannot compile a write to {view.storage.read_only}; clone() it first"
+                f"{user_line()}: cannot compile a write to {view.storage.read_only}; clone() it"
             )
         value = cast(value, view.tensor.dtype)
         assign(view.tensor, value)
@@ -304,8 +322,10 @@ class Dispatcher(TorchDispatchMode):
         zero = number(0, OURS[dtype or torch.get_default_dtype()])
         return Traced(fresh(broadcasted(zero, tuple(map(ours, size))), tuple(map(ours, stride))))
 
-    def _new_empty_strided(self, x: Traced, *args: Any, dtype: Any = None, **options: Any) -> Any:
-        return self._empty_strided(*args, dtype or x.dtype)
+    def _new_empty_strided(
+        self, x: Traced, size: Any, stride: Any, dtype: Any = None, **options: Any
+    ) -> Any:
+        return self._empty_strided(size, stride, dtype or x.dtype)
 
     def _read(self, value: Value) -> Any:
         node = self._trace.builder.node(value)
@@ -322,7 +342,7 @@ class Dispatcher(TorchDispatchMode):
 
     def _equal(self, a: Traced, b: Traced) -> bool:
         with self:
-            return a.shape == b.shape and bool((a == b).all())
+            return a.shape == b.shape and bool(torch.eq(a, b).all())
 
     def _true_positions(self, mask: Traced) -> list[Traced]:
         """A vector of indices for each axis."""
@@ -368,12 +388,9 @@ def _fits(value: Value, example: Any) -> bool:
     """Whether a route gave what PyTorch would. If not, the next one is taken."""
     if value is None or example is None:
         return True
-    return (tuple(map(hint, value.shape)), value.dtype) == (example.shape, OURS[example.dtype])
+    shape = tuple(map(hint, value.shape))  # a result that goes unused is empty only on the CPU
+    return shape in (example.shape, (0,)) and value.dtype == OURS[example.dtype]
 
 
 def _example_or_number(x: Any) -> Any:
-    return (
-        Example(tuple(x.shape), layouts.dense(x.shape), x.dtype)
-        if isinstance(x, torch.Tensor)
-        else x
-    )  # type: ignore[arg-type]
+    return example_of(x.contiguous()) if isinstance(x, torch.Tensor) else x

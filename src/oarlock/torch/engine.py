@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def node_of(x: Any) -> Any:
-    return (x if isinstance(x, GradientEdge) else get_gradient_edge(x)).node
+    return x.node if isinstance(x, GradientEdge) else x.grad_fn or get_gradient_edge(x).node
 
 
 def history(nodes: Iterable[Any]) -> dict[Any, list[Any]]:
@@ -103,7 +103,9 @@ class Engine:
             return
         inputs, guards = self._trace.inputs, self._trace.guards
         groups = computed, named
-        if not has_targets or not are_independent(*([*map(inputs.real, x)] for x in groups)):
+        with self._trace.host.untraced():
+            is_right = has_targets and are_independent(*([*map(inputs.real, x)] for x in groups))
+        if not is_right:
             raise TraceError(
                 f"{user_line()}: this backward pass would go on through {computed[0].label}, which "
                 "was computed before the compiled function was called; compute it inside the "

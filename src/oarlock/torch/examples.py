@@ -77,6 +77,8 @@ def _results(op: Any, call: _Call, default_dtype: torch.dtype) -> Any:
 
 def results_of(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The results with an `Example` for each tensor, or NotImplemented if data decides them."""
+    if op.name().startswith("aten::_embedding_bag") and "backward" not in op.name():
+        return NotImplemented  # its meta kernel gives other sizes than the CPU's
     return _results(op, _Call(args, kwargs), torch.get_default_dtype())
 
 

@@ -49,7 +49,8 @@ class Call(Primitive):
 
     def __init__(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
         self.name, self.op = f"PyTorch's {op.name()}", op
-        tensors, self.numbers = tensors_in((args, kwargs)), []
+        self.numbers: list[Symbolic] = []
+        tensors = tensors_in((args, kwargs))
         written = written_by(op, args, kwargs)
         self.generators = [x for x in leaves((args, kwargs)) if isinstance(x, torch.Generator)]
         self._written = [next(i for i, x in enumerate(tensors) if x is y) for y in written]
@@ -60,7 +61,7 @@ class Call(Primitive):
             for x, order in zip(tensors, self._orders)
         ]
         self._template = mapped(self._gap, (args, kwargs))
-        self._default_dtype = torch.get_default_dtype()
+        self.description = op, repr(self._template), self._orders
 
     def _gap(self, x: Any) -> Any:
         if isinstance(x := ours(x), Symbolic):

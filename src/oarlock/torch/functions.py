@@ -8,10 +8,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-import opt_einsum
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -20,8 +18,8 @@ from oarlock.ir.dispatch import context
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
 from oarlock.torch.nests import leaves, mapped
-from oarlock.torch.symbols import THEIR_SYMBOLS, hint, ours
-from oarlock.torch.tensors import Traced
+from oarlock.torch.spellings import SPELLINGS
+from oarlock.torch.symbols import THEIR_SYMBOLS, ours
 
 if TYPE_CHECKING:
     from oarlock.torch.trace import Trace
@@ -31,22 +29,8 @@ _DIFFERENTIATE = {torch.autograd.grad, torch.autograd.backward, _Tensor.backward
 _HOOKS = {_Tensor.register_hook, _Tensor.retain_grad}
 _READ_GRAD = {_Tensor.grad.__get__, _Tensor._grad.__get__}
 _SET_GRAD = {_Tensor.grad.__set__, _Tensor._grad.__set__, _Tensor.grad.__delete__}
-_FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, _Tensor.new_tensor}
-_NEED_MEMORY = {
-    getattr(_Tensor, name): name
-    for name in [
-        "__array__",
-        "__dlpack__",
-        "__reduce_ex__",
-        "apply_",
-        "data_ptr",
-        "map_",
-        "numpy",
-        "share_memory_",
-        "storage",
-        "register_post_accumulate_grad_hook",
-    ]
-}
+_MEMORY = "__array__ __dlpack__ __reduce_ex__ apply_ data_ptr map_ numpy share_memory_ storage"
+_NEED_MEMORY = {getattr(_Tensor, name): name for name in _MEMORY.split()}
 _PLAIN = (torch.Tensor, int, float, str, slice, torch.dtype, torch.device, *THEIR_SYMBOLS)
 
 
@@ -76,17 +60,19 @@ class Functions(TorchFunctionMode):
         elif known is not None and func in _SET_GRAD:
             inputs.set_grad(known)
         elif func == _Tensor.data.__set__:
-            return _set_data(*args)
+            return inputs.set_data(*args)
         elif func is _Tensor.tolist:
             return _listed(args[0])
         elif func is _Tensor.__format__ and not args[0].dim():
             return format(_fixed(args[0].item()), args[1])
-        elif func is torch.einsum:
-            return _einsum(*args)
-        elif func in _FROM_DATA and any(
-            isinstance(x, (Traced, *THEIR_SYMBOLS)) for x in _nested(args[-1])
+        elif (
+            func in SPELLINGS and (result := SPELLINGS[func](*args, **kwargs)) is not NotImplemented
         ):
-            return _stacked(func, args, kwargs)
+            return result
+        elif getattr(func, "__name__", "").startswith(("as_strided", "storage_offset")):
+            inputs.require_no_offset(args[0])
+        elif func is _Tensor.register_post_accumulate_grad_hook:
+            raise TraceError(f"{user_line()}: register this hook outside the compiled function")
         elif func in _HOOKS:
             trace.has_python_backward = True
         result = func(*args, **kwargs)
@@ -111,60 +97,8 @@ def _swapped(stand_in: Callable[[Any], Any], nest: Any) -> Any:
     return stand_in(nest)
 
 
-def _set_data(x: torch.Tensor, data: torch.Tensor) -> None:
-    if (x.shape, x.dtype) != (data.shape, data.dtype):
-        raise TraceError(
-            f"{user_line()}: a compiled function cannot give a tensor's .data another shape or dtype"
-        )
-    x.data.copy_(data)
-
-
 def _listed(x: torch.Tensor) -> Any:
     return [_listed(part) for part in x.unbind()] if x.dim() else x.item()
-
-
-def _nested(data: Any) -> Iterator[Any]:
-    return (
-        leaves(data)
-        if isinstance(data, tuple | list)
-        else iter([data] * (type(data) in THEIR_SYMBOLS))
-    )
-
-
-def _stacked(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """`torch.tensor([n, 3])`, which would fix the value of `n`."""
-
-    def stacked(data: Any) -> torch.Tensor:
-        if isinstance(data, tuple | list):
-            return torch.stack([stacked(part) for part in data])
-        if isinstance(data, torch.Tensor):
-            return data.detach().reshape(()).to(dtype)
-        return torch.full((), data, dtype=dtype)
-
-    dtype = kwargs.get("dtype") or (args[0].dtype if func is _Tensor.new_tensor else None)
-    if dtype is None:
-        kinds = (
-            x.dtype if isinstance(x, Traced) else torch.tensor(hint(ours(x))).dtype
-            for x in leaves(args[-1])
-        )
-        dtype = reduce(torch.promote_types, kinds)
-    return stacked(args[-1]).requires_grad_(bool(kwargs.get("requires_grad")))
-
-
-def _einsum(*args: Any) -> Any:
-    """PyTorch would fix every size to choose an order for three operands or more."""
-    operands = args[1] if len(args) == 2 and isinstance(args[1], list | tuple) else args[1:]
-    if not isinstance(args[0], str) or len(operands) < 3:
-        return torch.einsum(*args)
-    shapes = [tuple(hint(ours(n)) for n in x.shape) for x in operands]
-    try:
-        pairs = opt_einsum.contract_path(args[0], *shapes, shapes=True)[0]
-    except ValueError:
-        pairs = None  # PyTorch will say what is wrong
-    path = [i for pair in pairs or () for i in pair]
-    return torch._VF.einsum(
-        args[0], operands, path=path if len(path) == 2 * len(operands) - 2 else None
-    )
 
 
 @contextmanager
@@ -219,6 +153,8 @@ def patches(trace: Trace) -> Iterator[None]:
             (torch.SymInt, "__hash__", instead(hashed)),
             (torch.SymInt, "__format__", on_value(format)),
             (torch.SymFloat, "__format__", on_value(format)),
+            (torch, "get_rng_state", instead(trace.draws.get_state)),
+            (torch, "set_rng_state", instead(trace.draws.set_state)),
             (native.ScriptMethod, "__call__", instead(scripts.call)),
             (native.ScriptFunction, "__call__", instead(scripts.call)),
             (native.ScriptModule, "getattr", instead(lambda _, *args: scripts.get(*args))),

@@ -24,7 +24,7 @@ from oarlock.primitives.movement import copy
 from oarlock.torch import strides as layouts
 from oarlock.torch.arrays import Lender, array_of
 from oarlock.torch.dtypes import OURS
-from oarlock.torch.tensors import Storage, Traced, fresh
+from oarlock.torch.tensors import Storage, Traced, fresh, repoint
 
 if TYPE_CHECKING:
     from oarlock.torch.trace import Trace
@@ -65,11 +65,12 @@ class Input:
     required_grad: bool
     history: Any  # the stand-in's first `grad_fn`
     is_data: bool
+    storage: Storage  # its tensor's, which the stand-in leaves if its `.data` is set
     first_grad: Any = NOT_READ  # the stand-in's `.grad`, once that has been looked at
 
     @property
     def is_written(self) -> bool:
-        return self.stand_in._view.tensor.value is not self.node
+        return self.storage.root.value is not self.node
 
 
 class Inputs:
@@ -191,11 +192,19 @@ class Inputs:
                 if not is_leaf:
                     stand_in = _FromOutside.apply(leaf, fresh(node, strides))
             new = Input(
-                label, name, node, stand_in, leaf, requires_grad, stand_in.grad_fn, found.is_data
+                label,
+                name,
+                node,
+                stand_in,
+                leaf,
+                requires_grad,
+                stand_in.grad_fn,
+                found.is_data,
+                stand_in._view.storage,
             )
         self.all.append(new)
         self._by_real[real] = self._by_stand_in[id(stand_in)] = new
-        self.by_storage[stand_in._view.storage], self._reals[node] = new, real
+        self.by_storage[new.storage], self._reals[node] = new, real
         return new
 
     def _layout(self, real: torch.Tensor, found: Found) -> tuple[Shape, Shape]:
@@ -213,7 +222,7 @@ class Inputs:
             guards.require(f"{name}.is_contiguous()", f"{label} is contiguous")
             return shape, layouts.dense(shape)
         order = layouts.order_of(real.stride())
-        if real.permute(order).is_contiguous():
+        if layouts.is_dense(sizes, real.stride()):
             claim = f"{label} has its axes in the order {order} in memory"
             guards.require(f"{name}.permute{order}.is_contiguous()", claim)
             return shape, layouts.dense(shape, order)
@@ -235,6 +244,26 @@ class Inputs:
                     guards.let(f"{source}[{i}]", size.text)
             self._trace.state.numbers.bound.update(symbols)
         guards.require(f"{source} == ({''.join(f'{n}, ' for n in sizes)})", claim)
+
+    def set_data(self, x: Traced, data: Traced) -> None:
+        """`x.data = data`."""
+        if x.dtype != data.dtype or (self._trace.has_returned and self.is_input(x)):
+            raise TraceError(f"{user_line()}: cannot compile this change to .data; make it outside")
+        with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+            repoint(x, data._view)
+
+    def require_no_offset(self, x: Any) -> None:
+        """For code that names a place in a storage. A stand-in's storage starts where it does."""
+        known = self.by_storage.get(x._view.storage) if isinstance(x, Traced) else None
+        if known is None or self._trace.is_sealed:
+            return
+        if self.real(known).storage_offset():
+            raise TraceError(
+                f"{user_line()}: cannot compile the use of a storage offset of {known.label}, "
+                "which is a part of a larger tensor; pass that tensor, or a clone()"
+            )
+        claim = f"{known.label} starts its storage"
+        self._trace.guards.require(f"not {known.name}.storage_offset()", claim)
 
     def read_grad(self, known: Input) -> None:
         """Give a stand-in the `.grad` of its tensor, before that is read or added to."""

@@ -1,4 +1,4 @@
-"""The tensors that leave a trace: how each is made from a program's arrays, and given its history."""
+"""The tensors that leave a trace: how each is made from a program's arrays, and its history."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Maker = Callable[[list[Any], list[Any], list[Any]], torch.Tensor]  # from arrays
 
 
 class Results:
-    """They have PyTorch's layouts, and share memory with the inputs and each other as in eager code."""
+    """They have PyTorch's layouts, and share memory with the inputs and each other as eagerly."""
 
     def __init__(self, trace: Trace, tensors: Sequence[Traced]) -> None:
         self._trace, self.nodes = trace, list[Node]()
@@ -58,7 +58,7 @@ class Results:
                 arrays[place] = tensor_of(arrays[place])  # one tensor, so that all share a version
             base = arrays[place] if known is None else reals[place].detach()
             shape, strides, offset = layout(symbols)
-            return base.as_strided(shape, strides, base.storage_offset() + offset)  # type: ignore[no-any-return]
+            return base.as_strided(shape, strides, base.storage_offset() + offset)
 
         return shared
 
@@ -78,7 +78,7 @@ def _targets() -> Any:
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code.co_name != "_engine_run_backward":
         frame = frame.f_back
-    arguments = () if frame is None else frame.f_locals["args"]
+    arguments: Any = () if frame is None else frame.f_locals["args"]
     return arguments[3] if len(arguments) > 3 else ()
 
 

@@ -32,9 +32,6 @@ _WRAPPERS = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 _pytorchs_call: Callable[..., Any] = Module.__call__
 
-# TorchScript fails on this attribute, and programs script the models that they have trained.
-torch.jit._recursive.ignored_attributes.append("_compiled_call_impl")
-
 
 @dataclass
 class _Record:

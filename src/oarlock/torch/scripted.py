@@ -13,7 +13,7 @@ from oarlock.capture.suspension import unobserved
 if TYPE_CHECKING:
     from oarlock.torch.trace import Trace
 
-_GET, _SET = torch._C.ScriptModule.getattr, torch._C.ScriptModule.setattr  # type: ignore[attr-defined]
+_GET, _SET = torch._C.ScriptModule.getattr, torch._C.ScriptModule.setattr
 
 
 class Scripts:

@@ -25,13 +25,17 @@ from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.torch import fallback
 from oarlock.torch.arrays import array_of, tensor_of
-from oarlock.torch.engine import history, node_of
+from oarlock.torch.engine import history
 from oarlock.torch.tensors import Traced, fresh
 from oarlock.torch.trace import Trace
 
 
+class _BadIndex(IndexError, RuntimeError):
+    """PyTorch raises the one from `x[i]` and `index_select`, and the other from `gather`."""
+
+
 class Plan:
-    """A program from the nodes that are `given` to `outputs`, followed by those that are `saved`."""
+    """A program from the nodes that are `given` to `outputs`, and then to those that are saved."""
 
     def __init__(
         self, trace: Trace, given: Sequence[Node], outputs: Sequence[Node], saved: Sequence[Node]
@@ -59,7 +63,7 @@ class Given:
             if owner is not None and owner[0]._version != owner[1]:
                 raise RuntimeError(
                     "one of the variables needed for gradient computation has been modified by an "
-                    f"inplace operation: a {owner[0].dtype} tensor of shape {tuple(owner[0].shape)}, "
+                    f"inplace operation: a tensor of shape {tuple(owner[0].shape)}, "
                     "which a compiled function was given; write to a clone()"
                 )
         return [self.arrays[i] for i in positions]
@@ -88,7 +92,7 @@ class Stage:
     ) -> None:
         self.trace, self.given, self.outputs = trace, given, outputs
         self.results, self.sources = results, sources
-        graphs = (history([node_of(x)]) for x in results) if trace.engine.spent else ()
+        graphs = (history(filter(None, [x.grad_fn])) for x in results) if trace.engine.spent else ()
         self.spent = [not trace.engine.spent.isdisjoint(graph) for graph in graphs]
         self.is_differentiable = bool(results) and not (self.spent and all(self.spent))
         self._nodes = ancestors(outputs, set(given).__contains__)
@@ -106,7 +110,10 @@ class Stage:
 
     def run(self, given: Given, symbols: list[Any]) -> tuple[list[Any], Record]:
         plan = self.plan
-        arrays = plan.program(given.take(plan.used), symbols)
+        try:
+            arrays = plan.program(given.take(plan.used), symbols)
+        except IndexError as error:
+            raise _BadIndex(*error.args) from None
         return arrays[: plan.count], Record(self, given, arrays[plan.count :], symbols)
 
     def family(self, title: str = "program") -> Iterator[tuple[str, Stage]]:
@@ -148,6 +155,8 @@ class Stage:
     ) -> Any:
         """For each result, its seed is None, or whether its cotangent requires grad."""
         trace = self.trace
+        # Its draws come after whatever happens between the call and the backward pass.
+        trace.draws.restart(trace.builder.input((), trace.start.dtype))
         with trace.running(), torch.autocast("cpu", enabled=False):
             roots = [x for x, seed in zip(self.results, seeds) if seed is not None]
             nodes = [trace.builder.input(x._view.tensor.shape, x._view.tensor.dtype) for x in roots]
@@ -168,8 +177,8 @@ class Stage:
             self._derivatives.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(new)
         if (bound := new.bind(symbols)) is None:
             raise TraceError(
-                f"{user_line()}: a derivative of a compiled function depends on sizes in a way that "
-                "the function does not; compile the differentiation too"
+                f"{user_line()}: a derivative of a compiled function depends on sizes in a way "
+                "that the function does not; compile the differentiation too"
             )
         return new, bound
 
@@ -177,7 +186,6 @@ class Stage:
         self, unknown: set[str], seeds: Any, wanted: Any, creates: bool
     ) -> Derivative:
         trace, variations = self.trace, Variations(self._history)
-        trace.draw = trace.start
         cotangents, gradients, effects = self.traced_derivative(seeds, wanted, creates, variations)
         conditions = trace.backward_conditions(unknown)
         self._history = variations.history
@@ -185,7 +193,7 @@ class Stage:
         outputs = [trace.node_of(x) for x in made]
         if not self._is_saving:
             self._save_for(outputs)
-        given = [*self.given, *self.plan.saved, *map(trace.node_of, cotangents)]
+        given = [*self.given, *self.plan.saved, trace.draws.start, *map(trace.node_of, cotangents)]
         sources = [*self.sources, *(x for x in cotangents if x.requires_grad)]
         results = [x for x in gradients if x is not None and x.requires_grad and creates]
         stage = Stage(trace, given, outputs, results, sources)
@@ -260,7 +268,7 @@ class _Step(torch.autograd.Function):
         ):
             raise RuntimeError(
                 "Trying to backward through the graph a second time (or directly access saved "
-                "tensors after they have already been freed). Specify retain_graph=True the first time."
+                "tensors after they have already been freed). Specify retain_graph=True at first."
             )
         stage, sources = record.stage, ctx.sources
         wanted = tuple(_is_wanted(edge) for edge, _ in ctx.next_functions[: len(stage.sources)])
@@ -273,8 +281,8 @@ class _Step(torch.autograd.Function):
         present = [g for g in cotangents if g is not None]
         saved = stage.saved_in(record)
         given = Given(
-            [*record.given.arrays, *saved, *map(array_of, present)],
-            [*record.given.owners, *[None] * len(saved), *((g, g._version) for g in present)],
+            [*record.given.arrays, *saved, record.given.arrays[0], *map(array_of, present)],
+            [*record.given.owners, *[None] * (len(saved) + 1), *((g, g._version) for g in present)],
         )
         arrays, next_record = derivative.stage.run(given, symbols)
         made = list(map(tensor_of, arrays))

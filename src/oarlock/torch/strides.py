@@ -12,7 +12,7 @@ Sizes = Sequence[Size]
 
 
 def _hint(size: Size) -> int:
-    return size.hint if isinstance(size, Symbolic) else size  # type: ignore[no-any-return]
+    return size.hint if isinstance(size, Symbolic) else size
 
 
 def order_of(strides: Sizes) -> tuple[int, ...]:

@@ -40,11 +40,11 @@ def hint(number: Any) -> Any:
     return number.hint if isinstance(number, Symbolic) else number
 
 
-def _arithmetic(function: Callable[..., Any]) -> Callable[..., Node]:
+def _arithmetic(function: Any) -> Callable[..., Node]:
     return lambda *nodes: Node(function(*(node.number for node in nodes)))
 
 
-def _scalar(function: Callable[..., Any]) -> Callable[..., Node]:
+def _scalar(function: Any) -> Callable[..., Node]:
     """For a function that has no operator, and so is evaluated in each call."""
     return _arithmetic(lambda *numbers: context.trace.state.numbers.applied(function, *numbers))
 

@@ -49,7 +49,7 @@ def fresh(value: Value, strides: Shape | None = None) -> View:
 class Traced(torch.Tensor):
     """PyTorch's autograd follows these like any tensor. Beneath it, `dispatch` takes over."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
     _view: View
     _line: str
 
@@ -76,7 +76,7 @@ class Traced(torch.Tensor):
             "no value outside it; return it from that function"
         )
 
-    def __repr__(self, **options: Any) -> str:  # type: ignore[override]
+    def __repr__(self, **options: Any) -> str:
         shape = tuple(map(hint, self._view.tensor._value.shape))
         return f"tensor(<traced>, size={shape}, dtype={self.dtype})"
 

@@ -25,6 +25,7 @@ from oarlock.ir.scope import symbols_in
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.tensor import Tensor
 from oarlock.torch.dispatch import Dispatcher
+from oarlock.torch.draws import Draws
 from oarlock.torch.engine import Engine
 from oarlock.torch.functions import Functions, patches
 from oarlock.torch.inputs import Inputs, untraced
@@ -33,8 +34,8 @@ from oarlock.torch.scripted import Scripts
 from oarlock.torch.symbols import ours, theirs
 
 _FOLLOWED = (
-    "amp.grad_scaler ao distributed.algorithms distributions fx.graph_module jit._script jit._trace "
-    "nn.modules nn.parallel nn.utils optim utils.data _functorch.functional_call"
+    "amp.grad_scaler ao distributed.algorithms distributions fx.graph_module jit._script "
+    "jit._trace nn.modules nn.parallel nn.utils optim random utils.data _functorch.functional_call"
 )
 PACKAGES = Packages(
     {
@@ -50,6 +51,8 @@ PACKAGES = Packages(
 
 def _is_operator(function: Any) -> bool:
     if isinstance(function, MethodDescriptorType | WrapperDescriptorType):
+        if function.__objclass__ is torch.Generator:
+            context.trace.draws.refuse()
         return function.__objclass__.__module__.startswith("torch")
     is_native = isinstance(function, BuiltinFunctionType)
     return is_native and str(function.__module__).partition(".")[0] == "torch"
@@ -113,7 +116,7 @@ class Trace:
         self.layouts = self
         self.start = self.builder.input((), dtypes.bool_)  # so that no draw is ever a constant
         self.inputs.add_array(self.start, np.array(True))
-        self.draw: Node = self.start  # the latest
+        self.draws = Draws(self.state, self.start)
         self.in_pytorch: dict[str, None] = {}
         self.has_python_backward = self.has_returned = self.is_sealed = False
         self._holds = self.scope.evaluator(())
@@ -143,15 +146,15 @@ class Trace:
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Replay:
         """Run the function, and undo what it did to Python's state and to PyTorch's."""
-        before, drawn = settings(), torch.default_generator.get_state()
+        before = settings()
         try:
             with self.running():
                 args, kwargs = entered(self.state, self.declared, function, args, kwargs)
                 result = self.capture.run(function, args, kwargs)
-            if settings() != before or not torch.equal(drawn, torch.default_generator.get_state()):
+            if settings() != before:
                 self.state.refuse(
-                    "this function leaves grad mode, the default dtype or the random seed changed",
-                    "do that outside the function",
+                    "this function leaves grad mode or the default dtype changed",
+                    "change it outside the function",
                 )
             self.state.other_changes += self.scripts.changes()
             return Replay(self.state, result)
@@ -160,7 +163,6 @@ class Trace:
             self.state.restore()
             torch.set_grad_enabled(before[0])
             torch.set_default_dtype(before[1])
-            torch.default_generator.set_state(drawn)
             torch.clear_autocast_cache()
 
     def size(self, label: str, value: int, declared: bool = False) -> Size:
@@ -169,7 +171,7 @@ class Trace:
         return value
 
     def guard_small_sizes(self) -> None:
-        """PyTorch's derivatives, which are traced later, treat sizes of 0 and 1 in their own ways."""
+        """PyTorch's derivatives, which are traced later, treat sizes of 0 and 1 differently."""
         scope = self.scope
         for name in scope.labels.keys() - scope.numbers - scope.integers:
             size = SymInt(scope, {(name,): 1})
@@ -194,11 +196,6 @@ class Trace:
     def node_of(self, x: Any) -> Node:
         with self.recording():
             return self.builder.node(self.inputs.stand_in(x)._view.tensor.value)
-
-    def note_call(self, node: Node, is_ordered: bool) -> None:
-        """A step that PyTorch runs."""
-        self.in_pytorch[node.primitive.op.name()] = None  # type: ignore[union-attr]
-        self.draw = node if is_ordered else self.draw
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         if type(raw(tensor._value)) is not Node and raw(tensor._value).shape:

@@ -58,7 +58,12 @@ class Variant:
         self._replay = replay = trace.call(function, args, kwargs)
         with trace.recording():
             self._grads = self._changed_grads()
-            kept = [*replay.tensors, *(grad for _, grad in self._grads)]
+            self._moved = [
+                (x.stand_in, Traced(x.stand_in._view))
+                for x in inputs.all
+                if x.stand_in._view.tensor is not x.storage.root
+            ]
+            kept = [*replay.tensors, *(x for _, x in (*self._grads, *self._moved))]
             made = [x for x in kept if isinstance(x, Traced) and not inputs.is_input(x)]
             for x in made:  # which grows
                 if x.is_leaf and x.grad is not None:
@@ -67,9 +72,9 @@ class Variant:
             self._made = made = _distinct(made)
             self._results = results = Results(trace, made)
             self._written = [x for x in inputs.all if x.is_written]
-            self._new_values = [results.add(x.stand_in._view.tensor.value) for x in self._written]
-            if trace.draw is not trace.start:
-                results.add(fallback.size_of(trace.draw, index=None, axis=0))
+            self._new_values = [results.add(x.storage.root.value) for x in self._written]
+            if (last := trace.draws.finish()) is not None:
+                results.add(fallback.size_of(last, index=None, axis=0))
             self._check_arrays()
         changed = [x.stand_in for x in self._written if x.stand_in.grad_fn is not x.history]
         self._linked = [*(x for x in made if not x.is_leaf), *changed]
@@ -105,10 +110,8 @@ class Variant:
         """Let hooks and `Function`s run backward once, so that what they read is guarded."""
         stage = Stage(self.trace, [], [], self._linked, self._sources())
         seeds = [None if spent else False for spent in stage.spent] or [False] * len(self._linked)
-        draw = self.trace.draw
         with suppress(Exception):  # it belongs to a backward pass, which may never be asked for
             stage.traced_derivative(seeds, [True] * len(stage.sources), False, Variations({}))
-        self.trace.draw = draw
 
     def compile(self) -> None:
         trace, inputs, replay = self.trace, self.trace.inputs.all, self._replay
@@ -148,15 +151,27 @@ class Variant:
             (places[id(x.stand_in)], renewed[id(x.stand_in)], x.stand_in._version > 0)
             for x in self._written
         ]
+        self._data_places = [(places[id(x)], places[id(data)]) for x, data in self._moved]
+        self._overwritten = {places[id(x.stand_in)] for x in self._written if x.history}
         self._grad_places = [(places[id(x)], places.get(id(grad))) for x, grad in self._grads]
         constants = [x for x in replay.tensors if not isinstance(x, Traced)]
         places |= {id(x): i for i, x in enumerate(constants, len(everything) + len(renewed))}
         self._constants, count = constants, len(replay.variables)
         self._repeat = replay.function([count + places[id(x)] for x in replay.tensors])
         self._numbers = trace.scope.evaluator(replay.numbers)
-        self.has_writes = bool(self._writes or self._grad_places or replay.has_changes)
+        self.has_writes = bool(
+            self._writes or self._grad_places or self._data_places or replay.has_changes
+        )
         self.bind = self._sealed(inputs, replay.variables)
-        del self._replay, self._made, self._grads, self._written, self._linked, self._leaves
+        del (
+            self._replay,
+            self._made,
+            self._grads,
+            self._moved,
+            self._written,
+            self._linked,
+            self._leaves,
+        )
 
     def _sealed(self, inputs: Sequence[Input], variables: Sequence[str]) -> Callable[..., Any]:
         trace, guards, scope = self.trace, self.trace.guards, self.trace.scope
@@ -220,13 +235,20 @@ class Variant:
         for place, new, has_new_version in self._writes:
             with torch.set_grad_enabled(tensors[new].requires_grad):
                 (reals[place] if has_new_version else reals[place].data).copy_(tensors[new])
+        for place, data in self._data_places:
+            reals[place].data = tensors[data]
         for place, grad in self._grad_places:
             tensors[place].grad = None if grad is None else tensors[grad]
         return self._repeat([*objects, *tensors, *self._constants], numbers)
 
     def _link(self, record: Any, tensors: list[Any]) -> None:
         results = [tensors[place] for place in self._linked_places]
-        linked = record.link(results, [tensors[place] for place in self._source_places])
+        # An input that is about to be overwritten takes its history with it.
+        sources = [
+            tensors[i].clone() if i in self._overwritten else tensors[i]
+            for i in self._source_places
+        ]
+        linked = record.link(results, sources)
         for place, x in zip(self._linked_places, linked):
             tensors[place] = x
         for place, earlier in self._dependents:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -22,12 +22,13 @@ from oarlock.tensor.views import picked
 from oarlock.torch import strides as layouts
 from oarlock.torch.tensors import View, fresh
 
+Rule = TypeVar("Rule", bound=Callable[..., Any])
 VIEWS: dict[Any, Callable[..., Any]] = {}
 _END = 2**62  # PyTorch spells "to the end" as a bound beyond this
 
 
-def _rule(names: str) -> Callable[[Any], Any]:
-    def register(rule: Any) -> Any:
+def _rule(names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
         for packet, _, overload in (name.partition(".") for name in names.split()):
             VIEWS[getattr(getattr(torch.ops.aten, packet), overload or "default")] = rule
         return rule
