@@ -44,7 +44,9 @@ FUNCTIONS = {
     "group_norm": lambda x: F.group_norm(images(x), 1),
     "batch_norm": lambda x: F.batch_norm(x, MEAN.clone(), VARIANCE.clone(), GAIN, training=True),
     "frozen_batch_norm": lambda x: F.batch_norm(x, MEAN, VARIANCE, GAIN),
-    "convolution": lambda x: F.avg_pool2d(F.max_pool2d(F.conv2d(images(x), KERNEL, None, 1, 1), 2), 2),
+    "convolution": lambda x: F.avg_pool2d(
+        F.max_pool2d(F.conv2d(images(x), KERNEL, None, 1, 1), 2), 2
+    ),
     "attention": attention,
     "cross_entropy": lambda x: F.cross_entropy(x, labels(x), VARIANCE, ignore_index=1),
     "losses": lambda x: F.mse_loss(F.elu(x), x.sin()) + F.smooth_l1_loss(x, F.leaky_relu(-x)),

@@ -29,6 +29,8 @@ def test_a_wrong_derivative_is_found(opinfo, monkeypatch):
     from oarlock.torch.operators import LOWERINGS
 
     aten = torch.ops.aten
-    monkeypatch.setitem(LOWERINGS, aten.tanh_backward.default, LOWERINGS[aten.sigmoid_backward.default])
+    monkeypatch.setitem(
+        LOWERINGS, aten.tanh_backward.default, LOWERINGS[aten.sigmoid_backward.default]
+    )
     outcome = opinfo.check("tanh", 2)
     assert (outcome.verdict, outcome.detail[:7]) == (opinfo.WRONG, "order 1")
