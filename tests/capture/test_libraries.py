@@ -53,6 +53,21 @@ def test_a_handler_cannot_hide_that_a_tensor_has_no_values():
         magnitude(ol.ones(()))
 
 
+def test_a_handler_may_catch_what_a_plain_number_raises_too():
+    @ol.compile
+    def total(x):
+        number = x.sum().item()
+        try:
+            return number.detach()
+        except AttributeError:
+            try:
+                return len(number)
+            except TypeError:
+                return number
+
+    assert total(ol.ones(2)) == 2.0
+
+
 def test_arrays_that_come_to_overlap_are_noticed():
     whole, held = np.zeros(2), {"part": np.zeros(1)}
 
@@ -78,7 +93,7 @@ class Counting(ol.optim.Optimizer):
     """As users write them: it counts in Python, and rebinds its state."""
 
     def __init__(self, params, is_lazy):
-        super().__init__(params, {})
+        super().__init__(params, {"rate": 0.2})
         self.steps = 0
         for x in () if is_lazy else params:
             self.state[x]["sum"] = ol.zeros_like(x)
@@ -86,9 +101,10 @@ class Counting(ol.optim.Optimizer):
     @ol.no_grad()
     def step(self):
         self.steps += 1
+        self.param_groups[0]["rate"] *= 0.5
         for x in self.param_groups[0]["params"]:
             self.state[x]["sum"] = self.state[x].get("sum", 0) + x.grad
-            x -= 0.1 * self.state[x]["sum"] / self.steps
+            x -= self.param_groups[0]["rate"] * self.state[x]["sum"] / self.steps
 
 
 def scaled_steps(run, make, between=lambda optimizer: None):

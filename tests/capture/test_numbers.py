@@ -77,6 +77,19 @@ def test_integer_arithmetic_stays_symbolic_and_whole():
     assert function.stats().traces == 3
 
 
+def test_a_long_recurrence_on_a_symbol():
+    def logistic(rate):
+        x = 0.5
+        for _ in range(300):
+            x = rate * x * (1 - x)
+        return ol.ones(()) * x if x > 0 else None
+
+    compiled = ol.compile(logistic)
+    for rate in (2.1, 2.2, 2.3, 2.4):
+        assert compiled(rate).item() == pytest.approx(1 - 1 / rate)
+    assert compiled.stats().traces == 2
+
+
 def numbers_in_samples():
     """One call for each number that an operator's samples pass."""
     cases = {}

@@ -7,6 +7,7 @@ from typing import Any
 import optree
 
 from oarlock.autograd.grad_mode import no_grad
+from oarlock.compiler.state import watch
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.comparison import where
@@ -20,6 +21,7 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
     optimizer._follow_parameters()
     stepped = []
     for group in optimizer.param_groups:
+        watch(group.data)  # so that its numbers are symbols already
         for x in group["params"]:
             if x.grad is not None:
                 optimizer._prepare(group, x)
@@ -29,6 +31,7 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
     own: Any = [x for x in tables[0].values() if x is not optimizer.state]
     leaves = [*stepped, *optree.tree_leaves([own, tables[1:]])]
     tensors = {x: x.detach().clone() for x in leaves if isinstance(x, Tensor)}
+    tables += [group.data for group in optimizer.param_groups]
     before = [dict(table) for table in tables]
     yield
     with no_grad():
@@ -37,7 +40,7 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
         for table, earlier in zip(tables, before):
             for name, new in table.items():
                 old = earlier.get(name)
-                if new is not old and not (old is None and name.startswith("_")):
+                if new is not old:
                     table[name] = _chosen(overflowed, old, new, name)
 
 

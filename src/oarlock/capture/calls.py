@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import logging
 import math
@@ -10,7 +9,7 @@ import operator
 import threading
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import CO_VARARGS
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 from oarlock.capture import values
 from oarlock.capture.attributes import Attributes
+from oarlock.capture.caches import Caches
 from oarlock.capture.fields import class_attribute
 from oarlock.capture.holders import Contents, Elements, Items, Slots
 from oarlock.capture.packages import Trust
@@ -72,9 +72,10 @@ class Calls:
     def __init__(self, state: State) -> None:
         self._state = state
         self.attributes = Attributes(state, self)
+        self.caches = Caches(state, self)
         self.afterwards: list[Callable[[], None]] = []  # when the instruction has run
         self.frame: Any = None  # the one whose instruction this is
-        self._is_substitute = self._is_in_cache = False
+        self._is_substitute = False
         dicts: dict[str, Any] = {
             "__getitem__": self._get_item,
             "__setitem__": self._set_item,
@@ -100,8 +101,8 @@ class Calls:
             len: self._len,
             list.extend: self._extend,
             list.__iadd__: self._extend,
-            weakref.ref.__call__: self._dereference,
-            contextvars.ContextVar.get: partial(self._fetched, contextvars.ContextVar.get),
+            weakref.ref.__call__: self.caches.dereference,
+            contextvars.ContextVar.get: partial(self.caches.fetched, contextvars.ContextVar.get),
         }
         for kind in (object, type, ModuleType, SimpleNamespace, threading.local):
             models[kind.__getattribute__] = partial(self._getattr, plainly=True)
@@ -155,12 +156,12 @@ class Calls:
         if model and _takes(model, len(args)) and (result := model(*args)) is not NotImplemented:
             return result
         if kind is values.CACHED:
-            return self._fetched(callee, *args, **keywords)
+            return self.caches.fetched(callee, *args, **keywords)
         if callee is not UNKNOWN and not is_a(callee, (type, *values.NATIVE_METHODS)):
             method = self.attributes.special(callee, "__call__")
             if type(method) is FunctionType or method is weakref.ref.__call__:
                 return self.call(method, [callee, *args], keywords)
-        self._unseen(callee, [*args, *keywords.values()])
+        self.unseen(callee, [*args, *keywords.values()])
         return UNKNOWN
 
     def loop(self, callee: Any, args: Sequence[Any], targets: int) -> bool:
@@ -186,7 +187,7 @@ class Calls:
         self._state.escape(tuple(self.frame.f_locals.values()))
         return UNKNOWN
 
-    def _unseen(self, callee: Any, arguments: list[Any]) -> None:
+    def unseen(self, callee: Any, arguments: list[Any]) -> None:
         state = self._state
         state.escape(callee)
         if is_a(callee, type):
@@ -359,7 +360,7 @@ class Calls:
         value = slot[0].read(slot[1])
         if value is MISSING and is_a(thing, defaultdict):
             slot[0].suspect(slot[1])
-            self._unseen(self.attributes.load_plainly(thing, "default_factory"), [])
+            self.unseen(self.attributes.load_plainly(thing, "default_factory"), [])
         return UNKNOWN if value is MISSING else value
 
     def _item_at_symbol(self, holder: Any, key: Any) -> Any:
@@ -494,45 +495,3 @@ class Calls:
 
     def _extend(self, thing: Any, items: Any) -> Any:
         return self._append(thing, items, None)
-
-    def _dereference(self, reference: Any) -> Any:
-        found = self._state.found(reference)
-        return self._fetched(reference) if found and found.is_pinned else reference()
-
-    def _fetched(self, getter: Any, /, *args: Any, **keywords: Any) -> Any:
-        """The guards make the same call, to find what a cache or a reference holds."""
-        state, arguments = self._state, (*args, *keywords.values())
-        subject = getter if is_a(getter, values.GETTERS) else args[0]
-        if (found := state.found(subject)) is None:
-            state.escape(arguments)
-            return UNKNOWN
-        if not all(state.is_key(x) or x is subject for x in arguments):
-            self._unseen(getter, list(arguments))
-            # What the cache is about to keep must outlive the trace.
-            block, self._is_in_cache = contextlib.ExitStack(), is_a(getter, values.CACHED)
-            block.enter_context(state.host.untraced())
-            block.callback(setattr, self, "_is_in_cache", False)
-            self.afterwards.append(block.close)
-            self.afterwards.append(partial(self._pin_cached, subject, found.label))
-            return UNKNOWN
-        for argument in arguments:
-            state.pin(argument, found.label)
-        key = id(getter), args, tuple(keywords.items())
-        if key not in state.fetched:
-            fetch = partial(getter, *args, **keywords)
-            try:
-                with state.host.untraced():
-                    value = fetch()
-            except Exception:  # the call itself will raise it again
-                return UNKNOWN
-            source = f"{state.guards.constant(fetch)}()"
-            state.fetched[key] = state.reach(value, source, f"{found.label}()", None, False)
-        return state.fetched[key]
-
-    def fill_cache(self, arguments: Iterable[Any]) -> None:
-        """A function starts to run untraced, perhaps because a cache lacks its result."""
-        if self._is_in_cache and any(map(self._state.numbers.is_symbol, arguments)):
-            self._state.refuse("this caches a result for a symbolic number", "do without the cache")
-
-    def _pin_cached(self, function: Any, label: str) -> None:
-        self._state.escape(tuple(self._state.pin_kept(function, label)))

@@ -13,6 +13,7 @@ import functools
 import gc
 import importlib.util
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from inspect import CO_OPTIMIZED, CO_VARARGS, CO_VARKEYWORDS
@@ -34,6 +35,8 @@ from oarlock.ir.symbolic import Audience
 NULL = object()  # what Python puts beside a callee that is no method
 _FOLDED = {"+": operator.add, "-": operator.sub, "%": operator.mod, "//": operator.floordiv}
 _SIMPLE = (int, str)
+_NAMES_A_SYMBOL = re.compile("SymFloat|SymInt")
+_OF_ANY_NUMBER = re.compile("no len|iterable|not subscriptable|not callable")  # Python's TypeErrors
 
 
 class Instruction(NamedTuple):
@@ -75,7 +78,7 @@ class Shadow:
                 self.attributes.search(name)
         elif event == "exception":
             self.forget()
-            if self.trust is Trust.USER and _is_of_tracing(argument[1]):
+            if self.trust is Trust.USER and _is_of_tracing(argument[1], self.state):
                 # A handler would take a branch that the eager call does not.
                 self.state.failure = self.state.failure or argument[1]
         elif event == "return":
@@ -386,10 +389,12 @@ class Shadow:
         self.push(UNKNOWN)
 
 
-def _is_of_tracing(error: BaseException) -> bool:
+def _is_of_tracing(error: Any, state: State) -> bool:
     """Whether only a trace raises it: a tensor has no values, or a symbol is not quite a number."""
-    if is_a(error, AttributeError | TypeError):
-        return any(type(x) is str and ("SymFloat" in x or "SymInt" in x) for x in error.args)
+    if is_a(error, AttributeError):
+        return type(error.name) is str and state.numbers.lacks(error.obj, error.name)
+    if type(error) is TypeError and error.args and type(message := error.args[0]) is str:
+        return bool(_NAMES_A_SYMBOL.search(message) and not _OF_ANY_NUMBER.search(message))
     return is_a(error, TraceError)
 
 
@@ -521,9 +526,9 @@ class Observer:
         if (trust := in_code(trust, frame.f_code)) is Trust.CORE:
             return chained
         caller = self._shadows.get(frame.f_back)  # type: ignore[arg-type]
+        if trust is Trust.USER:
+            self.calls.caches.note_start(frame)
         if trust is Trust.SILENT or self.state.host.is_untraced():
-            if trust is Trust.USER:
-                self.calls.fill_cache(frame.f_locals.values())
             self._silent, frame.f_trace_lines = frame, False
             return self._in_silence
         if trust is Trust.LIBRARY and caller is None and frame.f_back is not self._root:

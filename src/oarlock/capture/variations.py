@@ -53,5 +53,7 @@ class Variations:
         if "number" in self._made:
             yield (without_numbers := Variations(self.history, numbers=False))
             self._made |= without_numbers._made
+        if self._made == {"size", "number"}:
+            yield Variations(self.history, sizes=False)
         if "size" in self._made:
             yield Variations(self.history, sizes=False, numbers=False)

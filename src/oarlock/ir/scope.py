@@ -36,6 +36,7 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _SYMBOL = re.compile(r"\bs\d+\b")
 _ABBREVIATION = re.compile(r"\b(size_[0-9a-f]{16})\([^()]*\)")
 _LONGEST_ATOM = 160  # characters
+_LONGEST_FORMULA = 400
 _UNKNOWN_SIZE_GUESS = 1024
 
 # A scope, the values of its symbols, and the estimates made from those.
@@ -125,6 +126,10 @@ class Scope:
         if signed and not all(map(never_negative, arguments)):
             self.signed.add(text)
         return SymInt(self, {(text,): 1})
+
+    def formula(self, source: str) -> str:
+        """The text of a float, which a loop would otherwise nest deeper than Python can parse."""
+        return self._abbreviated(source) if len(source) > _LONGEST_FORMULA else source
 
     def _abbreviated(self, source: str) -> str:
         """A short spelling that still lists the symbols, and is the same in every process.

@@ -60,7 +60,8 @@ def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Symbolic, Any],
             is_known = sign == "**" and _hint(operator.add, a, b) is not None
             if is_known and 0 <= b < 64 and -(2**53) < (power := _power(self.scope, a, b)) < 2**53:
                 return power
-        return SymFloat(self.scope, f"(({a}) {sign} ({b}))", _hint(_OPERATORS[sign], a, b))
+        text = self.scope.formula(f"(({a}) {sign} ({b}))")
+        return SymFloat(self.scope, text, _hint(_OPERATORS[sign], a, b))
 
     return method
 
@@ -218,7 +219,7 @@ def formula_of(function: Any, *numbers: Any) -> SymFloat | None:
         return None
     scope = next(n.scope for n in numbers if isinstance(n, Symbolic))
     text = f"{name}({', '.join(map(str, numbers))})"
-    result = SymFloat(scope, text, _hint(function, *numbers))
+    result = SymFloat(scope, scope.formula(text), _hint(function, *numbers))
     # `max(0, w)` is an integer or a float as the values have it, and a tensor's dtype may follow.
     is_mixed = name in ("max", "min") and any(isinstance(n, int | SymInt) for n in numbers)
     return None if is_mixed and result.hint is not None else result

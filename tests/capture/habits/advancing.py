@@ -404,3 +404,17 @@ def metrics_gathered_by_numpy(xp, run):
 def a_loss_that_is_printed(xp, run):
     out = io.StringIO()
     yield from counted(xp, run, lambda step, x: print(f"{step} {x.sum().item():.3f}", file=out))
+
+
+@habit(4)
+def a_counter_beside_a_table_cached_for_each_size(xp, run):
+    positions = functools.cache(lambda count: xp.arange(count * 1.0))
+    state = {"step": 0}
+
+    @run
+    def step(x):
+        state["step"] += 1
+        return state["step"] * x.sum(1) * positions(x.shape[0])
+
+    for i in range(12):
+        yield step(points(xp, i, 2 + i % 3))

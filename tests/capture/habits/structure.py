@@ -149,3 +149,26 @@ def a_cached_mask_of_the_inputs_width(xp, run):
     step = run(lambda x: x * mask(x.shape[1]))
     for i in range(3):
         yield step(points(xp, i)), mask(2)
+
+
+@habit(STEPS)
+def a_cached_method_whose_cache_is_cleared(xp, run):
+    class Basis:
+        @functools.cache  # noqa: B019
+        def scale(self, width):
+            return width * self.w
+
+    basis = Basis()
+    step = run(lambda x: basis.w * x * basis.scale(x.shape[1]))
+    for i in range(STEPS):
+        basis.w = 0.5**i
+        Basis.scale.cache_clear()
+        yield step(points(xp, i)), basis.scale(2)
+
+
+@habit()
+def a_cache_that_is_given_a_tensor(xp, run):
+    doubled = functools.cache(lambda x: 2 * x)
+    step = run(lambda x: doubled(x + 1))
+    for i in range(3):
+        yield step(points(xp, i))
