@@ -28,8 +28,8 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
                 stepped.append(x)
     tables: Any = [vars(optimizer), *(optimizer.state[x] for x in stepped)]
     # `state` is the one table that is no plain container, and its parts follow it.
-    own: Any = [x for x in tables[0].values() if x is not optimizer.state]
-    leaves = [*stepped, *optree.tree_leaves([own, tables[1:]])]
+    held: Any = [x for x in tables[0].values() if x is not optimizer.state] + tables[1:]
+    leaves = [*stepped, *optree.tree_leaves(held)]
     tensors = {x: x.detach().clone() for x in leaves if isinstance(x, Tensor)}
     tables += [group.data for group in optimizer.param_groups]
     before = [dict(table) for table in tables]

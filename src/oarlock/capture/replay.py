@@ -144,8 +144,8 @@ class Replay:
         if kind is np.ndarray:
             # NumPy keeps symbols as objects, where it would have made an array of their numbers.
             has_symbols = any(map(self._state.numbers.is_symbol, thing.flat))
-            maker = np.array if has_symbols else functools.partial(np.fromiter, dtype=object)
-            return named(f"{constant(maker)}({listed(thing.flat)}).reshape({thing.shape})")
+            make = np.array if has_symbols else functools.partial(np.fromiter, dtype=object)
+            return named(f"{constant(make)}({listed(thing.flat)}).reshape({thing.shape})")
         if kind is CellType:
             name = named(f"{constant(kind)}()")
             if (held := member_of(thing, CELL_CONTENTS)) is not MISSING:

@@ -404,8 +404,8 @@ class State:
     def _escape(self, thing: Any) -> Any:
         """Returns what escapes with it."""
         kind = type(thing)
-        if kind is dict and self._passed_on.pop(id(thing), None):
-            return thing.values()
+        if id(thing) in self._passed_on:
+            return self._passed_on.pop(id(thing)).values()
         if issubclass(kind, tuple):
             return tuple.__iter__(thing)
         if kind is MethodType:

@@ -60,7 +60,13 @@ CACHED = type(functools.lru_cache(print))
 GETTERS = (CACHED, weakref.ref, contextvars.ContextVar)  # C code that hands out what it keeps
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 # They show another object, which `viewed` gives.
-VIEWS = (types.MappingProxyType, *PROXIES, type({}.keys()), type({}.values()), type({}.items()))
+VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    *PROXIES,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 NATIVE_METHODS = (
     types.BuiltinFunctionType,
     types.MethodWrapperType,
