@@ -16,12 +16,14 @@ from rich.console import Console
 from benchmarks import report
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.runner import Failed, Runner, Wrong
-from benchmarks.suite import BENCHMARKS, MODELS
+from benchmarks.suite import BENCHMARKS, MODELS, SLOW
 
 
 def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"all by default: {', '.join(BENCHMARKS)}")
+    usual = [name for name in BENCHMARKS if name not in SLOW]
+    choices = f"by default {', '.join(usual)}; only if named, {', '.join(SLOW)}"
+    parser.add_argument("names", nargs="*", help=choices)
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, help="all on the device")
     parser.add_argument("--device", choices=FRAMEWORKS["oarlock"].devices, default="cpu")
@@ -32,7 +34,7 @@ def parse(arguments):
     options.frameworks = options.frameworks or able
     if not set(options.frameworks) <= set(able):
         parser.error(f"on {options.device}, the frameworks are {', '.join(able)}")
-    options.names = options.names or list(BENCHMARKS)
+    options.names = options.names or usual
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
     rows = (row for name in options.names for row in BENCHMARKS[name])

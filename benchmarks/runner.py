@@ -45,14 +45,14 @@ class Job(NamedTuple):
 
 
 @contextmanager
-def _python(arguments, environment):
+def started_python(arguments, environment, interpreter=sys.executable):
     """Starts a process. Gives a function that returns its next answer, after sending `line`."""
     unset = ("GLIBC_TUNABLES", "PYTHONDONTWRITEBYTECODE")
     inherited = {name: x for name, x in os.environ.items() if name not in unset}
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
+            [interpreter, *map(str, arguments)],
             cwd=ROOT,
             env=inherited | environment,
             stdin=subprocess.PIPE,
@@ -89,10 +89,12 @@ class Runner:
     def timed(self, workload, framework):
         """The "time" of a step and of the "first_call", which finds an empty cache."""
         rivals = [fw for fw in self.frameworks if fw in WORKLOADS[workload].frameworks]
-        return _figures(self._race(*(Job(workload, fw) for fw in rivals))[Job(workload, framework)])
+        return figures_of(
+            self._race(*(Job(workload, fw) for fw in rivals))[Job(workload, framework)]
+        )
 
     def time_ratio(self, *pair):
-        first, second = (_figures(outcome)["time"] for outcome in self._race(*pair).values())
+        first, second = (figures_of(outcome)["time"] for outcome in self._race(*pair).values())
         return first / second
 
     def restarted(self, workload, framework):
@@ -114,7 +116,7 @@ class Runner:
         )
 
         def once():
-            with _python(["-c", code], {}) as ask:
+            with started_python(["-c", code], {}) as ask:
                 return ask()
 
         return statistics.median(once() for _ in range(5))
@@ -165,14 +167,14 @@ class Runner:
         dtype = "float64" if is_wide else self.dtype
         device = "cpu" if task == "reference" else self.device
         arguments = task, job.workload, job.framework, dtype, device, reference
-        with _python(["-m", "benchmarks.worker", *arguments], environment) as ask:
+        with started_python(["-m", "benchmarks.worker", *arguments], environment) as ask:
             figures = ask()
             if "wrong" in figures:
                 raise Wrong(figures["wrong"])
             yield figures, ask
 
 
-def _figures(outcome):
+def figures_of(outcome):
     if isinstance(outcome, Failed):
         raise outcome
     return outcome

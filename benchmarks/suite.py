@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import sharding
+from benchmarks import models, sharding
 from benchmarks.frameworks import FRAMEWORKS
+from benchmarks.models import race
 from benchmarks.runner import Job
 from benchmarks.workloads import WORKLOADS
 
@@ -90,7 +91,40 @@ def _sharded(name):
     ]
 
 
+def _pytorch_model(name, frameworks=("oarlock", "torch")):
+    """With Inductor, only the rows that it has a figure in."""
+    with_inductor = "inductor" in frameworks
+    compilers = tuple(fw for fw in frameworks if fw != "torch")
+
+    def row(title, kind, figure, shown=frameworks):
+        def measure(run, fw):
+            return race.figures(run, name, frameworks, fw, kind)[figure]
+
+        return Row(f"{name}{' with Inductor' * with_inductor}: {title}", "s", measure, shown, True)
+
+    rows = [row(kind, kind, "time") for kind in race.steps(name)]
+    rows.append(row("capture, compile and first steps", "train", "first_calls", compilers))
+    if with_inductor:
+        return rows
+    if name in models.POTENTIALS:
+        rows.append(row("train at a size never seen", "train", "new_size"))
+
+    def memory(run, fw):
+        if fw == "torch":
+            return race.eager_memory(run, name)
+        return race.figures(run, name, frameworks, fw, "train")["memory"]
+
+    return [*rows, Row(f"{name}: peak memory in training", "B", memory, frameworks, True)]
+
+
+# Only when they are named: Inductor compiles each step for minutes.
+SLOW = {
+    f"{name}_inductor": _pytorch_model(name, ("oarlock", "torch", "inductor"))
+    for name in models.POTENTIALS
+}
+
 BENCHMARKS = {
+    **{name: _pytorch_model(name) for name in models.HOMES},
     **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
     "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
     "import": [
@@ -109,4 +143,5 @@ BENCHMARKS = {
     "edges": _growth(),
     "sharding": [*_sharded("message_passing"), *_sharded("message_passing_x10")],
     "threads": [_threads(name) for name in MODELS],
+    **SLOW,
 }

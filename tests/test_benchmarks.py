@@ -63,6 +63,17 @@ def test_a_gpu_leaves_out_what_cannot_run_there():
         parse(["--device", "webgpu", "--frameworks", "torch"])
 
 
+def test_inductor_compiles_other_projects_models_only_when_asked():
+    def rivals(*names):
+        return {
+            x.title: x.frameworks for x in parse(list(names)).rows if x.title.startswith("mace")
+        }
+
+    assert rivals()["mace: train"] == ("oarlock", "torch")
+    assert not any("inductor" in frameworks for frameworks in rivals().values())
+    assert all("inductor" in frameworks for frameworks in rivals("mace_inductor").values())
+
+
 def test_the_equivariant_potential_is_unchanged_by_rotation():
     fw, rng = Torch("float64"), np.random.default_rng(0)
     weights, positions, species, *_, senders, receivers, _, _ = fw.arrays(equivariant.data(rng)[0])

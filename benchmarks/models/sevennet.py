@@ -34,7 +34,8 @@ def _widen(embedding, inputs, data):
 
 
 def build(dtype, small=False, frames=4, stress=False, **sizes):
-    torch.set_default_dtype(dtype := getattr(torch, dtype))
+    torch.set_default_dtype(torch.float32)  # the checkpoint loads in no other
+    dtype = getattr(torch, dtype)
     module = model(**(SMALL if small else {}) | sizes).to(dtype)
     module.set_is_batch_data(True)
     if dtype == torch.float64:
