@@ -8,13 +8,20 @@ MODELS_mace := mace-torch==0.3.16
 MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
 MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 
-.PHONY: demo test test-webgpu test-gpu conformance lint bench
+.PHONY: demo test test-models test-webgpu test-gpu conformance lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n auto
+
+# NequIP changes settings of PyTorch and e3nn for its whole process, so each model has its own.
+test-models: $(MODELS)
+	$(MODEL_ENVS)/mace/bin/python -m pytest tests/torch/models/test_mace.py $(ARGS)
+	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_nequip.py $(ARGS)
+	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_sevennet.py $(ARGS)
+	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_deepxde.py $(ARGS)
 
 # Most of the time goes to building shaders, which lavapipe does sooner with `nopt`.
 test-webgpu: .venv/.test
@@ -36,7 +43,7 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
+bench: .venv/.bench $(MODELS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
