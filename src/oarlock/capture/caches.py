@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from oarlock.capture import values
-from oarlock.capture.state import State
-from oarlock.capture.values import UNKNOWN, is_a
+from oarlock.capture.holders import Change, Holder
+from oarlock.capture.state import Found, State
+from oarlock.capture.values import MISSING, UNKNOWN, is_a
 
 if TYPE_CHECKING:
     from oarlock.capture.calls import Calls
@@ -17,6 +20,24 @@ if TYPE_CHECKING:
 
 def _still_keeps(getter: Any, kept: list[Any]) -> bool:
     return set(map(id, values.kept_by(getter))).issuperset(map(id, kept))
+
+
+class _Setting(Holder):
+    """A context variable that the call sets for a while."""
+
+    def __init__(self, state: State, found: Found) -> None:
+        super().__init__(state, found)
+        self._before = found.thing.get(MISSING)
+
+    def changes(self) -> Iterator[Change]:
+        if self.thing.get(MISSING) is not self._before:
+            what = f"this leaves the context variable {self.found.label} set"
+            self.state.refuse(what, "reset it, or set it outside the function")
+        return iter(())
+
+    def restore(self) -> None:
+        if self._before is not MISSING:
+            self.thing.set(self._before)
 
 
 class Caches:
@@ -29,6 +50,22 @@ class Caches:
     def dereference(self, reference: Any) -> Any:
         found = self._state.found(reference)
         return self.fetched(reference) if found and found.is_pinned else reference()
+
+    def get_variable(self, variable: Any, *default: Any) -> Any:
+        found = self._state.found(variable)
+        if found is None or _Setting not in found.holders:
+            return self.fetched(ContextVar.get, variable, *default)
+        self._state.escape(default)
+        return UNKNOWN
+
+    def set_variable(self, variable: Any, value: Any) -> Any:
+        state = self._state
+        if (found := state.found(variable)) is not None and _Setting not in found.holders:
+            for default in (), (None,):  # what it holds again after a `reset`
+                state.escape(self.fetched(ContextVar.get, variable, *default))
+            state.holder(found, _Setting)
+        state.escape(value)
+        return UNKNOWN
 
     def fetched(self, getter: Any, /, *args: Any, **keywords: Any) -> Any:
         """The guards make the same call, to find what a cache or a reference holds."""

@@ -102,7 +102,9 @@ class Calls:
             list.extend: self._extend,
             list.__iadd__: self._extend,
             weakref.ref.__call__: self.caches.dereference,
-            contextvars.ContextVar.get: partial(self.caches.fetched, contextvars.ContextVar.get),
+            contextvars.ContextVar.get: self.caches.get_variable,
+            contextvars.ContextVar.set: self.caches.set_variable,
+            contextvars.ContextVar.reset: self.caches.set_variable,
         }
         for kind in (object, type, ModuleType, SimpleNamespace, threading.local):
             models[kind.__getattribute__] = partial(self._getattr, plainly=True)

@@ -82,6 +82,7 @@ class Dispatcher(TorchDispatchMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self._trace = trace
+        self._lines: dict[int, str] = {}  # by the number of the step on PyTorch's tape
         self._special: dict[Any, Callable[..., Any]] = {
             aten._local_scalar_dense.default: self._item,
             aten.is_nonzero.default: lambda x: bool(self._item(x)),
@@ -119,7 +120,19 @@ class Dispatcher(TorchDispatchMode):
                 return self._trace.inputs.constant(*args)
             self._check(op, kwargs)
             args, kwargs = mapped(self._trace.inputs.beneath_autograd, (args, kwargs))
-            return self._apply(op, args, kwargs)
+            builder = self._trace.builder
+            outer, builder.line = builder.line, builder.line or self._line()
+            try:
+                return self._apply(op, args, kwargs)
+            finally:
+                builder.line = outer
+
+    def _line(self) -> str:
+        """The user's line, or in a backward pass that of the step which it differentiates."""
+        step = torch._C._current_autograd_node()
+        line = (step and self._lines.get(step._sequence_nr())) or user_line()
+        self._lines.setdefault(torch.autograd._get_sequence_nr() - 1, line)
+        return line
 
     @staticmethod
     def _check(op: Any, kwargs: dict[str, Any]) -> None:

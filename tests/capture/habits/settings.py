@@ -334,6 +334,19 @@ def a_context_variable(xp, run):
     yield from annealed(xp, run, lambda x: weight.get() * x, weight.set)
 
 
+@habit(STEPS)
+def a_context_variable_that_is_set_for_a_while(xp, run):
+    weight = contextvars.ContextVar("weight", default=2.0)
+
+    def step(x):
+        token = weight.set(3.0)
+        y = weight.get() * x
+        weight.reset(token)
+        return y + weight.get()
+
+    yield from annealed(xp, run, step, weight.set)
+
+
 @habit()
 def a_weak_reference_to_the_trainer(xp, run):
     owner = argparse.Namespace(w=2.0)
