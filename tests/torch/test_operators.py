@@ -10,7 +10,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import oarlock as ol
+import oarlock.torch
 from oarlock.primitives.indexing import gather, index_put
+from oarlock.torch.dtypes import OURS
 from oarlock.torch.operators import DECOMPOSITIONS, LOWERINGS
 from tests.graphs import graph_of
 from tests.torch.lowered import Compared, lowered
@@ -96,6 +98,14 @@ def test_promotion(name):
     assert agreeing_calls(getattr(aten, name).Tensor, cases) > 100
 
 
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "floor_divide"])
+def test_half_tensors_with_numbers_beyond_their_range(name):
+    x = torch.tensor([-60000, 0.01, 60000], dtype=torch.float16)
+    numbers = 70000, 1e-9, torch.tensor(70000.0)
+    op = aten.floor_divide.default if name == "floor_divide" else getattr(aten, name).Tensor
+    assert agreeing_calls(op, [(x, n) for n in numbers]) == 3
+
+
 def test_a_comparison_rounds_a_number_to_the_default_dtype():
     x = torch.tensor([2**24 + 1])
     assert lowered(aten.eq.Scalar, ol.bool, (x, 2.0**24), {}).item()
@@ -138,8 +148,8 @@ CELLS = BEFORE[:, None].repeat(1, 2)
 def test_negative_indices_and_integer_division_by_zero_are_errors(op, args):
     with pytest.raises((IndexError, RuntimeError)):
         op(*args)
-    with pytest.raises((IndexError, ValueError), match=r"cannot be negative|divided by 0"):
-        lowered(op, ol.float32 if args[0] is not BEFORE else ol.int64, args, {})
+    with pytest.raises((IndexError, RuntimeError), match=r"out of range|divided by 0"):
+        oarlock.torch.compile(lambda *args: op(*args))(*args)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +159,12 @@ def test_negative_indices_and_integer_division_by_zero_are_errors(op, args):
         (aten.index_put.default, (X, [BEFORE], X.double())),
         (aten.index_add.default, (X, 0, BEFORE.abs(), X.double())),
         (aten.fill.Scalar, (X, 1e300)),
+        (aten.max.default, (X[:0],)),
+        (aten.sub.Tensor, (X, True)),
+        (aten.clamp.default, (BEFORE.byte(), -1, 300)),
+        (aten.softplus.default, (BEFORE,)),
+        (aten.silu.default, (BEFORE,)),
+        (aten.var.correction, (BEFORE,)),
         (aten.convolution.default, (X[None], X[None].double(), None, [1], [0], [1], False, [0], 1)),
     ],
     ids=lambda x: str(x) if callable(x) else "",
@@ -156,7 +172,7 @@ def test_negative_indices_and_integer_division_by_zero_are_errors(op, args):
 def test_what_pytorch_refuses_is_left_to_it(op, args):
     with pytest.raises(RuntimeError):
         op(*args)
-    assert lowered(op, ol.float32, args, {}) is NotImplemented
+    assert lowered(op, OURS[args[0].dtype], args, {}) is NotImplemented
 
 
 @pytest.mark.parametrize("name", ["scatter_add", "scatter", "scatter_reduce", "gather"])

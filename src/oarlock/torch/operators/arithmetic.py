@@ -6,11 +6,13 @@ from typing import Any
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
+from oarlock.ir.shapes import numel, same
+from oarlock.ops.operands import result_dtype
 from oarlock.ops.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.tensor import Tensor, wrap
 from oarlock.torch.operators.operands import cast, is_exactly, where, widened
-from oarlock.torch.operators.table import elementwise, lowering
+from oarlock.torch.operators.table import ANY, FLOATING, elementwise, lowering
 
 # These have PyTorch's names and meaning.
 for _name in """
@@ -21,20 +23,39 @@ for _name in """
 """.split():  # noqa: SIM905
     elementwise(_name)(getattr(ol, _name.partition(".")[0]))
 
-elementwise("add.Tensor add.Scalar", takes_complex=True)(ol.add)
-elementwise("sub.Tensor sub.Scalar", takes_complex=True)(ol.subtract)
-elementwise("mul.Tensor mul.Scalar", takes_complex=True)(ol.multiply)
-elementwise("neg", takes_complex=True)(ol.negative)
-elementwise("div.Tensor div.Scalar")(ol.divide)
+elementwise("add.Tensor add.Scalar", ANY)(ol.add)
+elementwise("neg", ANY)(ol.negative)
 elementwise("reciprocal")(ol.reciprocal)
 
 
-@elementwise("rsub.Tensor rsub.Scalar", takes_complex=True)
-def rsub(x: Tensor, other: Tensor, alpha: Any = None) -> Tensor:
-    return ol.subtract(other, x, alpha=alpha)
+@lowering("sub.Tensor sub.Scalar", ANY)
+def subtract(out: DType, x: Any, y: Any, alpha: Any = 1) -> Any:
+    if any(result_dtype(operand) == dtypes.bool_ for operand in (x, y)):
+        return NotImplemented
+    x, y = widened(cast(x, out)), widened(cast(y, out))
+    return x - (y if is_exactly(alpha, 1) else y * widened(alpha, out))
 
 
-@elementwise("lerp.Scalar lerp.Tensor")
+@lowering("rsub.Tensor rsub.Scalar", ANY)
+def rsub(out: DType, x: Tensor, y: Any, alpha: Any = 1) -> Any:
+    return subtract(out, y, x, alpha)
+
+
+def _is_single(x: Any) -> bool:
+    return not isinstance(x, Tensor) or same(numel(x.shape), 1)
+
+
+def _factors(out: DType, x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Only here does a single number escape being rounded to a half type first."""
+    return widened(cast(x, out)), widened(y if _is_single(y) else cast(y, out), out)
+
+
+@lowering("mul.Tensor mul.Scalar", ANY)
+def multiply(out: DType, x: Any, y: Any) -> Tensor:
+    return ol.multiply(*_factors(out, x, y))
+
+
+@elementwise("lerp.Scalar lerp.Tensor", FLOATING)
 def lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     is_near = ol.abs(weight) < 0.5
     return where(is_near, start, end) + where(is_near, weight, weight - 1) * (end - start)
@@ -46,18 +67,21 @@ def _divisor(y: Tensor) -> Tensor:
     return wrap(checked(y.value, ew.ne(y.value, 0), "an integer cannot be divided by 0"))
 
 
-@elementwise("floor_divide floor_divide.Scalar")
-def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+@lowering("floor_divide floor_divide.Scalar")
+def floor_divide(out: DType, x: Any, y: Any) -> Any:
+    if out == dtypes.bool_:
+        return NotImplemented
+    x, y = _factors(out, x, y)
     return wrap(ew.floor_divide(x.value, _divisor(y).value))
 
 
-@lowering("div.Tensor_mode div.Scalar_mode")
-def rounded_divide(out: DType, x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
+@lowering("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+def divide(out: DType, x: Any, y: Any, *, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
-        return floor_divide(widened(x, out), widened(y, out))
+        return floor_divide(out, x, y)
     # A quotient of two half tensors is rounded before it is truncated.
-    prepared = cast if isinstance(y, Tensor) and y.ndim else widened
-    return ol.divide(prepared(x, out), prepared(y, out), rounding_mode=rounding_mode)
+    operands = _factors(out, x, y) if _is_single(y) else (cast(x, out), cast(y, out))
+    return ol.divide(*operands, rounding_mode=rounding_mode)
 
 
 @lowering("fmod.Tensor fmod.Scalar")
@@ -112,7 +136,7 @@ def logit(x: Tensor, eps: float | None = None) -> Tensor:
     return where(x == 1, math.inf, ol.log(x / (1 - x)))
 
 
-@elementwise("logit_backward")
+@elementwise("logit_backward", FLOATING)
 def logit_backward(g: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     low, outside = (0.0, math.nan) if eps is None or eps < 0 else (eps, 0.0)
     return where((x < low) | (x > 1 - low), outside, g / ol.abs(x * (1 - x)))

@@ -8,7 +8,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.shapes import same
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, have_one_dtype, where, widened
-from oarlock.torch.operators.table import lowering
+from oarlock.torch.operators.table import FLOATING, lowering
 
 
 def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def _scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None) -> Tenso
     return scores if mask is None else scores + cast(mask, scores.dtype)
 
 
-@lowering("_scaled_dot_product_flash_attention_for_cpu")
+@lowering("_scaled_dot_product_flash_attention_for_cpu", FLOATING)
 def attention(
     out: Any,
     query: Tensor,
@@ -62,7 +62,7 @@ def attention(
     return (weights @ v) / total, (shift + ol.log(total)).squeeze(-1)
 
 
-@lowering("_scaled_dot_product_flash_attention_for_cpu_backward")
+@lowering("_scaled_dot_product_flash_attention_for_cpu_backward", FLOATING)
 def attention_backward(
     out: Any,
     g: Tensor,

@@ -9,7 +9,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ops.operands import Operand
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, common_dtype, fits, where
-from oarlock.torch.operators.table import Rule, elementwise, lowering
+from oarlock.torch.operators.table import ANY, Rule, elementwise, lowering
 
 
 def _compared(function: Rule, out: DType, *operands: Operand) -> Any:
@@ -51,12 +51,12 @@ def heaviside(x: Tensor, values: Tensor) -> Tensor:
     return where(x == 0, values, cast(x > 0, x.dtype))
 
 
-@lowering("where.self", takes_complex=True)
+@lowering("where.self", ANY)
 def choose(out: DType, condition: Tensor, x: Operand, y: Operand) -> Tensor:
     return where(cast(condition, dtypes.bool_), cast(x, out), cast(y, out))
 
 
-@lowering("masked_fill.Scalar masked_fill.Tensor", takes_complex=True)
+@lowering("masked_fill.Scalar masked_fill.Tensor", ANY)
 def masked_fill(out: DType, x: Tensor, mask: Tensor, value: Operand) -> Any:
     if mask.dtype != dtypes.bool_ or not fits(value, out):
         return NotImplemented

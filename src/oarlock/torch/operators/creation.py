@@ -10,37 +10,37 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, fits
-from oarlock.torch.operators.table import lowering
+from oarlock.torch.operators.table import ANY, lowering
 
 
-@lowering("clone _to_copy", takes_complex=True)
+@lowering("clone _to_copy", ANY)
 def clone(out: DType, x: Any, dtype: DType | None = None) -> Tensor:
     return cast(x, out)
 
 
-@lowering("copy", takes_complex=True)
+@lowering("copy", ANY)
 def copy(out: DType, x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     return ol.broadcast_to(cast(source, out), x.shape)
 
 
-@lowering("full", takes_complex=True)
+@lowering("full", ANY)
 def full(out: DType, size: Sequence[Size], value: Any, dtype: DType | None = None) -> Any:
     return ol.full(size, cast(value, out)) if fits(value, out) else NotImplemented
 
 
-@lowering("full_like fill.Scalar fill.Tensor", takes_complex=True)
+@lowering("full_like fill.Scalar fill.Tensor", ANY)
 def full_like(out: DType, x: Tensor, value: Any, dtype: DType | None = None) -> Any:
     return full(out, x.shape, value)
 
 
-@lowering("new_full", takes_complex=True)
+@lowering("new_full", ANY)
 def new_full(
     out: DType, x: Tensor, size: Sequence[Size], value: Any, dtype: DType | None = None
 ) -> Any:
     return full(out, size, value)
 
 
-@lowering("scalar_tensor", takes_complex=True)
+@lowering("scalar_tensor", ANY)
 def scalar_tensor(out: DType, value: Any, dtype: DType | None = None) -> Any:
     return full(out, (), value)
 
@@ -58,7 +58,7 @@ for _value, _place, _names in (
     (1, 0, "ones ones_like"),
     (1, 1, "new_ones"),
 ):
-    lowering(_names, takes_complex=True)(partial(_constant, _value, _place))
+    lowering(_names, ANY)(partial(_constant, _value, _place))
 
 
 @lowering("arange arange.start arange.start_step")
@@ -76,16 +76,16 @@ def linspace(out: DType, start: Any, end: Any, steps: Size, dtype: DType | None 
     return ol.linspace(cast(start, out), cast(end, out), steps)
 
 
-@lowering("eye eye.m", takes_complex=True)
+@lowering("eye eye.m", ANY)
 def eye(out: DType, *sizes: Size, dtype: DType | None = None) -> Tensor:
     return ol.eye(*sizes, dtype=out)
 
 
-@lowering("tril", takes_complex=True)
+@lowering("tril", ANY)
 def tril(out: DType, x: Tensor, diagonal: Size = 0) -> Tensor:
     return ol.tril(x, diagonal)
 
 
-@lowering("triu", takes_complex=True)
+@lowering("triu", ANY)
 def triu(out: DType, x: Tensor, diagonal: Size = 0) -> Tensor:
     return ol.triu(x, diagonal)

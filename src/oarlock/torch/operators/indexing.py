@@ -26,7 +26,7 @@ from oarlock.torch.operators.operands import (
     where,
     widened,
 )
-from oarlock.torch.operators.table import lowering
+from oarlock.torch.operators.table import ANY, lowering
 from oarlock.torch.operators.transposes import transposed
 
 
@@ -62,12 +62,12 @@ def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
     )
 
 
-@lowering("index.Tensor _unsafe_index.Tensor", takes_complex=True)
+@lowering("index.Tensor _unsafe_index.Tensor", ANY)
 def index(out: DType, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return locate(x, _key(indices)).read()
 
 
-@lowering("index_put _unsafe_index_put _index_put_impl", takes_complex=True)
+@lowering("index_put _unsafe_index_put _index_put_impl", ANY)
 def index_put(
     out: DType,
     x: Tensor,
@@ -92,12 +92,12 @@ def index_put(
     )
 
 
-@lowering("index_select", takes_complex=True)
+@lowering("index_select", ANY)
 def index_select(out: DType, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return ol.index_select(x, dim, labels(index))
 
 
-@lowering("index_add", takes_complex=True)
+@lowering("index_add", ANY)
 def index_add(
     out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
 ) -> Any:
@@ -107,14 +107,14 @@ def index_add(
     return ol.index_add(x, dim, labels(index), source)
 
 
-@lowering("index_copy", takes_complex=True)
+@lowering("index_copy", ANY)
 def index_copy(out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     if not have_one_dtype(x, source):
         return NotImplemented
     return ol.index_copy(x, dim, labels(index), source)
 
 
-@lowering("index_fill.int_Scalar index_fill.int_Tensor", takes_complex=True)
+@lowering("index_fill.int_Scalar index_fill.int_Tensor", ANY)
 def index_fill(out: DType, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     return ol.index_fill(x, dim, index, cast(value, out)) if fits(value, out) else NotImplemented
 
@@ -128,12 +128,12 @@ def index_reduce(
     return ol.index_reduce(x, dim, labels(index), source, reduce, **options)
 
 
-@lowering("take", takes_complex=True)
+@lowering("take", ANY)
 def take(out: DType, x: Tensor, index: Tensor) -> Tensor:
     return ol.take(x, index)
 
 
-@lowering("put", takes_complex=True)
+@lowering("put", ANY)
 def put(out: DType, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
     if not have_one_dtype(x, source) or index.dtype != dtypes.int64:
         return NotImplemented
@@ -142,7 +142,7 @@ def put(out: DType, x: Tensor, index: Tensor, source: Tensor, accumulate: bool =
     return ol.index_put(ol.flatten(x), [flat], values, accumulate).reshape(x.shape)
 
 
-@lowering("gather", takes_complex=True)
+@lowering("gather", ANY)
 def gather(out: DType, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     if is_empty(index):
         return ol.zeros(index.shape, dtype=out)
@@ -161,7 +161,7 @@ def _covered(source: Tensor, index: Tensor) -> Tensor:
     return source
 
 
-@lowering("scatter.src scatter.value scatter.reduce scatter.value_reduce", takes_complex=True)
+@lowering("scatter.src scatter.value scatter.reduce scatter.value_reduce", ANY)
 def scatter(
     out: DType, x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | None = None
 ) -> Any:
@@ -178,7 +178,7 @@ def scatter(
     return by_cells(x, dim, labels(index), source)
 
 
-@lowering("scatter_add", takes_complex=True)
+@lowering("scatter_add", ANY)
 def scatter_add(out: DType, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     return scatter(out, x, dim, index, source, reduce="add")
 
@@ -211,7 +211,7 @@ def scatter_reduce(
     return total / cast(counts, x.dtype) if out in dtypes.FLOATING else total // counts
 
 
-@lowering("embedding", takes_complex=True)
+@lowering("embedding", ANY)
 def embedding(out: DType, weight: Tensor, indices: Tensor, *options: Any) -> Tensor:
     return ol.take(weight, labels(indices), axis=0)
 
@@ -229,7 +229,7 @@ def embedding_backward(
     return ol.index_put(ol.zeros((rows, g.shape[-1]), dtype=g.dtype), [names], g, accumulate=True)
 
 
-@lowering("masked_scatter", takes_complex=True)
+@lowering("masked_scatter", ANY)
 def masked_scatter(out: DType, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return ol.masked_scatter(x, mask, source)
 

@@ -12,7 +12,7 @@ from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.indexing import labels
 from oarlock.torch.operators.operands import cast, have_one_dtype, is_empty, where, widened
-from oarlock.torch.operators.table import lowering
+from oarlock.torch.operators.table import FLOATING, lowering
 
 _NONE, _MEAN = 0, 1  # of ATen's reductions; the third is the sum
 
@@ -30,7 +30,7 @@ def _targets(
     return axis, classes, counts, where(counts, ol.take(widened(weight), classes), 0)
 
 
-@lowering("nll_loss_forward nll_loss2d_forward")
+@lowering("nll_loss_forward nll_loss2d_forward", FLOATING)
 def nll_loss(
     out: Any, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Size
 ) -> Any:
@@ -46,7 +46,7 @@ def nll_loss(
     return ol.sum(losses) / total if reduction == _MEAN else ol.sum(losses), total
 
 
-@lowering("nll_loss_backward nll_loss2d_backward")
+@lowering("nll_loss_backward nll_loss2d_backward", FLOATING)
 def nll_loss_backward(
     out: DType,
     g: Tensor,
@@ -67,7 +67,7 @@ def nll_loss_backward(
     return where(every == ol.take(every, classes), slopes, 0)
 
 
-@lowering("binary_cross_entropy_backward")
+@lowering("binary_cross_entropy_backward", FLOATING)
 def binary_cross_entropy_backward(
     out: DType,
     g: Tensor,

@@ -11,7 +11,7 @@ from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, is_empty, where, widened
-from oarlock.torch.operators.table import aten, decomposition, lowering
+from oarlock.torch.operators.table import FLOATING, aten, decomposition, lowering
 
 Axes: TypeAlias = tuple[int, ...]
 Parameter: TypeAlias = Tensor | None
@@ -46,7 +46,7 @@ def _gradients(
     return [x if is_wanted else None for x, is_wanted in zip(found, wanted)]
 
 
-@lowering("native_layer_norm")
+@lowering("native_layer_norm", FLOATING)
 def layer_norm(
     out: Any, x: Tensor, shape: Sequence[Size], weight: Parameter, bias: Parameter, eps: float
 ) -> Any:
@@ -58,7 +58,7 @@ def layer_norm(
     return _affine((x - mean) * rstd, weight, bias), mean, rstd
 
 
-@lowering("native_layer_norm_backward")
+@lowering("native_layer_norm_backward", FLOATING)
 def layer_norm_backward(
     out: Any,
     g: Tensor,
@@ -82,7 +82,7 @@ def _per_group(vector: Parameter, groups: int) -> Parameter:
     return None if vector is None else vector.reshape(groups, vector.shape[0] // groups, 1)
 
 
-@lowering("native_group_norm")
+@lowering("native_group_norm", FLOATING)
 def group_norm(
     out: Any,
     x: Tensor,
@@ -103,7 +103,7 @@ def group_norm(
     return y.reshape(x.shape), mean.reshape(batch, groups), rstd.reshape(batch, groups)
 
 
-@lowering("native_group_norm_backward")
+@lowering("native_group_norm_backward", FLOATING)
 def group_norm_backward(
     out: Any,
     g: Tensor,
@@ -133,7 +133,7 @@ def _channels_last(x: Tensor) -> Tensor:
     return ol.movedim(widened(x), 1, -1)
 
 
-@lowering("_native_batch_norm_legit_functional")
+@lowering("_native_batch_norm_legit_functional", FLOATING)
 def batch_norm(
     out: Any,
     x: Tensor,
@@ -168,7 +168,7 @@ def batch_norm(
     return y, mean, rstd, *moved
 
 
-@lowering("_native_batch_norm_legit.no_stats")
+@lowering("_native_batch_norm_legit.no_stats", FLOATING)
 def untracked_batch_norm(
     out: Any, x: Tensor, weight: Parameter, bias: Parameter, *options: Any
 ) -> Any:
@@ -206,7 +206,7 @@ def reserving_batch_norm_backward(*args: Any) -> Any:
     return aten.native_batch_norm_backward.default(*args[:-1])
 
 
-@lowering("native_batch_norm_backward")
+@lowering("native_batch_norm_backward", FLOATING)
 def batch_norm_backward(
     out: Any,
     g: Tensor,

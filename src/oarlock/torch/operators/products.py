@@ -8,7 +8,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, have_one_dtype, is_exactly, widened
-from oarlock.torch.operators.table import Rule, lowering
+from oarlock.torch.operators.table import ANY, Rule, lowering
 
 
 def _product(function: Rule, out: DType, a: Tensor, b: Tensor, **options: Any) -> Any:
@@ -36,7 +36,7 @@ def _sum_of_products(a: Tensor, b: Tensor) -> Tensor:
 
 
 for _name in ("mm", "bmm", "mv", "dot", "vdot"):
-    lowering(_name, takes_complex=True)(partial(_product, getattr(ol, _name)))
+    lowering(_name, ANY)(partial(_product, getattr(ol, _name)))
 lowering("addmm addmv baddbmm")(partial(_added_product, ol.matmul))
 lowering("addbmm")(partial(_added_product, _sum_of_products))
 lowering("addr")(partial(_added_product, ol.outer))

@@ -10,7 +10,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ops.indexing import with_an_axis
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import axes_of, cast, widened
-from oarlock.torch.operators.table import Rule, lowering
+from oarlock.torch.operators.table import ANY, FLOATING, Rule, lowering
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -26,13 +26,13 @@ def _accumulated(
     return function(cast(x, out), axes_of(x, dim), keepdim)
 
 
-lowering("sum sum.dim_IntList", takes_complex=True)(partial(_accumulated, ol.sum))
+lowering("sum sum.dim_IntList", ANY)(partial(_accumulated, ol.sum))
 lowering("prod prod.dim_int")(partial(_accumulated, ol.prod))
 lowering("amax max")(partial(_accumulated, ol.amax))
 lowering("amin min")(partial(_accumulated, ol.amin))
 
 
-@lowering("mean mean.dim")
+@lowering("mean mean.dim", FLOATING)
 def mean(
     out: DType, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
@@ -98,8 +98,8 @@ def _spread(
     return both if isinstance(out, tuple) else both[0]
 
 
-lowering("var.correction var_mean.correction")(partial(_spread, ol.var_mean))
-lowering("std.correction std_mean.correction")(partial(_spread, ol.std_mean))
+lowering("var.correction var_mean.correction", FLOATING)(partial(_spread, ol.var_mean))
+lowering("std.correction std_mean.correction", FLOATING)(partial(_spread, ol.std_mean))
 
 
 @lowering("logsumexp")
@@ -112,7 +112,7 @@ def vector_norm(
     out: DType, x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
     x, axes = widened(x, out), axes_of(x, dim)
-    return ol.linalg.vector_norm(x, ord, axes, keepdim)
+    return ol.linalg.vector_norm(x, float(ord), axes, keepdim)
 
 
 @lowering("norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype")

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import oarlock as ol
-from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.symbolic import Size
 from oarlock.nn import functional
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.table import Rule, lowering
+from oarlock.torch.operators.table import ANY, FLOATING, Rule, lowering
 from oarlock.torch.operators.transposes import transposed
 
 
@@ -27,7 +26,7 @@ def _resizing(mode: str, old: Sequence[Size], new: Sequence[Size], *options: Any
 
 def _upsample(mode: str, out: DType, x: Tensor, sizes: Sequence[Size], *options: Any) -> Any:
     resize = _resizing(mode, x.shape, sizes, *options)
-    return resize(x) if resize and out in dtypes.FLOATING else NotImplemented
+    return resize(x) if resize else NotImplemented
 
 
 def _upsample_backward(
@@ -46,7 +45,7 @@ for _mode, _names in {
     "bicubic": "upsample_bicubic2d",
 }.items():
     for _name in _names.split():
-        lowering(_name)(partial(_upsample, _mode))
+        lowering(_name, FLOATING)(partial(_upsample, _mode))
         lowering(f"{_name}_backward")(partial(_upsample_backward, _mode))
 
 
@@ -66,16 +65,16 @@ for _mode, _name in {"reflect": "reflection", "replicate": "replication"}.items(
         lowering(f"{_name}_pad{_rank}d_backward")(partial(_pad_backward, _mode))
 
 
-@lowering("pixel_shuffle", takes_complex=True)
+@lowering("pixel_shuffle", ANY)
 def pixel_shuffle(out: DType, x: Tensor, factor: int) -> Tensor:
     return functional.pixel_shuffle(x, factor)
 
 
-@lowering("pixel_unshuffle", takes_complex=True)
+@lowering("pixel_unshuffle", ANY)
 def pixel_unshuffle(out: DType, x: Tensor, factor: int) -> Tensor:
     return functional.pixel_unshuffle(x, factor)
 
 
-@lowering("channel_shuffle", takes_complex=True)
+@lowering("channel_shuffle", ANY)
 def channel_shuffle(out: DType, x: Tensor, groups: int) -> Tensor:
     return functional.channel_shuffle(x, groups)

@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
 import torch
 from torch._ops import OpOverload
 
 from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
 from oarlock.tensor import Tensor
-from oarlock.torch.operators.operands import cast, widened
+from oarlock.torch.operators.operands import cast, fits, widened
 
 Rule: TypeAlias = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
+Kinds: TypeAlias = frozenset[DType]
+
+ANY: Kinds = dtypes.ALL
+REAL: Kinds = ANY - dtypes.COMPLEX
+FLOATING: Kinds = dtypes.FLOATING
 
 LOWERINGS: dict[OpOverload, Rule] = {}
 DECOMPOSITIONS: dict[OpOverload, Rule] = {}
@@ -33,15 +38,22 @@ def overloads(names: str) -> Iterator[OpOverload]:
 def _is_complex(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return any(map(_is_complex, x))
-    if isinstance(x, Tensor):
-        return x.dtype in dtypes.COMPLEX
-    return x in dtypes.COMPLEX if isinstance(x, np.dtype) else isinstance(x, complex)
+    return x.dtype in dtypes.COMPLEX if isinstance(x, Tensor) else isinstance(x, complex)
 
 
-def _lowered(rule: Rule, takes_complex: bool, out: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not takes_complex and _is_complex((out, args, *kwargs.values())):
+def _first(out: Any) -> Any:
+    return next((x for x in out if x is not None), None) if isinstance(out, tuple) else out
+
+
+def _lowered(rule: Rule, serves: Kinds, out: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _first(out) not in serves or (serves is not ANY and _is_complex((args, *kwargs.values()))):
         return NotImplemented
-    result = rule(out, *args, **kwargs)
+    try:
+        result = rule(out, *args, **kwargs)
+    except (TypeError, ValueError) as error:
+        if hasattr(error, "reason"):  # one of our operators refuses; PyTorch has the last word
+            return NotImplemented
+        raise
     if result is NotImplemented:
         return result
     if not isinstance(result, list | tuple):
@@ -49,31 +61,36 @@ def _lowered(rule: Rule, takes_complex: bool, out: Any, /, *args: Any, **kwargs:
     return tuple(None if x is None or to is None else cast(x, to) for x, to in zip(result, out))
 
 
-def lowering(names: str, *, takes_complex: bool = False) -> Callable[[Function], Function]:
-    """Register `rule(out, *args, **kwargs)`, whose results are then rounded to `out`."""
+def lowering(names: str, serves: Kinds = REAL) -> Callable[[Function], Function]:
+    """Register `rule(out, *args, **kwargs)`, whose results are then rounded to `out`.
+
+    It is called if it `serves` the dtype of the first result.
+    """
 
     def decorate(rule: Function) -> Function:
         for op in overloads(names):
-            LOWERINGS[op] = partial(_lowered, rule, takes_complex)
+            LOWERINGS[op] = partial(_lowered, rule, serves)
         return rule
 
     return decorate
 
 
 def _on_working_operands(
-    formula: Rule, operands: dict[str, bool], out: Any, /, *args: Any, **kwargs: Any
+    formula: Rule, types: dict[str, str], out: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    dtype = next(x for x in out if x is not None) if isinstance(out, tuple) else out
+    dtype, given = _first(out), dict(zip(types, args)) | kwargs
+    for name, x in given.items():
+        if x is not None and "Tensor" in types[name]:
+            given[name] = widened(cast(x, dtype))
+        elif x is not None and "number" in types[name]:
+            if dtype in dtypes.INTEGER and not fits(x, dtype):
+                return NotImplemented
+            given[name] = widened(x, dtype)
+    options = {name: given.pop(name) for name in kwargs}
+    return formula(*given.values(), **options)
 
-    def prepared(name: str, x: Any) -> Any:
-        return widened(x, dtype) if operands[name] and x is not None else x
 
-    return formula(
-        *map(prepared, operands, args), **{name: prepared(name, x) for name, x in kwargs.items()}
-    )
-
-
-def elementwise(names: str, *, takes_complex: bool = False) -> Callable[[Function], Function]:
+def elementwise(names: str, serves: Kinds = REAL) -> Callable[[Function], Function]:
     """Register a formula that gets each `Tensor` and `Scalar` as a tensor of the result's dtype.
 
     That is float32 for the half types, so that they are rounded once.
@@ -81,13 +98,8 @@ def elementwise(names: str, *, takes_complex: bool = False) -> Callable[[Functio
 
     def decorate(formula: Function) -> Function:
         for op in overloads(names):
-            operands = {
-                argument.name: str(argument.type).removeprefix("Optional[").rstrip("]")
-                in ("Tensor", "number")
-                for argument in op._schema.arguments
-            }
-            rule = partial(_on_working_operands, formula, operands)
-            LOWERINGS[op] = partial(_lowered, rule, takes_complex)
+            types = {argument.name: str(argument.type) for argument in op._schema.arguments}
+            LOWERINGS[op] = partial(_lowered, partial(_on_working_operands, formula, types), serves)
         return formula
 
     return decorate
