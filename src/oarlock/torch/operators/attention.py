@@ -28,7 +28,7 @@ def _scaled(x: Tensor, scale: float | None) -> Tensor:
 
 
 def _scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None) -> Tensor:
-    scores = q @ k.mT
+    scores = ol.matmul(q, k.mT)
     if is_causal:
         is_seen = ol.arange(k.shape[2]) <= ol.arange(q.shape[2]).unsqueeze(1)
         scores = where(is_seen, scores, -math.inf)

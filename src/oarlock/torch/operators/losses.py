@@ -77,6 +77,6 @@ def binary_cross_entropy_backward(
     reduction: int = _MEAN,
 ) -> Tensor:
     g, x, y = widened(g), widened(x), widened(y).reshape(x.shape)
-    slopes = g * (x - y) / ol.maximum((1 - x) * x, float(np.float32(1e-12)))
+    slopes: Tensor = g * (x - y) / ol.maximum((1 - x) * x, float(np.float32(1e-12)))
     slopes = slopes if weight is None else slopes * widened(weight)
     return slopes / numel(x.shape) if reduction == _MEAN else slopes
