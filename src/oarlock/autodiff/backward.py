@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
 from typing import Any
@@ -52,7 +53,10 @@ def backpropagate(
     follows the backward pass too. A pass `inside_rule` leaves anomalies to the pass around it.
     One that `stops` at its targets leaves their hooks and their history to another.
     """
-    entries = history((entry for entry, _ in seeds), targets if stops else ())
+    # A trace observes hooks and `Function`s, and has no need to see the rest.
+    plainly: Any = operator.call if context.trace is None else unobserved
+    roots = [entry for entry, _ in seeds]
+    entries = plainly(history, roots, targets if stops else ())
     results: dict[Entry, Value] = dict.fromkeys(targets)
     needed = set(results)
     for entry in entries:
@@ -60,7 +64,7 @@ def backpropagate(
             needed.add(entry)
 
     pull_back = _pull_back if inside_rule or context.blame is None else _pull_back_without_nan
-    read = {} if inside_rule else values_read(entries, [entry for entry, _ in seeds])
+    read = {} if inside_rule else plainly(values_read, entries, roots)
     sums = _Sums()
     for entry, seed in seeds:
         sums.add(entry, seed)
@@ -88,11 +92,10 @@ def backpropagate(
             continue
         assert isinstance(entry, Applied | Custom)
         step = entry, g, wanted, create_graph, read.get(entry)
-        is_traced_rule = context.trace is not None and type(entry) is Applied
-        cotangents = unobserved(pull_back, *step) if is_traced_rule else pull_back(*step)
+        cotangents = plainly(pull_back, *step) if type(entry) is Applied else pull_back(*step)
         for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
             if cotangent is not None:
-                sums.add(parent, cotangent)
+                plainly(sums.add, parent, cotangent)
             elif type(entry) is Applied:
                 sums.add(parent, ZERO)
         if not retain_graph:

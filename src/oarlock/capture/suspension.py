@@ -3,7 +3,9 @@
 import ctypes
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 _current = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
 _suspend, _resume = (
@@ -12,7 +14,7 @@ _suspend, _resume = (
 )
 
 
-def unobserved(function: Callable[..., Any], /, *args: Any) -> Any:
+def unobserved(function: Callable[..., Result], /, *args: Any) -> Result:
     """Call a function that is sure to run none of the user's Python."""
     if not getattr(getattr(sys.gettrace(), "__self__", None), "is_alone", False):
         return function(*args)

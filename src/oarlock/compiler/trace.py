@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from oarlock.capture.holders import Contents
 from oarlock.capture.host import Host
 from oarlock.capture.packages import Packages
 from oarlock.capture.state import Found
+from oarlock.capture.suspension import unobserved
 from oarlock.capture.variations import Variations
 from oarlock.compiler import overlap
 from oarlock.compiler.layouts import Layouts, root_of
@@ -203,7 +205,8 @@ class Trace:
         found = found or self.state.pin(tensor, f"the tensor captured at {user_line()}")
         assert found is not None
         shape = self._shape(found) if shape is None else shape
-        return self._admit(tensor, found.name, found.label, shape, not found.is_data)
+        admit = partial(self._admit, tensor, found.name, found.label, shape, not found.is_data)
+        return unobserved(admit)
 
     def _shape(self, found: Found) -> Shape:
         shape, label = found.thing._value.shape, found.label

@@ -46,6 +46,7 @@ class Layers:
         atomic = copy.deepcopy(model.atomic_model)
         self._descriptor, self._fitting = atomic.descriptor, atomic.fitting_net
         self._places = dict(_weights(atomic))
+        self._hold({})
         flows = self._descriptor.repflows
         for layer in flows.layers:
             if not layer.use_dynamic_sel:
@@ -59,18 +60,17 @@ class Layers:
 
     def atom_energies(self, weights: Mapping[str, Array], graph: Graph) -> Array:
         """[atoms, 1], without the model's output bias."""
-        own = {name: holder[key] for name, (holder, key) in self._places.items()}
         xp = array_namespace(graph.vectors)
         try:
             self._hold(weights)
             features = xp.astype(self._features(xp, graph), getattr(xp, _name(self._fitting.prec)))
             return self._fitting.call_graph(features, graph.types)["energy"]
         finally:
-            self._hold(own)  # so that a compiled call has no change to repeat
+            self._hold({})  # so that a compiled call has no change to repeat
 
     def _hold(self, weights: Mapping[str, Array]) -> None:
         for name, (holder, key) in self._places.items():
-            holder[key] = weights[name]
+            holder[key] = weights.get(name)
 
     def _features(self, xp: Any, graph: Graph) -> Array:
         flows, vectors = self._descriptor.repflows, graph.vectors
