@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.capture import observer, state
+from oarlock.capture import shadow as shadows
+from oarlock.capture import state
 from oarlock.capture.values import UNKNOWN
 from oarlock.ir.origin import TraceError
 from tests.capture.habits import HABITS
@@ -213,7 +214,7 @@ def test_a_debugger_or_coverage_tool_still_sees_the_function_run():
 
 def test_the_shadow_holds_what_pythons_stack_does(monkeypatch):
     """Whatever is stored in a local variable can be compared with what the shadow had."""
-    checked, act = [], observer.Shadow.__call__
+    checked, act = [], shadows.Shadow.__call__
 
     def checking(shadow, frame, event, argument):
         if (last := vars(shadow).pop("stored", None)) and event == "opcode":
@@ -227,7 +228,7 @@ def test_the_shadow_holds_what_pythons_stack_does(monkeypatch):
         return result
 
     monkeypatch.setenv("OARLOCK_INTERPRET", "1")
-    monkeypatch.setattr(observer.Shadow, "__call__", checking)
+    monkeypatch.setattr(shadows.Shadow, "__call__", checking)
     for habit in HABITS.values():
         for _ in () if habit.refused else zip(range(2), habit.script(ol, ol.compile)):
             pass
