@@ -13,6 +13,7 @@ from oarlock.ir.origin import TraceError
 from tests.torch.comparing import assert_same, check, drawn
 
 MATRICES = [(drawn(n, 4, seed=n),) for n in (3, 5, 8)]
+drawn_weights = drawn(12, 4)
 
 
 def written(write):
@@ -100,6 +101,8 @@ SAME_AT_EVERY_SIZE = {
     "norms and absolute values": lambda x: (
         torch.linalg.norm(x) * torch.linalg.norm(x, 2, 1) + x[:, 0].abs()
     ),
+    "all pairs": lambda x: x[torch.triu_indices(len(x), len(x), 1)].prod(0),
+    "a recurrent cell": lambda x: torch.gru_cell(x, x.sin(), drawn_weights, drawn_weights * 2),
     "stopped gradients": stopped,
     "a Function": lambda x: Rounded.apply(x * 3) * x,
     "a gradient inside": forces,

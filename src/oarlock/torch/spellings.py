@@ -4,11 +4,12 @@ Each returns NotImplemented for a call that needs no help.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import opt_einsum
 import torch
+from torch.nn.functional import linear
 
 from oarlock.torch.nests import leaves
 from oarlock.torch.symbols import THEIR_SYMBOLS, hint, ours
@@ -119,3 +120,26 @@ def _tensor(data: Any = None, dtype: Any = None, **options: Any) -> Any:
 @_spells(torch.Tensor.new_tensor)
 def _new_tensor(x: Any, data: Any = None, dtype: Any = None, **options: Any) -> Any:
     return SPELLINGS[torch.tensor](data, dtype or x.dtype, **options)
+
+
+def _triangle(keep: Any, row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:
+    if all(isinstance(n, int) for n in (row, col)) or min(row, col) < 0:
+        return NotImplemented
+    kept = keep(torch.ones(row, col, dtype=torch.bool, device=options.get("device")), offset)
+    return kept.nonzero().t().contiguous().to(options.get("dtype") or torch.int64)
+
+
+_spells(torch.triu_indices)(partial(_triangle, torch.triu))
+_spells(torch.tril_indices)(partial(_triangle, torch.tril))
+
+
+@_spells(torch.gru_cell)
+def _gru_cell(x: Any, h: Any, w_x: Any, w_h: Any, b_x: Any = None, b_h: Any = None) -> Any:
+    if not _varies(x) or x.shape[0] != h.shape[0]:
+        return NotImplemented
+    (x_r, x_z, x_n), (h_r, h_z, h_n) = (
+        linear(x, w_x, b_x).chunk(3, 1),
+        linear(h, w_h, b_h).chunk(3, 1),
+    )
+    new = torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
+    return (h - new) * torch.sigmoid(x_z + h_z) + new
