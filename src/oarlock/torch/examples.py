@@ -53,30 +53,43 @@ def _concrete(x: Any) -> Any:
     return None if isinstance(x, torch.Generator) else hint(ours(x))
 
 
-def _on_meta(x: Any) -> Any:
-    if isinstance(x, Example):
-        return torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device="meta")
-    return torch.device("meta") if isinstance(x, torch.device) else x
+def _on(device: str, op: Any, call: _Call) -> Any:
+    def made(x: Any) -> Any:
+        if not isinstance(x, Example):
+            return torch.device(device) if isinstance(x, torch.device) else x
+        count = 1 + sum((n - 1) * step for n, step in zip(x.shape, x.strides) if n)
+        return torch.zeros(count, dtype=x.dtype, device=device).as_strided(x.shape, x.strides)
+
+    args, kwargs = mapped(made, call.arguments)
+    if any(x.name == "device" and x.kwarg_only for x in op._schema.arguments):
+        kwargs["device"] = torch.device(device)
+    return op(*args, **kwargs)
 
 
 @functools.lru_cache(maxsize=4096)
 def _results(op: Any, call: _Call, default_dtype: torch.dtype) -> Any:
-    args, kwargs = mapped(_on_meta, call.arguments)
-    if any(x.name == "device" and x.kwarg_only for x in op._schema.arguments):
-        kwargs["device"] = torch.device("meta")
     try:
-        result = op(*args, **kwargs)
+        result = _on("meta", op, call)
     except NotImplementedError:
         return NotImplemented
-    except RuntimeError as error:
+    except Exception as error:
         if "meta tensor" in str(error).lower():  # it needs values
             return NotImplemented
-        raise
-    return mapped(lambda x: example_of(x) if isinstance(x, torch.Tensor) else x, result)
+        if op.namespace != "aten":
+            raise
+    else:
+        return mapped(lambda x: example_of(x) if isinstance(x, torch.Tensor) else x, result)
+    # The CPU's kernel often raises another type of error, and sometimes none.
+    state = torch.default_generator.get_state()
+    _on("cpu", op, call)
+    torch.default_generator.set_state(state)
+    return NotImplemented
 
 
 def results_of(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The results with an `Example` for each tensor, or NotImplemented if data decides them."""
+    if op is torch.ops.aten.as_strided.default:  # which may reach beyond an example
+        return NotImplemented
     if op.name().startswith("aten::_embedding_bag") and "backward" not in op.name():
         return NotImplemented  # its meta kernel gives other sizes than the CPU's
     return _results(op, _Call(args, kwargs), torch.get_default_dtype())

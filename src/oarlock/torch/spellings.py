@@ -143,3 +143,23 @@ def _gru_cell(x: Any, h: Any, w_x: Any, w_h: Any, b_x: Any = None, b_h: Any = No
     )
     new = torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
     return (h - new) * torch.sigmoid(x_z + h_z) + new
+
+
+@_spells(torch.nn.functional.interpolate)
+def _interpolate(x: Any, size: Any = None, scale_factor: Any = None, **options: Any) -> Any:
+    """The overloads that it calls would fix every size, that of the batch too."""
+    mode, corners = options.get("mode", "nearest"), options.get("align_corners")
+    rank, given = x.dim() - 2, size if scale_factor is None else scale_factor
+    given = list(given) if isinstance(given, tuple | list) else [given] * rank
+    is_usual = not (options.get("recompute_scale_factor") or options.get("antialias"))
+    is_usual = is_usual and (size is None) != (scale_factor is None) and len(given) == rank
+    op = getattr(torch.ops.aten, f"upsample_{mode}{rank}d", None)
+    if not (_varies(x) and is_usual and op) or (mode == "nearest" and corners is not None):
+        return NotImplemented
+    scales: list[Any] = [None] * rank if scale_factor is None else list(map(float, given))
+    if scale_factor is not None:
+        given = [
+            n * int(k) if k.is_integer() else torch.sym_int(n * k)
+            for n, k in zip(x.shape[2:], scales)
+        ]
+    return op.default(x, given, *([] if mode == "nearest" else [bool(corners)]), *scales)
