@@ -147,6 +147,48 @@ def test_a_backward_pass_inside_cannot_go_on_through_what_came_before():
         compiled(x, x * 2)
 
 
+def test_a_laplacian_by_torch_func_inside_reaches_the_weights():
+    model, func, found = plain().double(), torch.func, []
+
+    def laplacian(x):
+        return func.vmap(func.hessian(lambda p: model(p).sum()))(x).diagonal(0, 1, 2).square().sum()
+
+    for function in laplacian, oarlock.torch.compile(laplacian):
+        found.append([torch.autograd.grad(function(drawn(n, 3)), model[0].weight) for n in (3, 5)])
+    assert_same(*found)
+
+
+def test_a_reentrant_checkpoint_works_with_backward_inside_and_is_refused_without():
+    model, x, found = plain().double(), drawn(4, 3), []
+
+    def loss():
+        given = x.clone().requires_grad_()
+        return torch.utils.checkpoint.checkpoint(model, given, use_reentrant=True).sum()
+
+    for step in (lambda: loss().backward()), oarlock.torch.compile(lambda: loss().backward()):
+        model.zero_grad()
+        step()
+        found.append([p.grad for p in model.parameters()])
+    assert_same(*found)
+    with pytest.raises(TraceError, match="use_reentrant=False"):
+        oarlock.torch.compile(loss)()
+
+
+def test_a_backward_pass_from_outside_runs_every_hook_and_loses_no_write():
+    seen, total = [], torch.zeros(3, dtype=torch.float64)
+
+    def function(x, hook):
+        hidden = x.clone().requires_grad_() * 1
+        hidden.register_hook(hook)
+        return hidden.sin().sum()
+
+    compiled = oarlock.torch.compile(function)
+    compiled(drawn(3), lambda gradient: seen.append(gradient)).backward()
+    assert_same(seen, [drawn(3).cos()])
+    with pytest.raises(TraceError, match="cannot write to a tensor made outside"):
+        compiled(drawn(3), lambda gradient: total.add_(gradient) * 1).backward()
+
+
 def test_a_leaf_that_is_made_inside_and_returned_has_its_gradient():
     def strained(x):
         strain = torch.zeros(3, dtype=x.dtype, requires_grad=True)

@@ -304,6 +304,7 @@ class Dispatcher(TorchDispatchMode):
             raise TraceError(
                 f"{user_line()}: cannot compile a write to {view.storage.read_only}; clone() it"
             )
+        self._trace.inputs.note_write(view.storage)
         value = cast(value, view.tensor.dtype)
         assign(view.tensor, value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.autograd.graph import GradientEdge, get_gradient_edge
@@ -52,6 +52,19 @@ def are_independent(computed: Sequence[torch.Tensor], targets: Sequence[torch.Te
     return not leading_to(graph, (node_of(x) for x in targets if x.requires_grad))
 
 
+def refuse_nested_pass() -> NoReturn:
+    raise TraceError(
+        f"{user_line()}: a backward pass from outside a compiled function cannot start another, as "
+        "a checkpoint with use_reentrant=True does; pass use_reentrant=False, or call backward "
+        "inside the function"
+    )
+
+
+def leaves_of(results: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    graph = history(x.grad_fn for x in results if x.grad_fn)
+    return [node.variable for node in graph if hasattr(node, "variable")]
+
+
 class Engine:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -70,6 +83,8 @@ class Engine:
     ) -> Any:
         """In place of `_engine_run_backward`."""
         trace = self._trace
+        if trace.has_returned and options["accumulate_grad"]:
+            refuse_nested_pass()
         with ExitStack() as stack:
             if not trace.has_returned and all(
                 getattr(x, "requires_grad", True) for x in (*roots, *targets)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -187,7 +188,11 @@ class Inputs:
                 claim = f"{label} is {'a' if is_leaf else 'no'} leaf"
                 guards.require(f"{name}.is_leaf is {is_leaf}", claim)
             node = trace.builder.input(shape, OURS[real.dtype])
-            with torch.inference_mode(False), torch.enable_grad():
+            with (
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                temporarily_clear_interpreter_stack(),
+            ):
                 stand_in = leaf = Traced(fresh(node, strides)).requires_grad_(requires_grad)
                 if not is_leaf:
                     stand_in = _FromOutside.apply(leaf, fresh(node, strides))
@@ -280,6 +285,10 @@ class Inputs:
         self._refuse_in_backward("set the .grad of")
         if known.first_grad is NOT_READ:
             known.first_grad = object()
+
+    def note_write(self, storage: Storage) -> None:
+        if storage in self.by_storage:
+            self._refuse_in_backward("write to")
 
     def _refuse_in_backward(self, action: str) -> None:
         if self._trace.has_returned:

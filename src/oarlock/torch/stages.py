@@ -17,6 +17,7 @@ from itertools import zip_longest
 from typing import Any
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
@@ -25,7 +26,7 @@ from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.torch import fallback
 from oarlock.torch.arrays import array_of, tensor_of
-from oarlock.torch.engine import history
+from oarlock.torch.engine import history, leaves_of
 from oarlock.torch.tensors import Traced, fresh
 from oarlock.torch.trace import Trace
 
@@ -151,9 +152,17 @@ class Stage:
         return record.saved
 
     def traced_derivative(
-        self, seeds: Sequence[Any], wanted: Sequence[bool], creates: bool, variations: Variations
+        self,
+        seeds: Sequence[Any],
+        wanted: Sequence[bool],
+        creates: bool,
+        is_whole: bool,
+        variations: Variations,
     ) -> Any:
-        """For each result, its seed is None, or whether its cotangent requires grad."""
+        """For each result, its seed is None, or whether its cotangent requires grad.
+
+        A pass that `is_whole` runs every hook, also on the way to leaves that nobody holds.
+        """
         trace = self.trace
         # Its draws come after whatever happens between the call and the backward pass.
         trace.draws.restart(trace.builder.input((), trace.start.dtype))
@@ -164,8 +173,10 @@ class Stage:
             cotangents = [Traced(fresh(x)).requires_grad_(flag) for x, flag in zip(nodes, flags)]
             targets = [x for x, is_wanted in zip(self.sources, wanted) if is_wanted]
             options = {"retain_graph": True, "create_graph": creates, "allow_unused": True}
-            run = partial(torch.autograd.grad, roots, targets, cotangents, **options)
-            return cotangents, *trace.capture.backward(run, variations)
+            every = targets + leaves_of(roots) if is_whole else targets
+            run = partial(torch.autograd.grad, roots, every, cotangents, **options)
+            gradients, effects = trace.capture.backward(run, variations)
+            return cotangents, gradients[: len(targets)], effects
 
     def derivative(self, key: Any, symbols: list[Any]) -> tuple[Derivative, Any]:
         for known in tuple(self._derivatives.get(key, ())):
@@ -173,7 +184,7 @@ class Stage:
                 return known, bound
         with tracing:
             values = zip_longest(self.trace.scope.labels, symbols)
-            new = self._differentiate({name for name, value in values if value is None}, *key)
+            new = self._differentiate({name for name, value in values if value is None}, key)
             self._derivatives.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(new)
         if (bound := new.bind(symbols)) is None:
             raise TraceError(
@@ -182,11 +193,10 @@ class Stage:
             )
         return new, bound
 
-    def _differentiate(
-        self, unknown: set[str], seeds: Any, wanted: Any, creates: bool
-    ) -> Derivative:
+    def _differentiate(self, unknown: set[str], key: Any) -> Derivative:
         trace, variations = self.trace, Variations(self._history)
-        cotangents, gradients, effects = self.traced_derivative(seeds, wanted, creates, variations)
+        cotangents, gradients, effects = self.traced_derivative(*key, variations)
+        _, _, creates, _ = key
         conditions = trace.backward_conditions(unknown)
         self._history = variations.history
         made = [x for x in (*gradients, *effects.tensors) if x is not None]
@@ -275,10 +285,17 @@ class _Step(torch.autograd.Function):
         seeds = tuple(None if g is None else creates and g.requires_grad for g in cotangents)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.record = ctx.sources = None
-        if not any(wanted) or all(seed is None for seed in seeds):
-            return (None,) * (2 + len(sources))
-        derivative, (symbols, objects) = stage.derivative((seeds, wanted, creates), record.symbols)
+        is_whole = stage.trace.has_python_backward and torch.autograd._is_checkpoint_valid()
         present = [g for g in cotangents if g is not None]
+        if not (present and (any(wanted) or is_whole)):
+            return (None,) * (2 + len(sources))
+        if any(is_legacy_batchedtensor(g) or is_functorch_wrapped_tensor(g) for g in present):
+            raise TraceError(
+                f"{user_line()}: a compiled function cannot take a batch of cotangents from "
+                "outside; compile the differentiation too, or take them one at a time"
+            )
+        key = seeds, wanted, creates, is_whole
+        derivative, (symbols, objects) = stage.derivative(key, record.symbols)
         saved = stage.saved_in(record)
         given = Given(
             [*record.given.arrays, *saved, record.given.arrays[0], *map(array_of, present)],

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import CheckpointFunction
 
 from oarlock.capture.variations import Variations
 from oarlock.ir.graph import ancestors
@@ -15,6 +16,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.scope import symbols_in
 from oarlock.torch import fallback
 from oarlock.torch.arrays import tensor_of
+from oarlock.torch.engine import history, refuse_nested_pass
 from oarlock.torch.inputs import NOT_READ, Input
 from oarlock.torch.probes import mentioned
 from oarlock.torch.results import Dependent, Results, dependents
@@ -110,8 +112,11 @@ class Variant:
         """Let hooks and `Function`s run backward once, so that what they read is guarded."""
         stage = Stage(self.trace, [], [], self._linked, self._sources())
         seeds = [None if spent else False for spent in stage.spent] or [False] * len(self._linked)
+        graph = history(x.grad_fn for x, seed in zip(self._linked, seeds) if seed is not None)
+        if any(isinstance(node, CheckpointFunction._backward_cls) for node in graph):
+            refuse_nested_pass()
         with suppress(Exception):  # it belongs to a backward pass, which may never be asked for
-            stage.traced_derivative(seeds, [True] * len(stage.sources), False, Variations({}))
+            stage.traced_derivative(seeds, [True] * len(stage.sources), False, True, Variations({}))
 
     def compile(self) -> None:
         trace, inputs, replay = self.trace, self.trace.inputs.all, self._replay
