@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from oarlock.ir.origin import TraceError, user_line
@@ -86,10 +88,11 @@ class Engine:
         if trace.has_returned and options["accumulate_grad"]:
             refuse_nested_pass()
         with ExitStack() as stack:
-            if not trace.has_returned and all(
-                getattr(x, "requires_grad", True) for x in (*roots, *targets)
-            ):
-                with torch._C.DisableTorchFunction():
+            tensors = [x for x in (*roots, *targets) if isinstance(x, torch.Tensor)]
+            # `torch.func` has tapes of its own, and PyTorch will complain of the others itself.
+            is_plain = all(x.requires_grad and not is_functorch_wrapped_tensor(x) for x in tensors)
+            if is_plain and not trace.has_returned:
+                with torch._C.DisableTorchFunction(), temporarily_clear_interpreter_stack():
                     self._prepare(stack, roots, keeps, targets, options["accumulate_grad"])
             stack.enter_context(trace.functions)  # for hooks, and for `Function.backward`
             return original(roots, seeds, keeps, creates, targets, *rest, **options)

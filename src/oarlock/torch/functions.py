@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._functorch import eager_transforms, vmap
 from torch.overrides import TorchFunctionMode
 
 from oarlock.capture.suspension import unobserved
@@ -132,6 +133,9 @@ def patches(trace: Trace) -> Iterator[None]:
         swap = trace.inputs.stand_in
         return original(kind, *map(swap, args), **mapped(swap, kwargs))
 
+    def wrapping(original: Any, x: torch.Tensor, *args: Any) -> Any:
+        return original(trace.inputs.stand_in(x), *args)
+
     def class_method(original: Any) -> Any:
         return classmethod(instead(apply)(original.__func__))
 
@@ -155,6 +159,8 @@ def patches(trace: Trace) -> Iterator[None]:
             (torch.SymFloat, "__format__", on_value(format)),
             (torch, "get_rng_state", instead(trace.draws.get_state)),
             (torch, "set_rng_state", instead(trace.draws.set_state)),
+            (eager_transforms, "_wrap_for_grad", instead(wrapping)),
+            (vmap, "_add_batch_dim", instead(wrapping)),
             (native.ScriptMethod, "__call__", instead(scripts.call)),
             (native.ScriptFunction, "__call__", instead(scripts.call)),
             (native.ScriptModule, "getattr", instead(lambda _, *args: scripts.get(*args))),

@@ -316,4 +316,4 @@ class _Step(torch.autograd.Function):
         derivative.effects.repeat(objects, made[len(flags) :], symbols)
         remaining = iter(made)
         found = iter([None if x is None else next(remaining) for x in derivative.gradients])
-        return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        return None, None, *(next(found) if is_wanted else None for is_wanted in wanted or [False])
