@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import oarlock as ol
-from oarlock.ops.operator import OPERATORS
+from oarlock.ops.dispatch.operator import OPERATORS
 
 PAGE = Path(__file__).with_name("operators.md")
 NAMESPACES = {"ol": ol, "ol.linalg": ol.linalg, "ol.fft": ol.fft, "F": ol.nn.functional}

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 import oarlock as ol
-from oarlock.ops.devices import usable
+from oarlock.ops.interop.devices import usable
 
 USUAL = ("cpu", "webgpu")
 

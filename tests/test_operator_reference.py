@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import oarlock as ol
-from oarlock.ops.operator import OPERATORS
+from oarlock.ops.dispatch.operator import OPERATORS
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "generate_operators.py"))
 PACKAGE = Path(ol.__file__).parent

@@ -3,15 +3,24 @@
 Half types are computed in float32, and integers become float32 where a result is not whole.
 """
 
-from oarlock.ops.elimination import householder_product, lu_factor
-from oarlock.ops.factorizations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
-from oarlock.ops.manipulation import matrix_transpose
-from oarlock.ops.matrices import det, diagonal, matrix_exp, matrix_power, slogdet, trace
-from oarlock.ops.norms import cond, matrix_norm, vector_norm
-from oarlock.ops.norms import linalg_norm as norm
-from oarlock.ops.products import linalg_cross as cross
-from oarlock.ops.products import matmul, multi_dot, outer, tensordot, vecdot
-from oarlock.ops.solving import inv, lstsq, matrix_rank, pinv, solve, solve_triangular
+from oarlock.ops.linalg.factorizations import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    qr,
+    svd,
+    svdvals,
+)
+from oarlock.ops.linalg.lu import householder_product, lu_factor
+from oarlock.ops.linalg.matmul import linalg_cross as cross
+from oarlock.ops.linalg.matmul import matmul, multi_dot, outer, tensordot, vecdot
+from oarlock.ops.linalg.matrices import det, diagonal, matrix_exp, matrix_power, slogdet, trace
+from oarlock.ops.linalg.norms import cond, matrix_norm, vector_norm
+from oarlock.ops.linalg.norms import linalg_norm as norm
+from oarlock.ops.linalg.solving import inv, lstsq, matrix_rank, pinv, solve, solve_triangular
+from oarlock.ops.shape.manipulation import matrix_transpose
 from oarlock.primitives.matrices import LinAlgError
 
 __all__ = [

@@ -8,7 +8,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.capture.variations import Variations
-from oarlock.ops.operator import OPERATORS
+from oarlock.ops.dispatch.operator import OPERATORS
 from tests.samples.record import Array, all_records
 
 F = ol.nn.functional

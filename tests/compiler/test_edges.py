@@ -10,8 +10,8 @@ import pytest
 import oarlock as ol
 from oarlock.backends import numpy
 from oarlock.backends.cpu import single
-from oarlock.backends.cpu.functions import has_function
-from oarlock.compiler.simplify import simplify
+from oarlock.backends.cpu.codegen.functions import has_function
+from oarlock.compiler.passes.simplify import simplify
 from oarlock.ir import dtypes
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.elementwise import Elementwise

@@ -88,9 +88,9 @@ def on_ranks(shape, function):
 
     threads = [threading.Thread(target=run, args=(rank,)) for rank in range(size)]
     with (
-        mock.patch("oarlock.ops.generator.default_generator", OwnGenerator()),
+        mock.patch("oarlock.ops.random.generator.default_generator", OwnGenerator()),
         # A program that draws holds this lock while it waits. Real ranks each have their own.
-        mock.patch("oarlock.compiler.variant.advancing", nullcontext()),
+        mock.patch("oarlock.compiler.specialization.advancing", nullcontext()),
     ):
         for thread in threads:
             thread.start()

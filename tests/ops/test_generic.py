@@ -20,7 +20,7 @@ import torch
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import raw
-from oarlock.ops.operator import OPERATORS
+from oarlock.ops.dispatch.operator import OPERATORS
 from tests.numerics import (
     assert_close,
     assert_rounded,

@@ -12,7 +12,7 @@ import pytest
 import oarlock as ol
 from oarlock import primitives
 from oarlock.backends import eager, numpy
-from oarlock.compiler.program import Program
+from oarlock.compiler.runtime.program import Program
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.compiler.program import Program
+from oarlock.compiler.runtime.program import Program
 from oarlock.ir.dispatch import changed, raw
 from oarlock.ir.graph import Builder, Graph
 from oarlock.tensor import wrap

@@ -1,4 +1,4 @@
-"""Sample calls of the random operators. `tests/ops/test_random.py` checks their distributions."""
+"""Sample calls of the random operators. `tests/ops/random` checks their distributions."""
 
 import numpy as np
 import torch

@@ -15,12 +15,12 @@ import numpy as np
 
 from oarlock.amp.skipping import undone_if
 from oarlock.autograd.grad_mode import no_grad
-from oarlock.compiler.state import live_number, watch
+from oarlock.compiler.capture.state import live_number, watch
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
-from oarlock.ops.comparison import where
-from oarlock.ops.creation import full
-from oarlock.ops.devices import check_device, on
+from oarlock.ops.elementwise.comparison import where
+from oarlock.ops.interop.devices import check_device, on
+from oarlock.ops.shape.creation import full
 from oarlock.optim.optimizer import Optimizer
 from oarlock.tensor import Tensor
 

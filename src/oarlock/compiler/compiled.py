@@ -17,11 +17,11 @@ import numpy as np
 
 from oarlock.capture.arguments import Declared, declared_axes
 from oarlock.capture.variations import History, Variations
+from oarlock.compiler.autograd.stages import MOST_VARIANTS, tracing
+from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.delegation import Reads, Writes
-from oarlock.compiler.interrupts import uninterrupted
-from oarlock.compiler.stages import MOST_VARIANTS, tracing
-from oarlock.compiler.trace import Trace
-from oarlock.compiler.variant import Variant
+from oarlock.compiler.runtime.interrupts import uninterrupted
+from oarlock.compiler.specialization import Variant
 from oarlock.ir.dispatch import context
 from oarlock.ir.mesh import Disagreement
 from oarlock.ir.origin import TraceError, user_line

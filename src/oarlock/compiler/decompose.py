@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.capture.variations import Variations
+from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.nests import leaves
-from oarlock.compiler.trace import Trace
 from oarlock.ir.dispatch import raw
 from oarlock.ir.graph import Graph
 from oarlock.tensor import Tensor

@@ -23,8 +23,8 @@ from oarlock.ir.placements import (
 )
 from oarlock.ir.shapes import Shape, normalize_axis, shapes_agree
 from oarlock.nn import Module, Parameter
-from oarlock.ops.creation import shape_from
-from oarlock.ops.operator import explain, method
+from oarlock.ops.dispatch.operator import explain, method
+from oarlock.ops.shape.creation import shape_from
 from oarlock.primitives.collectives import Split, exchange
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy, narrow, reshaped

@@ -9,7 +9,7 @@ from oarlock.compiler.nests import leaves
 from oarlock.extension.call import Call, packed, run_composite
 from oarlock.extension.derivatives import Run, with_derivatives
 from oarlock.extension.opaque import Opaque
-from oarlock.ops.operator import explain
+from oarlock.ops.dispatch.operator import explain
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign, check_writable
 

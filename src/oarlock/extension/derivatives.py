@@ -12,7 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.shapes import broadcasts_to
-from oarlock.ops.creation import zeros_like
+from oarlock.ops.shape.creation import zeros_like
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import sum_to
 from oarlock.sharding.values import core

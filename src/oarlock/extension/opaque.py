@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.backends.numpy import quiet
 from oarlock.compiler import nests
-from oarlock.compiler.state import watch
+from oarlock.compiler.capture.state import watch
 from oarlock.extension.call import Call, listed
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value

@@ -6,11 +6,11 @@ from pathlib import PurePath
 
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_min
+from oarlock.kernels.cpu.plan import Call, Plan, Stage
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
-from oarlock.kernels.kernel import Totals
-from oarlock.kernels.lowering import Lowered
-from oarlock.kernels.plan import Call, Plan, Stage
+from oarlock.kernels.ir.kernel import Totals
+from oarlock.kernels.lowering.rules import Lowered
 
 _SHOWN = 4  # functions, and lines, for one kernel
 _LONGEST_SIZE = 50  # characters

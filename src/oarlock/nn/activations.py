@@ -6,7 +6,7 @@ from oarlock.nn import functional, init
 from oarlock.nn.configured import Configured, described
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import empty
+from oarlock.ops.shape.creation import empty
 from oarlock.tensor import Tensor
 
 

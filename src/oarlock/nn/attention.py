@@ -11,8 +11,8 @@ from oarlock.nn.functional.attention import attention_weights
 from oarlock.nn.layers import Linear
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import empty
-from oarlock.ops.joining import concat
+from oarlock.ops.shape.creation import empty
+from oarlock.ops.shape.joining import concat
 from oarlock.tensor import Tensor
 
 

@@ -13,8 +13,8 @@ from oarlock.nn.functional.convolutions import margins_of
 from oarlock.nn.functional.sliding import Window, per_axis
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import empty
-from oarlock.ops.manipulation import Sizes
+from oarlock.ops.shape.creation import empty
+from oarlock.ops.shape.manipulation import Sizes
 from oarlock.tensor import Tensor
 
 

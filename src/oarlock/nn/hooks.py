@@ -10,7 +10,7 @@ from typing import Any, Self
 from oarlock.autograd.function import Function
 from oarlock.autograd.grad_mode import is_grad_enabled
 from oarlock.ir.primitive import outline
-from oarlock.ops.creation import zeros
+from oarlock.ops.shape.creation import zeros
 from oarlock.tensor import Tensor
 
 Items = tuple[Any, ...]

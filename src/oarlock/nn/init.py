@@ -4,10 +4,10 @@ import math
 
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.ir import dtypes
-from oarlock.ops.creation import eye
-from oarlock.ops.factorizations import qr
-from oarlock.ops.generator import Generator
-from oarlock.ops.random import rand, randn
+from oarlock.ops.linalg.factorizations import qr
+from oarlock.ops.random.distributions import rand, randn
+from oarlock.ops.random.generator import Generator
+from oarlock.ops.shape.creation import eye
 from oarlock.tensor import Tensor
 
 __all__ = [

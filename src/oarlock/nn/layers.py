@@ -10,8 +10,8 @@ from oarlock.nn.configured import described
 from oarlock.nn.functional.projections import padding_row
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import empty
-from oarlock.ops.manipulation import flatten, unflatten
+from oarlock.ops.shape.creation import empty
+from oarlock.ops.shape.manipulation import flatten, unflatten
 from oarlock.tensor import Tensor
 
 

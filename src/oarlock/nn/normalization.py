@@ -8,7 +8,7 @@ from oarlock.nn import functional, init
 from oarlock.nn.configured import described
 from oarlock.nn.module import Module
 from oarlock.nn.parameter import Parameter
-from oarlock.ops.creation import ones, zeros
+from oarlock.ops.shape.creation import ones, zeros
 from oarlock.tensor import Tensor
 
 

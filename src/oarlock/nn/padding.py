@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from oarlock.nn import functional
 from oarlock.nn.module import Module
-from oarlock.ops.manipulation import Sizes, listed
+from oarlock.ops.shape.manipulation import Sizes, listed
 from oarlock.tensor import Tensor
 
 

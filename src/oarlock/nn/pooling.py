@@ -5,7 +5,7 @@ from __future__ import annotations
 from oarlock.nn import functional
 from oarlock.nn.configured import Configured
 from oarlock.nn.functional.pooling import OutputSize
-from oarlock.ops.manipulation import Sizes
+from oarlock.ops.shape.manipulation import Sizes
 
 
 class _MaxPool(Configured):

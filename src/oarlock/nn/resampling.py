@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from oarlock.nn import functional
 from oarlock.nn.configured import Configured
-from oarlock.ops.manipulation import Sizes
+from oarlock.ops.shape.manipulation import Sizes
 
 Factors = float | Sequence[float] | None
 

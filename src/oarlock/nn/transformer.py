@@ -12,7 +12,7 @@ from oarlock.nn.dropouts import Dropout
 from oarlock.nn.layers import Linear
 from oarlock.nn.module import Module
 from oarlock.nn.normalization import LayerNorm
-from oarlock.ops.creation import full
+from oarlock.ops.shape.creation import full
 from oarlock.tensor import Tensor
 
 Block = Callable[[Tensor], Tensor]

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.ir import dtypes
-from oarlock.ops.creation import zeros
-from oarlock.ops.joining import concat, stack
-from oarlock.ops.norms import vector_norm
+from oarlock.ops.linalg.norms import vector_norm
+from oarlock.ops.shape.creation import zeros
+from oarlock.ops.shape.joining import concat, stack
 from oarlock.tensor import Tensor
 
 __all__ = [

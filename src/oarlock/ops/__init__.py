@@ -1,1 +1,1 @@
-"""The public operators, one family a file, each made of primitives."""
+"""The public operators, each a function of primitives. Each room holds related families."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.ops.joining import stack
+from oarlock.ops.shape.joining import stack
 from oarlock.tensor import Tensor
 
 

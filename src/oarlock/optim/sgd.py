@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock.ops.creation import ones
+from oarlock.ops.shape.creation import ones
 from oarlock.optim.elementwise import Elementwise, Rule, if_nonzero
 from oarlock.optim.groups import Group
 from oarlock.optim.optimizer import Options, Params, State

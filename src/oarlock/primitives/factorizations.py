@@ -21,6 +21,7 @@ from oarlock.ir.symbolic import Size, size_min
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conj, converted, real
 from oarlock.primitives.creation import number
+from oarlock.primitives.matmul import matmul
 from oarlock.primitives.matrices import (
     LinAlgError,
     MatrixFunction,
@@ -34,7 +35,6 @@ from oarlock.primitives.matrices import (
     where_indices,
 )
 from oarlock.primitives.movement import concat, diagonal, reshaped, swapped
-from oarlock.primitives.products import matmul
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.scans import scan
 

@@ -19,6 +19,7 @@ from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.creation import positions
+from oarlock.primitives.matmul import matmul
 from oarlock.primitives.movement import (
     all_batched,
     broadcasted,
@@ -30,7 +31,6 @@ from oarlock.primitives.movement import (
     reshaped,
     swapped,
 )
-from oarlock.primitives.products import matmul
 from oarlock.primitives.reductions import reduce
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.ir.dispatch import Value, Wrapped, raw, with_raw
-from oarlock.ir.hollow import hollow
+from oarlock.ir.meta import hollow
 from oarlock.tensor.versions import storage_id, tick
 
 _SHARED_FROM = 1 << 12  # bytes; a copy of fewer is not worth looking for

@@ -15,7 +15,7 @@ import numpy as np
 
 from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir.dispatch import Params, Value, Wrapped, bind, changed, context, raw, with_raw
-from oarlock.ir.hollow import hollow
+from oarlock.ir.meta import hollow
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import broadcast, copy, reshape

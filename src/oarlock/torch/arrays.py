@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from oarlock.ir import dtypes
-from oarlock.ir.hollow import hollow
+from oarlock.ir.meta import hollow
 from oarlock.torch.dtypes import OURS, THEIRS
 
 

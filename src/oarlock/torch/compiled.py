@@ -14,8 +14,8 @@ from oarlock.capture.arguments import declared_axes
 from oarlock.capture.variations import Variations
 from oarlock.compiler import compiled as ours
 from oarlock.compiler.delegation import Writes
+from oarlock.torch.specialization import Variant
 from oarlock.torch.trace import Trace
-from oarlock.torch.variant import Variant
 
 # Or `torch.jit.script` would take it for a part of a compiled module.
 torch.jit._recursive.ignored_attributes.append("_compiled_call_impl")

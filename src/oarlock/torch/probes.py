@@ -46,7 +46,7 @@ class Probe:
     """Works out some of a call's symbols, from its arrays and the symbols before them."""
 
     def __init__(self, graph: Graph, positions: list[int], symbols: list[str]) -> None:
-        from oarlock.compiler.program import Program  # brings in the code generator
+        from oarlock.compiler.runtime.program import Program  # brings in the code generator
 
         self.symbols = symbols
         self._program, self._positions = Program(graph), positions

@@ -21,7 +21,7 @@ from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedte
 
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
-from oarlock.compiler.stages import MOST_VARIANTS, cut_at, is_worth_saving, tracing
+from oarlock.compiler.autograd.stages import MOST_VARIANTS, cut_at, is_worth_saving, tracing
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.torch import fallback
@@ -41,7 +41,7 @@ class Plan:
     def __init__(
         self, trace: Trace, given: Sequence[Node], outputs: Sequence[Node], saved: Sequence[Node]
     ) -> None:
-        from oarlock.compiler.program import Program  # brings in the code generator
+        from oarlock.compiler.runtime.program import Program  # brings in the code generator
 
         self.saved, self.count = list(saved), len(outputs)
         new = cut_at([*outputs, *saved], given)

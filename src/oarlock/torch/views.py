@@ -13,7 +13,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.shapes import numel, replaced, same
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.ops import manipulation, slicing
+from oarlock.ops.shape import manipulation, slicing
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.creation import number, positions
 from oarlock.primitives.movement import broadcasted

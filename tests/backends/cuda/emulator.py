@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from oarlock.backends.cuda import dialect
-from oarlock.kernels.cache import fetch
+from oarlock.disk.cache import fetch
 
 HERE, PACKAGE = Path(__file__).parent, Path(dialect.__file__).parent
 COMMAND = "g++ -x c++ - -std=c++17 -shared -fPIC -pipe -w -ffp-contract=off -fno-strict-aliasing"

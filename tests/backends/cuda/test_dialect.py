@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from oarlock.backends.cpu import functions
+from oarlock.backends.cpu.codegen import functions
 from oarlock.backends.cuda import nvrtc
 from oarlock.backends.cuda.dialect import CudaC
 from oarlock.backends.gpu.code import Code, Variable

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import oarlock as ol
-from oarlock.ops import dlpack
+from oarlock.ops.interop import dlpack
 from tests.backends.cuda import stand_in
 from tests.modes import both_modes
-from tests.ops.test_dlpack import ALL, each_view
+from tests.ops.interop.test_dlpack import ALL, each_view
 
 
 class Relabelled:

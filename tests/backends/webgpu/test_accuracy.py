@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from oarlock.backends.cpu import functions as cpu_functions
+from oarlock.backends.cpu.codegen import functions as cpu_functions
 from oarlock.backends.webgpu.dialect import WGSL
 from oarlock.ir import dtypes
 from tests.backends.webgpu.kernels import PRIMITIVES, applied

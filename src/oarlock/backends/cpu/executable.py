@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.backends.cpu import blas, buffers, host, runtime
-from oarlock.backends.cpu.functions import has_function
+from oarlock.backends.cpu.codegen.functions import has_function
 from oarlock.backends.cpu.pauses import Pauses, Timing
 from oarlock.backends.cpu.tables import LOG_ENTRY_BYTES, REPORT_BYTES, Table
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, numel, resolved
-from oarlock.kernels import costs
-from oarlock.kernels.limits import Limits
-from oarlock.kernels.lowering import is_lowerable, lower
-from oarlock.kernels.plan import Call, Stage, make_plan
+from oarlock.kernels.cpu import costs
+from oarlock.kernels.cpu.building import ThreadedBuilder
+from oarlock.kernels.cpu.limits import Limits
+from oarlock.kernels.cpu.plan import Call, Stage, make_plan
+from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe
-from oarlock.kernels.threads import ThreadedBuilder
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import empty_axis, out_of_range
 from oarlock.primitives.searching import searchsorted

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oarlock.backends.cpu.launchers import launch
-from oarlock.kernels.machine import Machine
+from oarlock.kernels.cpu.machine import Machine
 
 _USUAL_CACHE_BYTES = 512 << 10
 _MOST_THREADS = 1024

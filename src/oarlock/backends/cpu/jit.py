@@ -12,12 +12,12 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from oarlock.backends.cpu import host
-from oarlock.backends.cpu.loops import render_loop
-from oarlock.backends.cpu.products import render_product
-from oarlock.backends.cpu.spills import render_totals
-from oarlock.kernels import cache as disk
-from oarlock.kernels.kernel import Kernel, Loop, Totals
-from oarlock.kernels.machine import Machine
+from oarlock.backends.cpu.codegen.gemm import render_product
+from oarlock.backends.cpu.codegen.loops import render_loop
+from oarlock.backends.cpu.codegen.spills import render_totals
+from oarlock.disk import cache as disk
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.ir.kernel import Kernel, Loop, Totals
 
 _KEPT_OBJECT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
 _LINKS_PER_LINKER = 256

@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.backends.cpu.tables import LOG_ENTRY_BYTES, Table
 from oarlock.ir.scope import Scope, symbols_in
-from oarlock.kernels.plan import Plan
+from oarlock.kernels.cpu.plan import Plan
 
 Job = tuple[Any, ...]
 Timing = tuple[int, int, int]  # a pause's number, and when it began and ended

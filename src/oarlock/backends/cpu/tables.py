@@ -14,9 +14,9 @@ from oarlock.backends.cpu import blas, jit
 from oarlock.backends.cpu.buffers import ALIGNMENT
 from oarlock.ir.scope import Scope
 from oarlock.ir.symbolic import Size, size_min
-from oarlock.kernels.kernel import Accumulator, CheckNumber, Fault, Passed, Routine
-from oarlock.kernels.loops import Op
-from oarlock.kernels.plan import Call, Plan, Stage
+from oarlock.kernels.cpu.plan import Call, Plan, Stage
+from oarlock.kernels.ir.kernel import Accumulator, CheckNumber, Fault, Passed, Routine
+from oarlock.kernels.ir.loops import Op
 
 REPORT_BYTES = 64
 LOG_ENTRY_BYTES = 24

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from oarlock.backends.cuda.dialect import HEADER
-from oarlock.kernels.cache import fetch
+from oarlock.disk.cache import fetch
 
 # Products and sums round separately unless a kernel says "fma", as on every other device.
 _OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")

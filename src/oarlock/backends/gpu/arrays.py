@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from oarlock.ir.dtypes import DType
-from oarlock.ir.hollow import hollow
+from oarlock.ir.meta import hollow
 
 if TYPE_CHECKING:
     from oarlock.backends.gpu.driver import Driver

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.kernels.kernel import Index
+from oarlock.kernels.ir.kernel import Index
 
 _COMPARISONS = ("eq", "ne", "lt", "le")
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from oarlock.backends.gpu.code import Code, Variable
 from oarlock.ir.dtypes import DType
-from oarlock.kernels.loops import neutral
+from oarlock.kernels.ir.loops import neutral
 
 
 def start(name: str, dtype: DType) -> Any:

@@ -17,9 +17,9 @@ from oarlock.ir.shapes import Shape, resolved
 from oarlock.kernels.gpu.building import GridBuilder, atomic_dtype
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import make_gpu_plan
-from oarlock.kernels.kernel import CheckNumber, Fault
-from oarlock.kernels.loops import Op
-from oarlock.kernels.lowering import is_lowerable, lower
+from oarlock.kernels.ir.kernel import CheckNumber, Fault
+from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe_launches
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import empty_axis

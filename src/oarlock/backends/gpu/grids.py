@@ -12,7 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.gpu.kernel import Grid
 from oarlock.kernels.gpu.target import GROUP
-from oarlock.kernels.kernel import Access, Instruction, Write
+from oarlock.kernels.ir.kernel import Access, Instruction, Write
 
 
 def passed_as(dtype: DType) -> DType:

@@ -12,10 +12,10 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, size_max, size_min
-from oarlock.kernels.building import LoopBuilder, loop_order, most_terms, or_one, restored
-from oarlock.kernels.contractions import suits_blas, summed
 from oarlock.kernels.gpu.target import GROUP, Target
-from oarlock.kernels.loops import Kind, Op, View, unsqueezed_axes, whole
+from oarlock.kernels.ir.loops import Kind, Op, View, unsqueezed_axes, whole
+from oarlock.kernels.lowering.building import LoopBuilder, loop_order, most_terms, or_one, restored
+from oarlock.kernels.lowering.contractions import suits_blas, summed
 from oarlock.primitives.scans import COMBINERS, carried
 
 _LONGEST_WALK = 256  # more steps than this are divided into parts

@@ -7,7 +7,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel, same
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.gpu.target import GROUP
-from oarlock.kernels.kernel import (
+from oarlock.kernels.ir.kernel import (
     Argument,
     Arguments,
     Body,
@@ -18,7 +18,7 @@ from oarlock.kernels.kernel import (
     merged_loops,
     written,
 )
-from oarlock.kernels.loops import Op
+from oarlock.kernels.ir.loops import Op
 
 TILE = 64  # the side of a workgroup's share of a product
 

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.ir.shapes import numel
-from oarlock.kernels.commits import commit_groups
-from oarlock.kernels.fusion import fuse
 from oarlock.kernels.gpu.kernel import AllPassed, Launch, loops_of, make_launch
 from oarlock.kernels.gpu.target import Target
-from oarlock.kernels.kernel import Arguments
-from oarlock.kernels.loops import Op, reachable
-from oarlock.kernels.lowering import Lowered
-from oarlock.kernels.memory import Lifetime, Slots, share
+from oarlock.kernels.ir.kernel import Arguments
+from oarlock.kernels.ir.loops import Op, reachable
+from oarlock.kernels.lowering.rules import Lowered
+from oarlock.kernels.passes.commits import commit_groups
+from oarlock.kernels.passes.fusion import fuse
+from oarlock.kernels.passes.memory import Lifetime, Slots, share
 
 _MOST_OPS = 128  # in one kernel; the time to build one grows faster than its length
 

@@ -96,10 +96,10 @@ from oarlock.nn.functional.shuffles import channel_shuffle, pixel_shuffle, pixel
 from oarlock.nn.functional.sliding import fold, unfold
 from oarlock.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from oarlock.nn.functional.warping import affine_grid, grid_sample
-from oarlock.ops.joining import pad
-from oarlock.ops.scatter import one_hot
-from oarlock.ops.softmax import log_softmax, softmax
-from oarlock.ops.transcendental import sigmoid, tanh
+from oarlock.ops.elementwise.transcendental import sigmoid, tanh
+from oarlock.ops.indexing.scatter import one_hot
+from oarlock.ops.reductions.softmax import log_softmax, softmax
+from oarlock.ops.shape.joining import pad
 
 __all__ = [
     "adaptive_avg_pool1d",

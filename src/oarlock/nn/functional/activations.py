@@ -9,12 +9,12 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Symbolic
 from oarlock.nn.functional.formulas import applied, floating, per_channel, pointwise
-from oarlock.ops import comparison
-from oarlock.ops.elementwise import inexact_operand
-from oarlock.ops.manipulation import tensor_of
-from oarlock.ops.operands import as_operand, value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.random import uniform_values
+from oarlock.ops.dispatch.operands import as_operand, value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.elementwise import comparison
+from oarlock.ops.elementwise.lifting import inexact_operand
+from oarlock.ops.random.distributions import uniform_values
+from oarlock.ops.shape.manipulation import tensor_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import reshaped
 from oarlock.primitives.special import erfc

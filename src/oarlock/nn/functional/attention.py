@@ -9,10 +9,10 @@ from oarlock.ir.shapes import agree, broadcasts_to, replaced
 from oarlock.ir.symbolic import Size, size_max
 from oarlock.nn.functional.dropouts import check_probability, dropped
 from oarlock.nn.functional.formulas import floating
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.products import matrix_product
-from oarlock.ops.reductions import reduced
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.linalg.matmul import matrix_product
+from oarlock.ops.reductions.reduce import reduced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions

@@ -12,14 +12,14 @@ from oarlock.nn.functional.formulas import (
     total_loss,
     weighted,
 )
-from oarlock.ops.indexing import taken_along
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.reductions import reduced
-from oarlock.ops.softmax import log_softmax
-from oarlock.ops.subscripts import index_of
-from oarlock.ops.transcendental import xlogy
-from oarlock.ops.validation import checked
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.dispatch.validation import checked
+from oarlock.ops.elementwise.transcendental import xlogy
+from oarlock.ops.indexing.gather import taken_along
+from oarlock.ops.indexing.subscripts import index_of
+from oarlock.ops.reductions.reduce import reduced
+from oarlock.ops.reductions.softmax import log_softmax
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions

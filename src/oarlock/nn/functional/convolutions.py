@@ -20,12 +20,12 @@ from oarlock.nn.functional.sliding import (
     per_axis,
     registered,
 )
-from oarlock.ops.manipulation import Sizes
-from oarlock.ops.operands import result_dtype, value_of
+from oarlock.ops.dispatch.operands import result_dtype, value_of
+from oarlock.ops.shape.manipulation import Sizes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
+from oarlock.primitives.matmul import contract
 from oarlock.primitives.movement import moved, permute, reshaped
-from oarlock.primitives.products import contract
 from oarlock.primitives.reductions import reduce
 from oarlock.tensor import Tensor
 

@@ -6,11 +6,11 @@ from oarlock.autodiff.gradients import detached
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.nn.functional.formulas import floating
-from oarlock.ops.manipulation import Axes
-from oarlock.ops.norms import p_norm
-from oarlock.ops.operator import operator
-from oarlock.ops.reductions import reduced
-from oarlock.ops.scaling import largest
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.linalg.norms import p_norm
+from oarlock.ops.reductions.reduce import reduced
+from oarlock.ops.reductions.scaling import largest
+from oarlock.ops.shape.manipulation import Axes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import broadcasted
 from oarlock.primitives.squares import known_within

@@ -6,9 +6,9 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree, numel, shapes_agree
 from oarlock.nn.functional.formulas import floating
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import operator, store
-from oarlock.ops.reductions import reduced
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import operator, store
+from oarlock.ops.reductions.reduce import reduced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.movement import concat, copy, narrow, reshaped

@@ -6,11 +6,11 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree, normalize_axis
 from oarlock.nn.functional.formulas import floating
-from oarlock.ops.manipulation import reshape
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.random import uniform_values
-from oarlock.ops.softmax import softmax
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.random.distributions import uniform_values
+from oarlock.ops.reductions.softmax import softmax
+from oarlock.ops.shape.manipulation import reshape
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import positions

@@ -3,9 +3,9 @@
 from oarlock.ir.dispatch import Value
 from oarlock.nn.functional.distances import distance
 from oarlock.nn.functional.formulas import floating, require_same_shape, total_loss
-from oarlock.ops.operator import operator
-from oarlock.ops.reductions import reduced
-from oarlock.ops.scaling import largest
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.reductions.reduce import reduced
+from oarlock.ops.reductions.scaling import largest
 from oarlock.primitives import elementwise as ew
 from oarlock.tensor import Tensor
 

@@ -11,9 +11,9 @@ from oarlock.ir.shapes import agree, at_least, numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.nn.functional.formulas import average, floating, per_channel
 from oarlock.nn.functional.sliding import padded
-from oarlock.ops.operands import as_operand, value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.scaling import known_moderate, largest
+from oarlock.ops.dispatch.operands import as_operand, value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.reductions.scaling import known_moderate, largest
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number

@@ -23,8 +23,8 @@ from oarlock.nn.functional.sliding import (
     per_axis,
     registered,
 )
-from oarlock.ops.manipulation import Sizes
-from oarlock.ops.operands import value_of
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.shape.manipulation import Sizes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, number, positions

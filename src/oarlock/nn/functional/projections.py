@@ -8,13 +8,13 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ir.symbolic import Size
-from oarlock.ops.contraction import Term, contract
-from oarlock.ops.elementwise import composite
-from oarlock.ops.norms import p_norm
-from oarlock.ops.operands import promoted, value_of
-from oarlock.ops.operator import operator
-from oarlock.ops.products import matrix_product
-from oarlock.ops.subscripts import index_of
+from oarlock.ops.dispatch.operands import promoted, value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.elementwise.lifting import composite
+from oarlock.ops.indexing.subscripts import index_of
+from oarlock.ops.linalg.contraction import Term, contract
+from oarlock.ops.linalg.matmul import matrix_product
+from oarlock.ops.linalg.norms import p_norm
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.indexing import gather, index_put, unwrapped

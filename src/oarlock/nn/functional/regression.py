@@ -7,8 +7,8 @@ from oarlock.autodiff.gradients import detached
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import shapes_agree
 from oarlock.nn.functional.formulas import floating, require_same_shape, total_loss, weighted
-from oarlock.ops.operator import operator
-from oarlock.ops.validation import checked
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.dispatch.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import broadcasted, reshaped
 from oarlock.tensor import Tensor

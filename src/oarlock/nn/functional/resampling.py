@@ -13,9 +13,9 @@ from oarlock.ir.shapes import same
 from oarlock.ir.symbolic import Size, size_max
 from oarlock.nn.functional import pooling
 from oarlock.nn.functional.sliding import channels_first, channels_last, floating_value, per_axis
-from oarlock.ops.manipulation import Sizes
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import operator
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.shape.manipulation import Sizes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, number, positions

@@ -15,9 +15,9 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import Shape, agree, at_least, numel, replaced, same
 from oarlock.ir.symbolic import Size
-from oarlock.ops.manipulation import Sizes, listed
-from oarlock.ops.operands import value_of
-from oarlock.ops.operator import Function, operator
+from oarlock.ops.dispatch.operands import value_of
+from oarlock.ops.dispatch.operator import Function, operator
+from oarlock.ops.shape.manipulation import Sizes, listed
 from oarlock.primitives.movement import concat, copy, full, moved, narrow, permute, reshaped
 from oarlock.primitives.windows import overlap_add, windows
 from oarlock.tensor import Tensor, wrap

@@ -10,7 +10,7 @@ from oarlock.ir.symbolic import Size
 from oarlock.nn.functional.formulas import floating
 from oarlock.nn.functional.resampling import cubic
 from oarlock.nn.functional.sliding import channels_first, channels_last, floating_value
-from oarlock.ops.operator import operator
+from oarlock.ops.dispatch.operator import operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions

@@ -7,8 +7,8 @@ import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel, same
-from oarlock.ops.operands import result_dtype
-from oarlock.ops.validation import checked
+from oarlock.ops.dispatch.operands import result_dtype
+from oarlock.ops.dispatch.validation import checked
 from oarlock.primitives import elementwise as ew
 from oarlock.tensor import Tensor, wrap
 from oarlock.torch.operators.operands import cast, is_exactly, where, widened

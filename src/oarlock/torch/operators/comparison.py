@@ -6,7 +6,7 @@ from typing import Any
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ops.operands import Operand
+from oarlock.ops.dispatch.operands import Operand
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import cast, common_dtype, fits, where
 from oarlock.torch.operators.table import ANY, Rule, elementwise, lowering

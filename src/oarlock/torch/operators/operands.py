@@ -13,8 +13,8 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel, same
 from oarlock.ir.symbolic import Symbolic, SymInt
-from oarlock.ops.datatypes import finfo
-from oarlock.ops.operands import Operand, scalar_rank
+from oarlock.ops.dispatch.operands import Operand, scalar_rank
+from oarlock.ops.interop.datatypes import finfo
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy

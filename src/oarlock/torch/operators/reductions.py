@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import oarlock as ol
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ops.indexing import with_an_axis
+from oarlock.ops.indexing.gather import with_an_axis
 from oarlock.tensor import Tensor
 from oarlock.torch.operators.operands import axes_of, cast, widened
 from oarlock.torch.operators.table import ANY, FLOATING, Rule, lowering

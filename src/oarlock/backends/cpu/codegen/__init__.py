@@ -1,0 +1,1 @@
+"""The code generator: renders a kernel as LLVM IR."""

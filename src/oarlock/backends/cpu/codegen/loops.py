@@ -1,0 +1,233 @@
+"""Renders a `Loop` kernel: nested loops, one of them in vectors, with totals in registers."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from oarlock.backends.cpu.codegen import elements
+from oarlock.backends.cpu.codegen.addresses import known, plus, pointer, terms, times
+from oarlock.backends.cpu.codegen.code import Code, Integer, Value, packed
+from oarlock.backends.cpu.codegen.functions import apply
+from oarlock.backends.cpu.codegen.spills import SpilledRows
+from oarlock.backends.cpu.codegen.vectorize import Variation, choose_vectors
+from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.ir.kernel import Access, Instruction, Loop, Write
+from oarlock.kernels.ir.loops import neutral
+
+Totals = dict[Write, Value]
+
+
+def render_loop(kernel: Loop, machine: Machine) -> Code:
+    renderer = _Renderer(kernel, machine)
+    renderer.inside({})
+    return renderer.code
+
+
+class _Renderer:
+    def __init__(self, kernel: Loop, machine: Machine) -> None:
+        self.kernel, self.machine, self.code = kernel, machine, Code()
+        self.variation = Variation(kernel)
+        self.vectors = choose_vectors(self.variation, machine.vector_bytes)
+        self.levels = {write: self.variation.level(write) for write in kernel.writes}
+        self.counters: list[Integer] = []  # of the loops that are open
+        self.lanes = 1
+        self.values: dict[int, Value] = {}
+
+    def inside(self, totals: Totals) -> Totals:
+        """All that one step of the innermost open loop does."""
+        level, owner = len(self.counters) - 1, self.kernel.owner
+        if owner is not None and level == max(self.variation.of[owner], default=-1):
+            self._compute(level)
+            row = self.values[owner]
+            is_mine = row.compare("sge", self.code.begin) & row.compare("slt", self.code.end)
+            with self.code.when(is_mine):
+                return self._step(level, totals)
+        self._compute(level)
+        return self._step(level, totals)
+
+    def _compute(self, level: int) -> None:
+        for i, instruction in enumerate(self.kernel.body):
+            if max(self.variation.of[i], default=-1) == level:
+                self.values[i] = self._instruction(instruction)
+
+    def _step(self, level: int, totals: Totals) -> Totals:
+        last = len(self.kernel.extents) - 1
+        for write in self.kernel.writes:
+            if (spill := write.spill) is not None and level == spill.level:
+                count = self._first_pointer(spill.counts, dtypes.int32)
+                row = self._first_pointer(write.target, write.dtype)
+                SpilledRows(self.code, spill.totals, self.machine).count_term(count, row)
+        if level == last:
+            return self._results(totals)
+        starting = [
+            write for write, at in self.levels.items() if (at - (write.mode == "scan") == level)
+        ]
+        totals = self._loop(level + 1, totals | {write: self._start(write) for write in starting})
+        for write in starting:
+            total = totals.pop(write)
+            if write.mode != "scan":
+                self._write(write, total)
+        return totals
+
+    def _results(self, totals: Totals) -> Totals:
+        totals = dict(totals)
+        for write in self.levels:
+            x, *others = (self._widened(write, i) for i in reversed(write.operands))
+            if write.combine in ("linear", "logaddexp"):
+                is_first = self.code.integer(self.counters[-1]).compare("eq", 0)
+                if write.combine == "linear":
+                    x = is_first.choose(0, others[0]) * totals[write] + x
+                else:  # combining it with -inf would clear the sign of a -0
+                    x = is_first.choose(x, self._combine(write, totals[write], x))
+            elif write in totals:
+                x = self._combine(write, totals[write], x)
+            if write in totals:
+                totals[write] = x
+            if write.mode == "scan" or write not in totals:
+                self._write(write, x)
+        return totals
+
+    def _loop(self, axis: int, totals: Totals) -> Totals:
+        code, extent = self.code, known(self.code, self.kernel.extents[axis])
+        start: Integer = 0
+        stop = extent
+        if axis == 0 and self.kernel.owner is None:
+            start, stop = times(code.begin, extent), times(code.end, extent)
+        if axis != self.vectors.axis:
+            return self._run(start, stop, None, totals)
+        lanes = self.vectors.lanes
+        if isinstance(stop, int):
+            middle: Integer = stop - stop % lanes
+            tail = stop % lanes
+        elif isinstance(extent, int) and extent % lanes == 0:
+            middle, tail = stop, 0
+        else:
+            middle, tail = stop - ((stop - start) & lanes - 1), 1
+        if not (isinstance(middle, int) and middle == 0):
+            totals = self._run(start, middle, lanes, totals)
+        return self._run(middle, stop, tail, totals) if tail else totals
+
+    def _run(self, start: Integer, stop: Integer, lanes: int | None, totals: Totals) -> Totals:
+        """One loop. If it has `lanes`, each keeps totals of its own, which meet at the end."""
+        outer_lanes, writes = self.lanes, list(totals)
+        self.lanes = lanes or outer_lanes
+
+        def body(counter: Integer, carried: list[Value]) -> list[Value]:
+            self.counters.append(counter)
+            results = self.inside(dict(zip(writes, carried)))
+            self.counters.pop()
+            return [results[write] for write in writes]
+
+        splits = lanes is not None and lanes > 1
+        firsts = [self._start(write) if splits else totals[write] for write in writes]
+        lasts = self.code.loop(start, stop, lanes or 1, body, firsts)
+        self.lanes = outer_lanes
+        return {
+            write: self._combine(write, totals[write], self._across(write, x)) if splits else x
+            for write, x in zip(writes, lasts)
+        }
+
+    def _start(self, write: Write) -> Value:
+        is_partial = write.mode != "set" or write.is_partial
+        is_sum = write.combine in ("add", "linear")
+        first = -0.0 if is_partial and is_sum else neutral(write.combine, write.wide)
+        return elements.constant(self.code, first, write.wide).spread(self.lanes)
+
+    def _widened(self, write: Write, i: int) -> Value:
+        return elements.converted(self.values[i], self.kernel.body[i].dtype, write.wide)
+
+    def _combine(self, write: Write, a: Value, b: Value) -> Value:
+        return apply(write.combine, (a, b), write.wide, write.wide)
+
+    def _across(self, write: Write, x: Value) -> Value:
+        while x.lanes % 2 == 0:
+            half = x.lanes // 2
+            x = self._combine(write, x.shuffled(range(half)), x.shuffled(range(half, x.lanes)))
+        return reduce(lambda a, b: self._combine(write, a, b), map(x.lane, range(x.lanes)))
+
+    def _write(self, write: Write, x: Value) -> None:
+        code, dtype, x = self.code, write.dtype, x.spread(self.lanes)
+        pointers, width = self._pointers(write.target, dtype)
+        if len(pointers) * width < x.lanes:
+            x = x.lane(x.lanes - 1) if write.combine == "copy" else self._across(write, x)
+        x = elements.converted(x, write.wide, dtype)
+        for lane, address in enumerate(pointers):
+            part = x if width > 1 else x.lane(lane)
+            if write.mode == "update":
+                old = code.load(address, elements.in_memory(dtype), width, changing=True)
+                part = apply(write.combine, (elements.unpacked(old, dtype), part), dtype, dtype)
+            code.store(elements.storable(part, dtype), address)
+
+    def _pointers(self, access: Access, dtype: DType) -> tuple[list[Value], int]:
+        """Where this step's elements are, and how many in a row each pointer stands for."""
+        axis, code = self.vectors.axis, self.code
+        strided = terms(code, access, self.counters)
+
+        def at(lane: int, step: Integer) -> Value:
+            found = [times(self._lane(i, lane), known(code, scale)) for i, scale in access.lookups]
+            return pointer(code, access, dtype, [*strided, *found, times(lane, step)])
+
+        if axis is None or axis not in self.variation.address(access):
+            return [at(0, 0)], 1
+        if self.variation.is_contiguous(access, axis):
+            return [at(0, 0)], self.lanes
+        return [at(lane, known(code, access.strides[axis])) for lane in range(self.lanes)], 1
+
+    def _first_pointer(self, access: Access, dtype: DType) -> Value:
+        """Outside the loop of vectors: where the loops that are not yet open will start."""
+        return self._pointers(access, dtype)[0][0]
+
+    def _lane(self, i: int, lane: int) -> Value:
+        """One lane of an index. Loading it alone is quicker than taking it from a vector."""
+        instruction, value = self.kernel.body[i], self.values[i]
+        if value.lanes == 1 or instruction.name != "load" or instruction.detail.buffer is None:
+            return value.lane(lane)
+        pointers, width = self._pointers(instruction.detail, instruction.dtype)
+        address = self.code.offset(pointers[0], lane, "i64") if width > 1 else pointers[lane]
+        return self.code.load(address, "i64")
+
+    def _instruction(self, instruction: Instruction) -> Value:
+        name, dtype, numbers, detail = instruction
+        operands = [self.values[i] for i in numbers]
+        if name == "literal":
+            return elements.constant(self.code, np.frombuffer(detail, dtype)[0], dtype)
+        if name == "load" and detail.buffer is None:
+            return self._position(detail)
+        if name == "load":
+            pointers, width = self._pointers(detail, dtype)
+            loaded = [self.code.load(p, elements.in_memory(dtype), width) for p in pointers]
+            return elements.unpacked(packed(loaded), dtype)
+        if name == "index":
+            return self._checked(operands, detail[0].number, detail[1].number)
+        return apply(name, operands, self.kernel.body[numbers[0]].dtype, dtype)
+
+    def _position(self, access: Access) -> Value:
+        code, axis = self.code, self.vectors.axis
+        parts = terms(code, access, self.counters)
+        parts += [times(self.values[i], known(code, scale)) for i, scale in access.lookups]
+        if axis is not None and self.lanes > 1:
+            steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
+            ramp = Value(code, f"<{steps}>", "i64", self.lanes)
+            parts.append(times(ramp, known(code, access.strides[axis])))
+        return code.integer(reduce(plus, parts))
+
+    def _checked(self, operands: Sequence[Value], fault: int, check: int) -> Value:
+        """An index from the start of its axis. One out of range is reported, and becomes 0."""
+        code, (index, size) = self.code, operands
+        wrapped = index.compare("slt", 0).choose(index + size, index)
+        is_bad = wrapped.compare("uge", size)
+        with code.when(is_bad.any(), rarely=True):
+            # Pinned to this block, so that only a failing call pays for finding the culprit.
+            record = code.argument(fault, "ptr")
+            for lane in range(is_bad.lanes):
+                slot = code.offset(record, 1, "i64")
+                found = code.load(slot, "i64", changing=True)
+                pinned = [
+                    Value(code, v.text, v.element, v.lanes, found.depth) for v in (is_bad, index)
+                ]
+                code.store(pinned[0].lane(lane).choose(pinned[1].lane(lane), found), slot)
+            code.store(code.argument(check, "i64") + 1, record)
+        return is_bad.choose(0, wrapped)

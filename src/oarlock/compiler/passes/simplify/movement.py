@@ -1,0 +1,154 @@
+"""Rules for moves. Derivatives undo moves, so many of them cancel."""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+from oarlock.compiler.passes.simplify.rewriting import Rewriter, Rules
+from oarlock.compiler.passes.simplify.zeros import uniform
+from oarlock.ir.dispatch import Value
+from oarlock.ir.graph import Node
+from oarlock.ir.shapes import replaced, same, same_shape
+from oarlock.ir.symbolic import Size, never_negative
+from oarlock.primitives.creation import iota
+from oarlock.primitives.elementwise import add
+from oarlock.primitives.indexing import gather, index_put
+from oarlock.primitives.movement import (
+    broadcast,
+    broadcasted,
+    concat,
+    copy,
+    flip,
+    full,
+    narrow,
+    pad,
+    permute,
+    reshape,
+    slice_,
+)
+from oarlock.primitives.searching import argsort, nonzero
+
+
+def _uniform(node: Node, _: Rewriter) -> Value:
+    return uniform(node.operands[0])
+
+
+def _same_shape(node: Node, _: Rewriter) -> Value:
+    """A reshape, broadcast or slice that keeps the shape does nothing."""
+    (x,) = node.operands
+    return x if same_shape(x.shape, node.shape) and node.params.get("step", 1) == 1 else None
+
+
+def _only_the_last(node: Node, _: Rewriter) -> Value:
+    (x,) = node.operands
+    if x.primitive is node.primitive:
+        return node.primitive(x.operands[0], **node.params)  # type: ignore[misc]
+    return None
+
+
+def _permutes(node: Node, _: Rewriter) -> Value:
+    (x,), axes = node.operands, node.params["axes"]
+    if x.primitive is permute:
+        return permute(x.operands[0], axes=tuple(x.params["axes"][axis] for axis in axes))
+    return x if list(axes) == sorted(axes) else None
+
+
+def _slice_of_slice(node: Node, _: Rewriter) -> Value:
+    (x,), outer = node.operands, node.params
+    if x.primitive is not slice_ or x.params["axis"] != outer["axis"]:
+        return None
+    start, step = x.params["start"], x.params["step"]
+    both = {"start": start + step * outer["start"], "step": step * outer["step"]}
+    return slice_(x.operands[0], **outer | both)
+
+
+def parts_of(node: Node) -> Iterator[tuple[Node, Size, Size]]:
+    """Each operand of a concat, with where it starts and stops."""
+    ends = accumulate((part.shape[node.params["axis"]] for part in node.operands), initial=0)
+    return ((part, *span) for part, span in zip(node.operands, pairwise(ends)))
+
+
+def _slice_of_concat(node: Node, _: Rewriter) -> Value:
+    (x,), axis, start = node.operands, node.params["axis"], node.params["start"]
+    if x.primitive is not concat or x.params["axis"] != axis or node.params["step"] != 1:
+        return None
+    stop, kept = start + node.params["size"], []
+    for part, first, last in parts_of(x):
+        if not (never_negative(start - last) or never_negative(first - stop)):
+            low, high = _ordered(first, start), _ordered(last, stop)
+            if low is None or high is None or not never_negative(high[0] - low[1]):
+                return None
+            kept.append(narrow(part, axis, low[1] - first, high[0] - low[1]))
+    return concat(*kept, axis=axis) if kept else None
+
+
+def _ordered(a: Size, b: Size) -> tuple[Size, Size] | None:
+    return (a, b) if never_negative(b - a) else (b, a) if never_negative(a - b) else None
+
+
+def _pad_as_concat(node: Node, _: Rewriter) -> Value:
+    (x,), axis, start = node.operands, node.params["axis"], node.params["start"]
+    if node.params["step"] != 1 and not same(x.shape[axis], 1):
+        return None
+    gaps = start, node.shape[axis] - start - x.shape[axis]
+    before, after = (full(replaced(x.shape, axis, gap), 0, x.dtype) for gap in gaps)
+    return concat(before, x, after, axis=axis)
+
+
+def _fewer_parts(node: Node, rewriter: Rewriter) -> Value:
+    axis, parts = node.params["axis"], list[Node]()
+    for operand in node.operands:
+        is_nested = operand.primitive is concat and operand.params["axis"] == axis
+        flattens = is_nested and rewriter.is_read_once(operand)
+        for part in operand.operands if flattens else [operand]:
+            if parts and (both := _joined(parts[-1], part, axis)) is not None:
+                parts[-1] = both
+            elif not same(part.shape[axis], 0):
+                parts.append(part)
+    if len(parts) == 1:
+        return parts[0]
+    return concat(*parts, axis=axis) if parts and tuple(parts) != node.operands else None
+
+
+def _joined(a: Node, b: Node, axis: int) -> Value:
+    size = a.shape[axis] + b.shape[axis]
+    if a.primitive is b.primitive is broadcast and a.operands == b.operands:
+        return (
+            None
+            if uniform(a) is None
+            else broadcast(uniform(a), shape=replaced(a.shape, axis, size))
+        )
+    if a.primitive is b.primitive is slice_ and a.operands == b.operands:
+        plain = all(x.params["axis"] == axis and x.params["step"] == 1 for x in (a, b))
+        if plain and same(a.params["start"] + a.shape[axis], b.params["start"]):
+            return narrow(a.operands[0], axis, a.params["start"], size)
+    return None
+
+
+def _gather_of_put(node: Node, _: Rewriter) -> Value:
+    """What was put at indices that cannot repeat is what is found there."""
+    (x, *indices), axis = node.operands, node.params["axis"]
+    if x.primitive is not index_put or list(x.operands[2:]) != indices or x.params["axis"] != axis:
+        return None
+    index, size = indices[0], x.shape[axis]
+    if len(indices) > 1 or len(index.shape) > 1 or index.primitive not in (iota, nonzero, argsort):
+        return None
+    # Indices that could be out of range must still be checked.
+    if not same((index.operands or [index])[0].shape[0], size):
+        return None
+    values = broadcasted(x.operands[1], node.shape)
+    return (
+        add(gather(x.operands[0], index, axis=axis), values) if x.params["accumulate"] else values
+    )
+
+
+RULES: Rules = {
+    copy: [lambda node, _: node.operands[0]],
+    reshape: [_same_shape, _uniform, _only_the_last],
+    broadcast: [_same_shape, _only_the_last],
+    permute: [_uniform, _permutes],
+    flip: [_uniform],
+    slice_: [_same_shape, _uniform, _slice_of_slice, _slice_of_concat],
+    pad: [_pad_as_concat],
+    concat: [_fewer_parts],
+    gather: [_gather_of_put],
+}

@@ -1,0 +1,1 @@
+"""Runs a compiled graph, and plans it again when the sizes call for that."""

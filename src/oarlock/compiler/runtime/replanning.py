@@ -1,0 +1,72 @@
+"""Plans a graph again, with no new trace, when a call's sizes are far from those planned for.
+
+Any plan is right at all sizes, but one made for a table of 200 rows gives each thread a copy of
+it, and would go on doing so at 200,000. A call takes the oldest plan that suits it, so equal
+calls get equal bits, and sizes that merely wander never cause a second plan.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, Generic, Protocol, TypeVar
+
+from oarlock.compiler.autograd.stages import tracing
+from oarlock.ir.scope import Scope
+
+_MOST_PLANS = 8
+_KEPT_CHOICES = 256
+
+
+class Plan(Protocol):
+    has_limits: bool  # whether there are any sizes that it does not suit
+
+    def suits(self, symbols: Sequence[Any]) -> bool: ...
+
+    def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]: ...
+
+
+P = TypeVar("P", bound=Plan)
+
+
+class Plans(Generic[P]):
+    """`make` plans for whatever the scope estimates at the time."""
+
+    def __init__(self, scope: Scope, make: Callable[[], P]) -> None:
+        self._scope, self._make = scope, make
+        self.first = make()
+        self._sizes = [i for i, name in enumerate(scope.labels) if name not in scope.numbers]
+        self._key = itemgetter(*self._sizes) if self._sizes else len
+        self._plans: list[tuple[P, Sequence[Any]]] = [(self.first, ())]  # each with its symbols
+        self._chosen: dict[Any, P] = {}
+
+    def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
+        if (plan := self.chosen(symbols)) is not self.first:  # the scope may have grown since
+            symbols = [*symbols, *[None] * (len(self._scope.labels) - len(symbols))]
+        return plan(arrays, symbols)
+
+    def chosen(self, symbols: Sequence[Any]) -> P:
+        if not self.first.has_limits:
+            return self.first
+        if (plan := self._chosen.get(key := self._key(symbols))) is None:
+            if len(self._chosen) >= _KEPT_CHOICES:
+                self._chosen = {}
+            plan = self._chosen[key] = self._suited(symbols) or self._added(symbols)
+        return plan
+
+    def _suited(self, symbols: Sequence[Any]) -> P | None:
+        for plan, planned in self._plans:
+            if plan.suits(symbols) or (planned and self._are_near(planned, symbols)):
+                return plan
+        return self._plans[-1][0] if len(self._plans) == _MOST_PLANS else None
+
+    def _are_near(self, planned: Sequence[Any], symbols: Sequence[Any]) -> bool:
+        """Estimates are rounded, so planning again would then gain nothing."""
+        pairs = ((abs(planned[i] or 0), abs(symbols[i] or 0)) for i in self._sizes)
+        return all(a <= 2 * b and b <= 2 * a for a, b in pairs)
+
+    def _added(self, symbols: Sequence[Any]) -> P:
+        with tracing:  # planning adds to the scope, as tracing a derivative does
+            if (plan := self._suited(symbols)) is None:
+                with self._scope.planning_for(symbols):
+                    plan = self._make()
+                self._plans.append((plan, tuple(symbols)))
+            return plan

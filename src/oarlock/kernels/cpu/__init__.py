@@ -1,0 +1,1 @@
+"""The schedule for a CPU's threads and caches."""

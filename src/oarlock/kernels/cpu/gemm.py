@@ -1,0 +1,127 @@
+"""Chooses how a CPU multiplies matrices: as a sum of products, a register tile, or by BLAS."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from oarlock.ir import dtypes
+from oarlock.ir.shapes import Shape, estimate, numel, same
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.ir.loops import View, dense_strides, unsqueezed_axes, whole
+from oarlock.kernels.lowering.building import LONG
+from oarlock.kernels.lowering.contractions import suits_blas, summed, swapped
+
+if TYPE_CHECKING:
+    from oarlock.kernels.cpu.building import ThreadedBuilder
+
+_RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
+
+
+def product(builder: ThreadedBuilder, a: View, b: View) -> View:
+    """[..., m, k] times [..., k, n]."""
+    dtype = a.op.dtype
+    if dtype in dtypes.HALF:
+        a, b = (builder.converted(view, dtypes.float32) for view in (a, b))
+        return builder.converted(product(builder, a, b), dtype)
+    *batch, m, k = a.shape
+    n, count = b.shape[-1], numel(batch)
+    lanes = builder.machine.vector_bytes // dtype.itemsize
+    narrow = all(isinstance(size, int) and size < lanes for size in (m, n))
+    if dtype not in dtypes.FLOATING or narrow or any(same(size, 1) for size in (m, k, n)):
+        return summed(builder, a, b, len(batch), 1)
+    a, b = builder.reshaped(a, (count, m, k)), builder.reshaped(b, (count, k, n))
+    if _runs_transposed(count, m, k, n, lanes):
+        result = _tiled(builder, swapped(b), swapped(a))
+        return swapped(builder.reshaped(result, (*batch, n, m)))
+    return builder.reshaped(_tiled(builder, a, b), (*batch, m, n))
+
+
+def _length(size: Size) -> int:
+    """For choosing the axis to divide: one that varies between calls counts as long."""
+    return size if isinstance(size, int) else max(estimate(size), 4 * LONG)
+
+
+def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool:
+    """Vectors run along n and threads along m, unless another axis is the long one."""
+    rows, inner, columns = map(_length, (m, k, n))
+    if same(count, 1) and max(rows, columns) >= max(inner, LONG):
+        return columns > 4 * rows
+    return columns < lanes <= rows
+
+
+def _tiled(builder: ThreadedBuilder, a: View, b: View) -> View:
+    count, m, k = a.shape
+    n, dtype = b.shape[-1], a.op.dtype
+
+    def resident(rows: Size, columns: Size) -> bool:
+        size = rows * columns * dtype.itemsize
+        return isinstance(size, int) and size <= builder.machine.cache_bytes // _RESIDENT_SHARE
+
+    if not same(count, 1):
+        axes, generated = "bmkn", isinstance(m, int) and resident(k, n)
+    elif _length(k) >= max(LONG, 2 * _length(m), 2 * _length(n)) and resident(m, n):
+        axes, generated = "kmn", True
+    else:
+        axes, generated = "mkn", resident(k, n)
+    if generated:
+        a = a if a.is_plain() else _stored(builder, a, transposed=axes == "kmn")
+        b = b if b.is_plain() and same(b.strides[2], 1) else builder.dense(b)
+    else:
+        a, b = (view if suits_blas(view) else builder.dense(view) for view in (a, b))
+
+    sides: dict[str, Shape] = {"b": (count,), "m": (m,), "k": (k,), "n": (n,)}
+    source = _uncopied(a) if generated and axes != "bmkn" else None
+    if source is not None:
+        a, sides["m"], sides["k"] = source
+    shape, domain = (count, m, n), tuple(size for axis in axes for size in sides[axis])
+
+    def spread(view: View, own: str) -> View:
+        steps = [
+            (own.index(axis) if axis in own else None, step)
+            for axis in axes
+            for step in dense_strides(sides[axis])
+        ]
+        return view.restrided(domain, steps)
+
+    if source is None:
+        a = spread(a, "bmk")
+    else:
+        rows, inner = range(len(sides["m"])), range(len(sides["m"]), len(a.shape))
+        a = a.arranged([*inner, *rows, None] if axes == "kmn" else [*rows, *inner, None], domain)
+    private = axes == "kmn"
+    stored = builder.private_shape(shape) if private else shape[axes == "mkn" :]
+    op = builder.op(
+        "product",
+        "".join(axis * len(sides[axis]) for axis in axes),
+        dtype,
+        stored,
+        domain,
+        [a, spread(b, "bkn")],
+        target=spread(builder.place(shape), "bmn"),
+        detail="generated" if generated else "blas",
+        private=private,
+    )
+    return builder.combined(op, shape, "add", dtype) if private else whole(op, shape)
+
+
+def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
+    """What `matrix` is a copy of, if the copy repeats elements, and the shapes of its two sides."""
+    op = matrix.op
+    if (op.kind, op.name) != ("map", "copy") or not op.operands[0].is_plain():
+        return None
+    (source,), transposed = op.operands, not matrix.is_dense()
+    stored = swapped(matrix) if transposed else matrix
+    if not stored.is_dense() or estimate(op.nbytes) <= estimate(source.op.nbytes):
+        return None
+    axes = unsqueezed_axes(source.shape)
+    for split in range(1, len(axes)):
+        if same(numel(source.shape[axis] for axis in axes[:split]), stored.shape[1]):
+            first, second = source.runs(axes[:split]), source.runs(axes[split:])
+            m, k = (second, first) if transposed else (first, second)
+            lengths, loops = zip(*m, *k)
+            return source.arranged(loops, lengths), lengths[: len(m)], lengths[len(m) :]
+    return None
+
+
+def _stored(builder: ThreadedBuilder, view: View, *, transposed: bool) -> View:
+    return swapped(builder.dense(swapped(view))) if transposed else builder.dense(view)

@@ -1,0 +1,57 @@
+"""Tells whether a CPU's plan still suits a call, whose sizes may be far from its estimates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.ir.scope import Scope, symbols_in
+from oarlock.ir.shapes import estimate, numel
+from oarlock.ir.symbolic import Size, size_min
+from oarlock.kernels.cpu.building import PRIVATE_LIMIT
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.cpu.plan import Plan
+
+_SLACK = 4  # rounded estimates alone never take a plan this far past what it meant to use
+_FAR = 32  # a loop that is this many times longer or shorter may want another order or tile
+_HEAVY_CYCLES = 1 << 22
+_HEAVY_CYCLES_PER_OP = 1 << 15  # with less, a few hundred calls would not repay a new plan
+
+
+class Limits:
+    def __init__(self, plan: Plan, scope: Scope, machine: Machine) -> None:
+        ops = [op for stage in plan.stages for call in stage.calls for op in call.ops]
+        excess = [  # each is positive where the plan wastes memory
+            size_min(
+                op.shape[1] - _SLACK * PRIVATE_LIMIT,
+                op.shape[1] * machine.threads - _SLACK * numel(op.domain),
+            )
+            for op in ops
+            if op.private and op.kind == "store"
+        ]
+        for stage in plan.stages:
+            if stage.tile and stage.scratch.sizes:
+                row = sum(max(sizes, key=estimate) for sizes in stage.scratch.sizes)
+                allowed = _SLACK * max(machine.cache_bytes, stage.tile * estimate(row))
+                excess.append(size_min(stage.rows, stage.tile) * row - allowed)
+        extents = _symbolic([size for op in ops for size in op.domain])
+        excess = _symbolic(excess)
+        self.exist = bool(excess or extents)
+        self._excess, self._extents = scope.evaluator(excess), scope.evaluator(extents)
+        self._planned = [max(estimate(size), 1) for size in extents]
+        self._heavy = max(_HEAVY_CYCLES, _HEAVY_CYCLES_PER_OP * len(ops))
+
+    def waste_memory(self, symbols: Sequence[Any]) -> bool:
+        return max(self._excess(symbols), default=0) > 0
+
+    def allow(self, symbols: Sequence[Any], cycles: float) -> bool:
+        """`cycles` is about how long the call would take."""
+        if self.waste_memory(symbols):
+            return False
+        return cycles < self._heavy or all(
+            planned < _FAR * size and size < _FAR * planned
+            for planned, size in zip(self._planned, self._extents(symbols))
+            if size
+        )
+
+
+def _symbolic(sizes: Sequence[Size]) -> list[Size]:
+    return list({repr(size): size for size in sizes if symbols_in(size)}.values())

@@ -1,0 +1,1 @@
+"""What decides how loop nests run: regions, rematerialization, fusion and memory."""

@@ -1,0 +1,178 @@
+"""Groups ops into row-tile regions, and regions into phases that barriers separate.
+
+A region is a set of ops whose first axes count the same rows (edges, points, tokens), where each
+row needs only the same row of the others. It runs tile by tile, so what stays inside it never
+leaves the cache. An op that is read in any other way is a *sink*: it must be whole, behind a
+barrier, before its readers start. Sinks are scheduled here; `recompute` fills in the rest.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from oarlock.ir.shapes import numel, resolved, same
+from oarlock.ir.symbolic import Size, terms_of
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.lowering.building import LONG
+
+
+@dataclass(eq=False)
+class Region:
+    phase: int
+    rows: Size
+    stored: list[Op]  # results that outlive a tile
+    ready: set[Op] = field(default_factory=set)  # what no earlier region of these rows could run
+    ops: list[Op] = field(default_factory=list)
+
+
+class Dependencies:
+    """For each op: its rows, what it reads row by row, and what it needs whole."""
+
+    def __init__(self, ops: Sequence[Op], machine: Machine) -> None:
+        self.ops = [op for op in ops if op.kind != "input"]
+        self._units = _row_units(self.ops, min(LONG, machine.fewest_rows))
+        self.rows: dict[Op, Size] = {op: self.rows_of(op) for op in self.ops}
+        self.tileable: set[Op] = set()  # ops that write each row's results to that row alone
+        self.by_row: dict[Op, list[Op]] = {}
+        self.whole: dict[Op, list[Op]] = {}
+        self.streams: dict[Op, list[Op]] = {}  # the inputs and sinks that it reads row by row
+        for op in self.ops:
+            if self._writes_by_row(op.into or op):
+                self.tileable.add(op)
+            edges = list(self._edges(op))
+            self.streams[op] = [x for x, by_row in edges if by_row and x not in self.tileable]
+            edges = [(x, by_row and x in self.tileable) for x, by_row in edges if x.kind != "input"]
+            self.whole[op] = list(dict.fromkeys(x for x, by_row in edges if not by_row))
+            self.by_row[op] = list(dict.fromkeys(x for x, _ in edges if x not in self.whole[op]))
+
+    def rows_of(self, op: Op) -> Size:
+        if op.owned_rows is not None:
+            return resolved(op.owned_rows)
+        size = resolved(op.domain[0])
+        if isinstance(size, int):
+            while size in self._units:
+                size = self._units[size]
+            return size
+        return resolved(size // math.gcd(*terms_of(size).values()))
+
+    def _writes_by_row(self, op: Op) -> bool:
+        writers = op.after if op.kind == "join" else [op]
+        return op.kind == "map" or all(
+            not (writer.private or writer.owned_rows is not None)
+            and writer.target is not None
+            and same(self.rows[writer], self.rows[op])
+            and (writer.target.walks_rows(numel(op.shape)) or same(writer.domain[0], 1))
+            for writer in writers
+        )
+
+    def _edges(self, op: Op) -> Iterator[tuple[Op, bool]]:
+        for source in op.after:
+            yield source, True
+        for view in op.reads():
+            source = view.op
+            alike = source not in self.tileable or same(self.rows[source], self.rows[op])
+            single = same(self.rows[op], 1)  # one thread does it all, in one tile
+            walks = single or view.walks_rows(numel(source.shape))
+            yield source, alike and walks and op.owned_rows is None
+
+
+def _row_units(ops: Sequence[Op], fewest: int) -> dict[int, int]:
+    """Fixed first axes that reshape a shorter one, of `fewest` or more: [n, 3, c] as [3n, c]."""
+    units: dict[int, int] = {}
+    for op in ops:
+        for view in op.reads():
+            ends = op.domain[0], (view.op.domain or (0,))[0]
+            if isinstance(ends[0], int) and isinstance(ends[1], int):
+                low, high = sorted(ends)
+                if (
+                    fewest <= low < high
+                    and high % low == 0
+                    and view.walks_rows(numel(view.op.shape))
+                ):
+                    units.setdefault(high, low)  # type: ignore[arg-type]
+    return units
+
+
+def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
+    """Regions in the order in which they run, each with its sinks.
+
+    Long rows wait until some sink on the critical path needs them, and then run every sink that
+    is ready. That makes the fewest passes over them.
+    """
+    sinks = {*outputs, *(source for sources in needs.whole.values() for source in sources)}
+    slack = _phases_after(needs)
+    last = max(slack.values(), default=0)
+    progress = _Progress(needs)
+    unclaimed: dict[Size, set[Op]] = defaultdict(set)
+    pending: dict[Size, list[Op]] = defaultdict(list)
+    due: dict[Size, int] = {}
+    regions: list[Region] = []
+    for phase in range(last + 1):
+        first = len(regions)
+        for op in progress.runnable():
+            rows = needs.rows[op]
+            if op.owned_rows is not None:  # visits every index at each call, so is not tiled
+                regions.append(Region(phase, rows, [op], {op}))
+                continue
+            unclaimed[rows].add(op)
+            if op in sinks:
+                pending[rows].append(op)
+                is_long = not isinstance(rows, int) or rows >= 4 * LONG
+                due[rows] = min(due.get(rows, last), last - slack[op] if is_long else phase)
+        for rows in [rows for rows, latest in due.items() if latest <= phase]:
+            regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
+            del due[rows]
+        for op in (op for region in regions[first:] for op in region.stored):
+            progress.finish(op)
+    assert not pending
+    return regions
+
+
+class _Progress:
+    """Which ops have all that they need: by row what is runnable, and whole what is finished."""
+
+    def __init__(self, needs: Dependencies) -> None:
+        self._needs = needs
+        self._missing = {op: len(needs.by_row[op]) + len(needs.whole[op]) for op in needs.ops}
+        self._queue = deque(op for op, count in self._missing.items() if not count)
+        self._readers: dict[tuple[Op, bool], list[Op]] = defaultdict(list)
+        for op in needs.ops:
+            for is_whole, sources in ((False, needs.by_row[op]), (True, needs.whole[op])):
+                for source in sources:
+                    self._readers[source, is_whole].append(op)
+
+    def _provide(self, op: Op, is_whole: bool) -> None:
+        for reader in self._readers.pop((op, is_whole), ()):
+            self._missing[reader] -= 1
+            if not self._missing[reader]:
+                self._queue.append(reader)
+
+    def finish(self, op: Op) -> None:
+        self._provide(op, True)
+
+    def runnable(self) -> Iterator[Op]:
+        """Those that have become so since the last call."""
+        while self._queue:
+            op = self._queue.popleft()
+            is_marker = _is_marker(self._needs, op)
+            self._provide(op, is_marker)
+            if not is_marker:
+                yield op
+
+
+def _is_marker(needs: Dependencies, op: Op) -> bool:
+    """Whether `op` is a join that only marks when its separately scheduled parts are done."""
+    return op.kind == "join" and op not in needs.tileable
+
+
+def _phases_after(needs: Dependencies) -> dict[Op, int]:
+    """How many barriers must still follow each op."""
+    after = dict.fromkeys(needs.ops, 0)
+    for op in reversed(needs.ops):
+        for source in needs.by_row[op]:
+            after[source] = max(after[source], after[op])
+        for source in needs.whole[op]:
+            after[source] = max(after[source], after[op] + (not _is_marker(needs, op)))
+    return after

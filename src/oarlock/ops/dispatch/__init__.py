@@ -1,0 +1,1 @@
+"""What every operator shares: its decorator, promotion, devices and autocast."""

@@ -1,0 +1,1 @@
+"""Operators that take or find the positions of elements."""

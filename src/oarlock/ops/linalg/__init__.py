@@ -1,0 +1,1 @@
+"""Products, factorizations, linear systems and norms."""

@@ -1,0 +1,1 @@
+"""Random tensors, and the state that they are drawn from."""
