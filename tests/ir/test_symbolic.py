@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.ir.scope import Scope
-from oarlock.ir.symbolic import never_negative, size_max, size_min
+from oarlock.capture.guards import Guards
+from oarlock.ir.sizes.expressions import in_order
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import Scope, never_negative, size_max, size_min
 
 POINTS = list(itertools.product([0, 1, 2, 3, 4, 5, 7, 12, 31, 1000], [0, 1, 2, 5, 13]))
 STEPS = [
@@ -43,8 +45,8 @@ def random_sizes(seed, hints, count=14):
 @pytest.mark.parametrize("hints", [(12, 5), (None, None)])
 def test_expressions_and_proofs_agree_with_integers(hints):
     for seed in range(250):
-        scope, sizes, values = random_sizes(seed, hints)
-        evaluate = scope.evaluator(sizes)
+        _, sizes, values = random_sizes(seed, hints)
+        evaluate = evaluator(sizes)
         assert [list(evaluate(point)) for point in POINTS] == values, seed
         if hints in POINTS:
             assert [getattr(size, "hint", size) for size in sizes] == values[POINTS.index(hints)]
@@ -57,7 +59,7 @@ def test_assumed_equalities_keep_the_values():
     for seed in range(100):
         scope, sizes, values = random_sizes(seed, (5, 5), count=30)
         assert sizes[0] == sizes[1]
-        evaluate = scope.evaluator(map(scope.resolve, sizes))
+        evaluate = evaluator(map(scope.resolve, sizes))
         for point, row in zip(POINTS, values):
             assert point[0] != point[1] or list(evaluate([point[0], None])) == row, seed
 
@@ -83,10 +85,10 @@ def test_a_long_chain_stays_short_and_can_be_resolved_and_guarded():
     n, m, k = scope.size("n", 900), scope.size("m", 50), scope.size("k", 50)
     size = chain(n, k)
     assert m == k
-    assert scope.evaluator([scope.resolve(size)])([77, 9, None]) == (chain(77, 9),)
+    assert evaluator([scope.resolve(size)])([77, 9, None]) == (chain(77, 9),)
     assert size > 10
-    assert len(list(scope.guards)[-1]) < 400 * 300
-    holds = scope.evaluator(scope.guards)
+    assert len(in_order(scope.guards)) < 400 * 5
+    holds = evaluator(scope.guards)
     assert all(holds([800, 40, 40])) and not all(holds([800, 4, 4]))
 
 
@@ -161,3 +163,33 @@ def test_estimates_follow_the_call_that_is_planned_for():
     with scope.planning_for([70_000, 69_000, 5]):
         assert list(map(scope.estimate, sizes)) == [65_536, 1000, 4]
     assert list(map(scope.estimate, sizes)) == [256, 10, 1024]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_values_lie_in_the_ranges(seed):
+    bounded = 0
+    for case in range(100 * seed, 100 * seed + 100):
+        _, sizes, values = random_sizes(case, (None, None))
+        for i, size in enumerate(sizes):
+            if not isinstance(size, int):
+                x = size.expression
+                assert all(x.low <= row[i] <= x.high for row in values), (case, i)
+                bounded += x.low > -(2**62)
+    assert bounded > 300
+
+
+def test_guards_compute_what_integers_do():
+    for seed in range(100):
+        _, sizes, values = random_sizes(seed, (12, 5), count=30)
+        guards = Guards()
+        spelled = [guards.computed(size) for size in sizes]
+        compute = guards.function("s0, s1", f"[{', '.join(spelled)}]")
+        assert [compute(*point) for point in POINTS] == values, seed
+
+
+def test_equal_sizes_are_one_object():
+    scope = Scope()
+    n, m = scope.size("n", 3), scope.size("m", 4)
+    assert (n + m) * (n - m) is n * n - m * m
+    assert (4 * n + 6) // 2 is 2 * n + 3
+    assert n - n == 0 and not scope.guards

@@ -13,6 +13,8 @@ from oarlock.capture.replay import Replay
 from oarlock.capture.state import State
 from oarlock.capture.values import is_a
 from oarlock.capture.variations import Variations
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.sizes.spelling import name_of
 
 
 class Effects:
@@ -22,9 +24,9 @@ class Effects:
         count = len(replay.variables)
         self.tensors = replay.tensors  # those that it keeps
         self.has_numbers = bool(replay.numbers)
-        self._numbers = state.host.scope.evaluator(replay.numbers)
+        self._numbers = evaluator(replay.numbers)
         self._replay = replay.function(range(count, count + len(replay.tensors)))
-        bound = "".join(f"{name[1:]}: {name}, " for name in state.numbers.bound)
+        bound = "".join(f"{i}: {name_of(i)}, " for i in state.guards.bound)
         state.finish()
         self._bind = state.guards.function("", f"[{', '.join(replay.variables)}], {{{bound}}}")
 

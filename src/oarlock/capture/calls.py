@@ -395,7 +395,9 @@ class Calls:
         ):
             return False
         verb = "in" if state.numbers.traced_value(key) in thing else "not in"
-        claim = f"{state.host.scope.describe(source)} is {verb} {holder.found.label}"
+        claim = (
+            f"{state.host.scope.describe(state.host.unwrap(key))} is {verb} {holder.found.label}"
+        )
         state.guards.require(f"({source}) {verb} {holder.found.name}", claim)
         self._unguarded(lambda: None)
         return True

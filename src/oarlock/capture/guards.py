@@ -4,7 +4,10 @@ from collections.abc import Callable
 from math import inf, nan
 from typing import Any
 
-from oarlock.ir.symbolic import FUNCTIONS
+from oarlock.ir.sizes.expressions import NAMED, SYMBOLS, Expression, in_order
+from oarlock.ir.sizes.spelling import name_of, spell_node
+
+_LONGEST_INLINE = 120  # characters; a longer part of an expression becomes a variable
 
 
 class Source:
@@ -12,7 +15,7 @@ class Source:
 
     def __init__(self, **names: Any) -> None:
         self.lines: list[str] = []
-        self._names = {"inf": inf, "nan": nan, **FUNCTIONS, **names}
+        self._names = {"inf": inf, "nan": nan, **NAMED, **names}
         self._constants: dict[int, str] = {}
 
     def constant(self, thing: object) -> str:
@@ -41,7 +44,31 @@ class Guards(Source):
     def __init__(self, **names: Any) -> None:
         super().__init__(**names)
         self.claims: list[str] = []  # what each guard requires, in words
+        self.bound: set[int] = set()  # the symbols that have their values
         self._claim_lines: list[int] = []
+        self._spelled: dict[Expression, str] = {}
+
+    def bind(self, symbol: int, source: str) -> None:
+        self.let(source, name_of(symbol))
+        self.bound.add(symbol)
+
+    def computed(self, number: Any) -> str:
+        """The source of an expression or a symbolic number, whose symbols are bound."""
+        spelled, x = self._spelled, getattr(number, "expression", number)
+
+        def spell(part: Any) -> str:
+            return spelled[part] if isinstance(part, Expression) else str(part)
+
+        for part in in_order([x], spelled):
+            is_symbol = part.function in SYMBOLS
+            text = name_of(*part.arguments) if is_symbol else spell_node(part, spell)
+            spelled[part] = text if len(text) <= _LONGEST_INLINE else self.let(text)
+        return spell(x)
+
+    def list_symbols(self, count: int) -> None:
+        """Make `symbols` the list of their values, with None for those that are not bound."""
+        values = (name_of(i) if i in self.bound else "None" for i in range(count))
+        self.let(f"[{', '.join(values)}]", "symbols")
 
     def require(self, condition: str, claim: str) -> None:
         self._claim_lines.append(len(self.lines))

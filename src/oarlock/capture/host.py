@@ -12,8 +12,7 @@ from typing import Any
 from oarlock.capture.packages import Packages
 from oarlock.capture.values import Scheduled
 from oarlock.capture.variations import Variations
-from oarlock.ir.scope import Scope
-from oarlock.ir.symbolic import Symbolic
+from oarlock.ir.symbolic import Scope, Symbolic
 
 
 @dataclass(frozen=True)

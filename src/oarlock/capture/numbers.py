@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.capture.guards import Guards
 from oarlock.capture.host import Host
 from oarlock.capture.values import NUMBERS, UNKNOWN, is_a
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Symbolic, SymInt, formula_of
 
 _LIMIT = 2**53  # of an integer that is a symbol: programs hold it in 64 bits, of either kind
@@ -23,7 +23,6 @@ class Numbers:
     def __init__(self, host: Host, guards: Guards) -> None:
         self._host, self._guards = host, guards
         self._scope, self._variations = host.scope, host.variations
-        self.bound: set[str] = set()  # the symbols that are variables of the guards
 
     def varies(self, value: Any, label: str, expected: bool = False) -> bool:
         if not _fits(value):
@@ -42,7 +41,7 @@ class Numbers:
         else:
             guards.require(f"-{_LIMIT} < {name} < {_LIMIT}", f"{label} is of a usual size")
             symbol, name = self._scope.integer(label, int(value)), f"int({name})"
-        self.bound.add(guards.let(name, symbol.text))
+        guards.bind(symbol.symbol, name)
         return symbol
 
     def note_write(self, label: str, old: Any, new: Any) -> None:
@@ -56,13 +55,15 @@ class Numbers:
             return function(*arguments)
         if (formula := formula_of(function, *arguments)) is not None:
             return formula
-        if not self.bound.issuperset(symbols_in(symbols)):
+        if not self._guards.bound.issuperset(symbols_in(symbols)):
             return function(*arguments)
         value = function(*map(self.traced_value, arguments))
         constant, scope = self._guards.constant, self._scope
-        spelled = (scope.source(x) if is_a(x, Symbolic) else constant(x) for x in arguments)
+        spelled = (
+            self._guards.computed(x) if is_a(x, Symbolic) else constant(x) for x in arguments
+        )
         source = f"{constant(function)}({', '.join(spelled)})"
-        label = scope.describe(f"{function.__name__}({', '.join(map(str, arguments))})")
+        label = f"{function.__name__}({', '.join(map(scope.describe, arguments))})"
         if _fits(value):
             return self.symbol(value, source, label)
         if type(value) in (bool, np.bool_):
@@ -104,8 +105,12 @@ class Numbers:
         key = self._host.unwrap(key)
         if not is_a(key, SymInt) or not is_a(self._scope.resolve(key), SymInt):
             return None
-        is_known = symbols_in(key) <= self._scope.integers & self.bound
-        return self._scope.source(key) if is_known else None
+        is_known = self._are_integers(key) and symbols_in(key) <= self._guards.bound
+        return self._guards.computed(key) if is_known else None
+
+    def _are_integers(self, numbers: Any) -> bool:
+        """Whether they depend on no size."""
+        return all(self._scope.symbols[i].kind == "integer" for i in symbols_in(numbers))
 
     def _example(self, thing: Any) -> Any:
         """A number of the type that a symbol stands for."""
@@ -137,7 +142,7 @@ class Numbers:
     def _on_symbols(self, function: Any, *args: Any) -> Any:
         if not (function in (abs, int, min, max, pow) and all(is_a(x, int | SymInt) for x in args)):
             return self.applied(function, *args)
-        if function is int and symbols_in(args) <= self._scope.integers:
+        if function is int and self._are_integers(args):
             return args[0]
         # Comparing or fixing sizes keeps what is known of them, which a new symbol would lose.
         return function(*args)

@@ -25,6 +25,7 @@ from oarlock.compiler.specialization import Variant
 from oarlock.ir.dispatch import context
 from oarlock.ir.mesh import Disagreement
 from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.sizes.spelling import name_of
 
 __all__ = ["compile"]
 
@@ -169,7 +170,7 @@ class Compiled(Reads, Generic[Arguments, Returned]):
     def _explained(trace: Any, programs: dict[str, str]) -> str:
         scope = trace.scope
         sections = {
-            "symbols": [f"{name} is {label}" for name, label in scope.labels.items()],
+            "symbols": [f"{name_of(i)} is {x.label}" for i, x in enumerate(scope.symbols)],
             "guards": list(dict.fromkeys(trace.guards.claims)),
             "checked as it runs": [
                 f"{scope.describe(c)}, for {at}" for c, at in scope.checks.items()

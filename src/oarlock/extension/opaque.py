@@ -32,10 +32,7 @@ def _mapped(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 class _Frozen:
-    """A call's arguments, with gaps for its tensors and symbolic numbers.
-
-    Its `repr` holds nothing of the user's, since programs search parameters' text for symbols.
-    """
+    """A call's arguments, with gaps for its tensors and symbolic numbers."""
 
     def __init__(self, call: Call, args: Sequence[Any]) -> None:
         def gap(x: Any) -> Any:

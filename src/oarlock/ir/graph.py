@@ -12,9 +12,8 @@ from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import Primitive, Spec
-from oarlock.ir.scope import Scope
 from oarlock.ir.shapes import Shape
-from oarlock.ir.symbolic import Symbolic, SymInt
+from oarlock.ir.symbolic import Scope, Symbolic, SymInt
 
 
 @dataclass(slots=True, eq=False, repr=False)

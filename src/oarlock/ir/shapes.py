@@ -9,7 +9,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from oarlock.ir.symbolic import Size, SymInt
+from oarlock.ir.symbolic import Size, SymInt, expression_of
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -22,7 +22,7 @@ def same(a: Size, b: Size) -> bool:
     """Whether two sizes are already known to be equal in every call."""
     if type(a) is int and type(b) is int:
         return a == b
-    return a is b or repr(resolved(a)) == repr(resolved(b))
+    return a is b or bool(expression_of(resolved(a)) == expression_of(resolved(b)))
 
 
 def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:

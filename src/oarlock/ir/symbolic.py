@@ -1,78 +1,77 @@
 """Numbers that are known only when a compiled program runs.
 
-A `SymInt` is a polynomial with integer coefficients over atoms: symbols, floor quotients and
-positive parts. A `SymFloat` is any other arithmetic. Both print as Python source, which is how
-they are compared, hashed and later evaluated. Comparing one asks its `Scope`, which records the
-outcome as a guard.
-
-Nested atoms collapse where an identity allows it, so any chain of trims and strides leaves a size
-of the form `max((s0 + a)//b - c, 0)`. The scope abbreviates an atom that grows long anyway.
+A `SymInt` or a `SymFloat` is an expression (`ir/sizes`) that acts as a Python number. Arithmetic
+makes a new one. A comparison asks the trace's `Scope`, which records the answer as a guard.
 """
 
 from __future__ import annotations
 
-import math
-import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from oarlock.ir.scope import Scope
+from oarlock.ir.sizes import algebra, expressions
+from oarlock.ir.sizes.assumptions import Assumptions, Symbol
+from oarlock.ir.sizes.expressions import NAMED, SYMBOLS, Expression, formula
+from oarlock.ir.sizes.spelling import spell
 
-Monomial: TypeAlias = tuple[str, ...]
-Terms: TypeAlias = dict[Monomial, int]
+_NAMES = {id(function): name for name, function in NAMED.items()}
 
-# A proof may branch at each atom that it opens, so these bound its cost.
-_PROOF_DEPTH = 5
-_PROOF_TERMS = 6
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
-}
+def expression_of(number: Any) -> Any:
+    """The expression of a symbolic number. Any other becomes a plain int or float."""
+    if isinstance(number, Symbolic):
+        return number.expression
+    if type(number) is int:
+        return number
+    return int(number) if isinstance(number, int | np.integer | np.bool_) else float(number)
+
+
+def _is_real(other: Any) -> bool:
+    if isinstance(other, np.generic):
+        other = other.item()
+    return isinstance(other, int | float | Symbolic)
 
 
 def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Symbolic, Any], Any]:
+    exact = algebra.OPERATIONS.get(sign)
+
     def method(self: Symbolic, other: Any) -> Any:
-        if isinstance(other, np.generic):
-            other = other.item()
-        if not isinstance(other, int | float | Symbolic):
+        if type(other) is not int and not _is_real(other):
             return NotImplemented
-        a, b = (other, self) if reflected else (self, other)
-        if isinstance(a, int | SymInt) and isinstance(b, int | SymInt):
-            if sign in _EXACT:
-                key, known = (sign, repr(a), repr(b)), self.scope.results
-                if key not in known:
-                    known[key] = _EXACT[sign](self.scope, a, b)
-                return known[key]
-            if sign == "**" and isinstance(b, int) and b >= 0:
-                return math.prod([a] * b)
-            is_known = sign == "**" and _hint(operator.add, a, b) is not None
-            if is_known and 0 <= b < 64 and -(2**53) < (power := _power(self.scope, a, b)) < 2**53:
-                return power
-        text = self.scope.formula(f"(({a}) {sign} ({b}))")
-        return SymFloat(self.scope, text, _hint(_OPERATORS[sign], a, b))
+        scope, a, b = self.scope, self.expression, expression_of(other)
+        are_integers = a.is_integer and (type(b) is int or isinstance(other, SymInt))
+        if reflected:
+            a, b = b, a
+        if are_integers and exact is not None:
+            return scope.number_of(exact(a, b))
+        if are_integers and sign == "**" and _is_whole_power(scope, a, b):
+            return scope.number_of(algebra.power(a, b))
+        return scope.number_of(formula(sign, a, b))
 
     return method
 
 
+def _is_whole_power(scope: Scope, a: Any, b: Any) -> bool:
+    if isinstance(b, int):
+        return b >= 0
+    bounded = [(b, ">=", 0), (b, "<", 64)]
+    is_known = scope.hint(a) is not None and scope.hint(b) is not None
+    if not (is_known and all(scope.holds(*condition) for condition in bounded)):
+        return False
+    power = algebra.power(a, b)
+    return scope.holds(power, ">", -(2**53)) and scope.holds(power, "<", 2**53)
+
+
 def _comparison(sign: str) -> Callable[[Symbolic, Any], Any]:
     def method(self: Symbolic, other: Any) -> Any:
-        if isinstance(other, np.generic):
-            other = other.item()
-        if not isinstance(other, int | float | Symbolic):
+        if not _is_real(other):
             return NotImplemented
-        return self.scope.decide(self, sign, other)
+        return self.scope.holds(self.expression, sign, expression_of(other))
 
     return method
 
@@ -88,13 +87,19 @@ class Audience(Enum):
 class Symbolic:
     """A run-time number. `hint` is its value in the traced call, or None if data decides it."""
 
-    __slots__ = ("hint", "scope", "text")
+    __slots__ = ("expression", "hint", "scope")
     __array_ufunc__ = None  # NumPy scalars then defer to the reflected methods
 
-    def __init__(self, scope: Scope, text: str, hint: Any) -> None:
+    def __init__(self, scope: Scope, expression: Expression) -> None:
         self.scope = scope
-        self.text = text
-        self.hint = hint
+        self.expression = expression
+        self.hint = scope.hint(expression)
+
+    @property
+    def symbol(self) -> int:
+        """The position among a call's symbols of this one, which must be a symbol itself."""
+        assert self.expression.function in SYMBOLS
+        return self.expression.arguments[0]  # type: ignore[no-any-return]
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
@@ -122,7 +127,7 @@ class Symbolic:
         return self if self >= 0 else -self
 
     def __bool__(self) -> bool:
-        return self.scope.decide(self, "!=", 0)
+        return self.scope.holds(self.expression, "!=", 0)
 
     def __int__(self) -> int:
         return int(self.scope.fix(self))
@@ -135,27 +140,26 @@ class Symbolic:
 
     def __hash__(self) -> int:
         if self.scope.audience is None or self._audience(sys._getframe(1)) is Audience.COMPILER:
-            return hash(self.text)
+            return self.expression.digest
         return hash(self.scope.fix(self, declared=True))
 
     def __repr__(self) -> str:
-        return self.text if self.scope.audience is None else self._shown(sys._getframe(1), "")
+        return self._shown(sys._getframe(1), "")
 
     def __format__(self, spec: str) -> str:
-        return self.text if self.scope.audience is None else self._shown(sys._getframe(1), spec)
+        return self._shown(sys._getframe(1), spec)
 
     def _audience(self, frame: FrameType) -> Audience:
-        assert self.scope.audience is not None
-        return self.scope.audience(frame)
+        return Audience.COMPILER if self.scope.audience is None else self.scope.audience(frame)
 
     def _shown(self, frame: FrameType, spec: str) -> str:
         audience = self._audience(frame)
         is_size = self.hint is None and isinstance(self, SymInt) and not spec
         if audience is Audience.COMPILER or (audience is Audience.READER and is_size):
-            return self.text
+            return spell(self.expression)
         is_free = audience is Audience.READER
         if is_free and self.hint is None:
-            return f"<{self.scope.describe(self.text)}>"
+            return f"<{self.scope.describe(self)}>"
         return format(self.hint if is_free else self.scope.fix(self, declared=True), spec)
 
     def __copy__(self) -> Symbolic:
@@ -174,24 +178,7 @@ class SymFloat(Symbolic):
 class SymInt(Symbolic):
     """A run-time integer, such as a number of edges."""
 
-    __slots__ = ("terms",)
-
-    def __init__(self, scope: Scope, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], term[0])))
-        parts = (
-            "*".join(atoms if factor == 1 and atoms else (str(factor), *atoms))
-            for atoms, factor in self.terms.items()
-        )
-        super().__init__(scope, " + ".join(parts).replace("+ -", "- "), self.evaluate(scope.hints))
-
-    def evaluate(self, atoms: dict[str, Any]) -> Any:
-        """The polynomial at the given values of its atoms; None if one of them is None."""
-        if any(atoms[atom] is None for monomial in self.terms for atom in monomial):
-            return None
-        return sum(
-            math.prod((atoms[atom] for atom in monomial), start=factor)
-            for monomial, factor in self.terms.items()
-        )
+    __slots__ = ()
 
     def __index__(self) -> int:
         return int(self)
@@ -199,201 +186,111 @@ class SymInt(Symbolic):
 
 Size: TypeAlias = int | SymInt
 
-_SMOOTH = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 fabs hypot log log10 "
-_SMOOTH += "log1p log2 pow sin sinh sqrt tan tanh"
-# What a formula may call, by its name there.
-FUNCTIONS: dict[str, Any] = {f"math_{name}": getattr(math, name) for name in _SMOOTH.split()}
-FUNCTIONS |= {f"numpy_{name}": getattr(np, name) for name in ("exp", "log", "log10", "sqrt")}
-FUNCTIONS |= {"abs": abs, "float": float, "max": max, "min": min, "round": round}
-_FUNCTION_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
+
+class Scope(Assumptions):
+    """Makes the symbolic numbers of one trace."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.audience: Callable[[FrameType], Audience] | None = None  # while user code runs
+        self._numbers: dict[Expression, Symbolic] = {}
+
+    def number_of(self, x: Any) -> Any:
+        """An expression as a symbolic number. Equal ones are one object, which `==` sees first."""
+        if not isinstance(x, Expression):
+            return x
+        if (number := self._numbers.get(x)) is None:
+            number = self._numbers[x] = (SymInt if x.is_integer else SymFloat)(self, x)
+        return number
+
+    def _new(self, symbol: Symbol) -> Any:
+        self.symbols.append(symbol)
+        return self.number_of(expressions.symbol(symbol.kind, len(self.symbols) - 1))
+
+    def size(self, label: str, hint: int | None, *, declared: bool = False) -> SymInt:
+        """A new symbol for a size. With no hint, the program itself will compute it."""
+        return self._new(Symbol("size", label, hint, declared))  # type: ignore[no-any-return]
+
+    def shards(self, label: str, lengths: Sequence[int]) -> tuple[SymInt, ...]:
+        """New symbols for the shards of an axis. All count as the mean, so ranks plan alike."""
+        mean = -(-sum(lengths) // len(lengths))
+        return tuple(
+            self._new(Symbol("size", f"shard {i} of {label}", n, typical=mean))
+            for i, n in enumerate(lengths)
+        )
+
+    def integer(self, label: str, hint: int | None) -> SymInt:
+        """A new symbol for an integer of either sign."""
+        return self._new(Symbol("integer", label, hint))  # type: ignore[no-any-return]
+
+    def number(self, label: str, hint: float | None) -> SymFloat:
+        """A new symbol for a float that is read at every call, or that the program computes."""
+        return self._new(Symbol("number", label, hint))  # type: ignore[no-any-return]
+
+    def workers(self, hint: int) -> SymInt:
+        """The number of threads that share one run of a program."""
+        self.threads = hint
+        return self.number_of(expressions.workers())  # type: ignore[no-any-return]
+
+    def of_kind(self, *kinds: str) -> set[int]:
+        return {i for i, symbol in enumerate(self.symbols) if symbol.kind in kinds}
+
+    def resolve(self, size: Size) -> Size:
+        """`size` in its simplest form, given every equality assumed so far."""
+        if isinstance(size, int) or not self.equalities:
+            return size
+        return self.number_of(self.simplest(size.expression))  # type: ignore[no-any-return]
+
+    def expect(self, a: Symbolic, sign: str, b: Any) -> bool:
+        """Whether `a sign b`, where False is an error. What data decides is checked as it runs."""
+        return self.must_hold(a.expression, sign, expression_of(b))
+
+    def fix(self, number: Symbolic, *, declared: bool = False) -> Any:
+        return self.fixed(number.expression, declared=declared)
+
+    def estimate(self, size: Size) -> int:
+        return size if isinstance(size, int) else self.likely(size.expression)
 
 
 def formula_of(function: Any, *numbers: Any) -> SymFloat | None:
-    """`function(*numbers)` with no guard, if it is one of the `FUNCTIONS` and gives a float."""
-    name = _FUNCTION_NAMES.get(id(function))
-    numbers = tuple(n.item() if isinstance(n, np.generic) else n for n in numbers)
-    if name is None or (name == "round" and len(numbers) == 1):
+    """`function(*numbers)` with no guard, if an expression can hold it and it gives a float."""
+    name = _NAMES.get(id(function))
+    if name is None or (name == "round" and len(numbers) == 1) or not all(map(_is_real, numbers)):
         return None
-    keeps_kind = name in ("abs", "max", "min", "round")
-    if keeps_kind and all(isinstance(n, int | SymInt) for n in numbers):
+    are_integers = [isinstance(n, int | np.integer | np.bool_ | SymInt) for n in numbers]
+    if name in ("abs", "max", "min", "round") and all(are_integers):
         return None
     scope = next(n.scope for n in numbers if isinstance(n, Symbolic))
-    text = f"{name}({', '.join(map(str, numbers))})"
-    result = SymFloat(scope, scope.formula(text), _hint(function, *numbers))
+    result: SymFloat = scope.number_of(formula(name, *map(expression_of, numbers)))
     # `max(0, w)` is an integer or a float as the values have it, and a tensor's dtype may follow.
-    is_mixed = name in ("max", "min") and any(isinstance(n, int | SymInt) for n in numbers)
+    is_mixed = name in ("max", "min") and any(are_integers)
     return None if is_mixed and result.hint is not None else result
 
 
-def _hint(function: Callable[..., Any], *numbers: Any) -> Any:
-    hints = [n.hint if isinstance(n, Symbolic) else n for n in numbers]
-    try:
-        return None if None in hints else function(*hints)
-    except ZeroDivisionError:
-        return math.nan
+def terms_of(size: Size) -> expressions.Terms:
+    return expressions.terms_of(expression_of(size))
 
 
-def terms_of(size: Size) -> Terms:
-    return size.terms if isinstance(size, SymInt) else {(): int(size)} if size else {}
-
-
-def _polynomial(scope: Scope, terms: Terms) -> Size:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
-    return SymInt(scope, terms) if any(terms) else terms.get((), 0)
-
-
-def _add(scope: Scope, a: Size, b: Size, sign: int = 1) -> Size:
-    terms = dict(terms_of(a))
-    for monomial, factor in terms_of(b).items():
-        terms[monomial] = terms.get(monomial, 0) + sign * factor
-    return _polynomial(scope, terms)
-
-
-def _multiply(scope: Scope, a: Size, b: Size) -> Size:
-    if isinstance(a, int) and a == 1:
-        return b
-    terms: Terms = {}
-    for left, p in terms_of(a).items():
-        for right, q in terms_of(b).items():
-            monomial = tuple(sorted(left + right))
-            terms[monomial] = terms.get(monomial, 0) + p * q
-    return _polynomial(scope, terms)
+def never_negative(size: Size) -> bool:
+    """Whether `size` is sure to be at least 0, with no guard."""
+    if isinstance(size, int):
+        return size >= 0
+    return not (size.hint or 0) < 0 and algebra.never_negative(size.expression)
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
-    """`a / b` if that is a polynomial, found by long division."""
-    if isinstance(a, int):
-        if isinstance(b, int):
-            return a // b if b and a % b == 0 else None
+    """`a / b` if that is a polynomial."""
+    if isinstance(a, SymInt):
+        return a.scope.number_of(algebra.exact_quotient(a.expression, expression_of(b)))  # type: ignore[no-any-return]
+    if isinstance(b, SymInt):
         return None if a else 0
-    if not terms_of(b):
-        return None
-
-    def leading(size: Size) -> tuple[Monomial, int]:
-        return min(terms_of(size).items(), key=lambda term: (-len(term[0]), term[0]))
-
-    divisor, scale = leading(b)
-    quotient: Size = 0
-    rest: Size = a
-    while terms_of(rest):
-        monomial, factor = leading(rest)
-        atoms = list(monomial)
-        for atom in divisor:
-            if atom not in atoms:
-                return None
-            atoms.remove(atom)
-        if factor % scale:
-            return None
-        step = _polynomial(a.scope, {tuple(atoms): factor // scale})
-        quotient, rest = quotient + step, rest - step * b
-    return quotient
-
-
-class _Opened(NamedTuple):
-    """A size as `factor * (inner // divisor) + rest`, or with `max(inner, 0)` for no divisor."""
-
-    factor: int
-    inner: Size
-    divisor: int | None
-    rest: Size
-
-
-def _opened(size: SymInt) -> _Opened | None:
-    """`size` by its longest atom, if that is a term of its own and has a known slope."""
-    atom = max((atom for monomial in size.terms for atom in monomial), key=lambda a: (len(a), a))
-    if atom not in size.scope.recipes or [m for m in size.terms if atom in m] != [(atom,)]:
-        return None
-    recipe, arguments = size.scope.recipes[atom]
-    if recipe is _positive_part:
-        divisor = None
-    elif recipe is operator.floordiv and isinstance(arguments[1], int) and arguments[1] > 0:
-        divisor = arguments[1]
-    else:
-        return None
-    rest = _polynomial(size.scope, size.terms | {(atom,): 0})
-    return _Opened(size.terms[atom,], arguments[0], divisor, rest)
-
-
-def _quotient_atom(scope: Scope, a: Size, b: Size) -> Size:
-    return scope.atom(f"(({a})//({b}))", _hint(operator.floordiv, a, b), operator.floordiv, a, b)
-
-
-def _power(scope: Scope, a: Size, b: Size) -> Size:
-    return scope.atom(f"(({a})**({b}))", _hint(operator.pow, a, b), operator.pow, a, b)
-
-
-def _floor_divide(scope: Scope, a: Size, b: Size) -> Any:
-    quotient = exact_quotient(a, b)
-    if quotient is not None:
-        return quotient
-    if not isinstance(b, int):
-        return _quotient_atom(scope, a, b)
-    if b < 0:
-        return -a // -b
-    whole = _polynomial(scope, {m: f // b for m, f in terms_of(a).items() if f % b == 0 or not m})
-    a = a - whole * b
-    if isinstance(a, int):
-        return whole
-    # (2*p + 1)//4 -> p//2
-    if (common := math.gcd(b, *(f for m, f in a.terms.items() if m))) > 1:
-        reduced = _polynomial(scope, {m: f // common for m, f in a.terms.items()})
-        return whole + reduced // (b // common)
-    match _opened(a):
-        case 1, inner, int(divisor), rest:  # (p//2 + r)//b -> (p + 2*r)//(2*b)
-            return whole + (inner + rest * divisor) // (divisor * b)
-        case factor, inner, None, int(rest) if factor > 0:  # max(p, 0)//b -> max(p//b, 0)
-            return whole + _positive_part((factor * inner + rest) // b)
-    return whole + _quotient_atom(scope, a, b)
-
-
-_EXACT: dict[str, Callable[[Scope, Size, Size], Size]] = {
-    "+": _add,
-    "-": lambda scope, a, b: _add(scope, a, b, -1),
-    "*": _multiply,
-    "//": _floor_divide,
-    "%": lambda scope, a, b: a - b * _floor_divide(scope, a, b),
-}
-
-
-def never_negative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
-    """Whether the form of `size` proves that it is at least 0, with `depth` atoms opened."""
-    if isinstance(size, int):
-        return size >= 0
-    scope = size.scope
-    if all(f > 0 and scope.signed.isdisjoint(monomial) for monomial, f in size.terms.items()):
-        return True
-    if not depth or len(size.terms) > _PROOF_TERMS or (size.hint or 0) < 0:
-        return False
-    if (size.text, depth) not in scope.proofs:
-        scope.proofs[size.text, depth] = _follows_from_bounds(size, depth - 1)
-    return scope.proofs[size.text, depth]
-
-
-def _follows_from_bounds(size: SymInt, depth: int) -> bool:
-    if (opened := _opened(size)) is None:
-        return False
-    factor, inner, divisor, rest = opened
-    if divisor is None:  # max(p, 0) is at least both p and 0, and is one of them
-        cases = (never_negative(case, depth) for case in (rest, rest + factor * inner))
-        return any(cases) if factor > 0 else all(cases)
-    # d*(p//d) lies between p - (d - 1) and p, and an integer above -1 is at least 0.
-    least = factor * (inner - (divisor - 1) if factor > 0 else inner) + divisor * rest
-    return never_negative(least + (divisor - 1), depth)
+    return a // b if b and a % b == 0 else None
 
 
 def _positive_part(size: Size) -> Size:
-    if never_negative(size):
-        return size
-    if isinstance(size, int) or never_negative(-size):
-        return 0
-    match _opened(size):  # max(max(p, 0) - 1, 0) -> max(p - 1, 0)
-        case factor, inner, None, rest if factor > 0 and never_negative(-rest):
-            return _positive_part(factor * inner + rest)
-    # One spelling for max(p, 0) and max(-p, 0) gives x[1:] and x[:-1] the same length.
-    if next(iter(size.terms.values())) < 0:
-        return size + _positive_part(-size)  # type: ignore[no-any-return]
-    hint = _hint(max, size, 0)
-    return size.scope.atom(f"max({size}, 0)", hint, _positive_part, size, signed=False)
+    if isinstance(size, SymInt):
+        return size.scope.number_of(algebra.positive_part(size.expression))  # type: ignore[no-any-return]
+    return max(size, 0)
 
 
 def size_max(a: Size, b: Size) -> Size:

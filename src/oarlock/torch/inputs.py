@@ -241,13 +241,12 @@ class Inputs:
     def _require(self, source: str, sizes: tuple[Size, ...], claim: str) -> None:
         guards, shown = self._trace.guards, [n if isinstance(n, int) else "any" for n in sizes]
         claim = claim + f" {tuple(shown)}".replace("'", "")
-        if symbols := [n.text for n in sizes if isinstance(n, SymInt)]:
+        if any(isinstance(n, SymInt) for n in sizes):
             source = guards.let(source)
             guards.require(f"len({source}) == {len(sizes)}", claim)
             for i, size in enumerate(sizes):
                 if isinstance(size, SymInt):
-                    guards.let(f"{source}[{i}]", size.text)
-            self._trace.state.numbers.bound.update(symbols)
+                    guards.bind(size.symbol, f"{source}[{i}]")
         guards.require(f"{source} == ({''.join(f'{n}, ' for n in sizes)})", claim)
 
     def set_data(self, x: Traced, data: Traced) -> None:

@@ -16,7 +16,7 @@ import torch
 from oarlock.backends import eager
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Symbolic
 from oarlock.torch.fallback import Call, draws
 from oarlock.torch.nests import mapped
@@ -25,7 +25,7 @@ from oarlock.torch.symbols import hint
 _SMALL = 4096  # elements of a value that is kept for later probes
 
 
-def mentioned(nodes: Sequence[Node]) -> set[str]:
+def mentioned(nodes: Sequence[Node]) -> set[int]:
     return symbols_in([(x.shape, x.params) for x in nodes])
 
 
@@ -45,7 +45,7 @@ def undrawn(nodes: Sequence[Node]) -> Iterator[None]:
 class Probe:
     """Works out some of a call's symbols, from its arrays and the symbols before them."""
 
-    def __init__(self, graph: Graph, positions: list[int], symbols: list[str]) -> None:
+    def __init__(self, graph: Graph, positions: list[int], symbols: list[int]) -> None:
         from oarlock.compiler.runtime.program import Program  # brings in the code generator
 
         self.symbols = symbols
@@ -97,16 +97,16 @@ class Probes:
             self.symbols[node] = (scope.number if isinstance(value, float) else make)(label, value)
         return self.symbols[node]
 
-    def programs(self, needed: set[str], inputs: Sequence[Node]) -> list[Probe]:
+    def programs(self, needed: set[int], inputs: Sequence[Node]) -> list[Probe]:
         """For the symbols that are `needed`, and those that they need. Each follows its sources."""
-        nodes = {symbol.text: node for node, symbol in self.symbols.items()}
+        nodes = {symbol.symbol: node for node, symbol in self.symbols.items()}
         sources = {
             name: mentioned(ancestors([node])) & nodes.keys() for name, node in nodes.items()
         }
         needed = needed & nodes.keys()
         for name in reversed(nodes):
             needed |= sources[name] if name in needed else set()
-        depths: dict[str, int] = {}
+        depths: dict[int, int] = {}
         for name in filter(needed.__contains__, nodes):
             depths[name] = 1 + max((depths[x] for x in sources[name]), default=-1)
         probes = []

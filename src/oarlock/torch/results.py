@@ -12,6 +12,7 @@ import torch
 
 from oarlock.ir.graph import Node
 from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.primitives.movement import permute
 from oarlock.torch import strides as layouts
 from oarlock.torch.arrays import tensor_of
@@ -48,7 +49,7 @@ class Results:
             place, back = self.add(permute(view.tensor.value, axes=order)), np.argsort(order)
             return lambda arrays, reals, symbols: tensor_of(arrays[place].transpose(back))
 
-        layout = self._trace.scope.evaluator([view.tensor.shape, view.strides, view.offset])
+        layout = evaluator([view.tensor.shape, view.strides, view.offset])
         if known is None and storage not in self._places:
             self._places[storage] = self.add(storage.in_memory_order())
         place = self._places[storage] if known is None else inputs.all.index(known)

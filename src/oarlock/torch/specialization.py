@@ -13,7 +13,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from oarlock.capture.variations import Variations
 from oarlock.ir.graph import ancestors
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.torch import fallback
 from oarlock.torch.arrays import tensor_of
 from oarlock.torch.engine import history, refuse_nested_pass
@@ -128,10 +128,10 @@ class Variant:
         probed = {name for probe in self._probes for name in probe.symbols}
         reported = {
             x: node
-            for node, x in ((n, s.text) for n, s in trace.probes.symbols.items())
+            for node, x in ((n, s.symbol) for n, s in trace.probes.symbols.items())
             if x not in probed
         }
-        self._reported = [(int(name[1:]), self._results.add(x)) for name, x in reported.items()]
+        self._reported = [(i, self._results.add(x)) for i, x in reported.items()]
         self.stage = Stage(trace, given, outputs, self._linked, self._sources())
         self.stage.compile()
 
@@ -163,7 +163,7 @@ class Variant:
         places |= {id(x): i for i, x in enumerate(constants, len(everything) + len(renewed))}
         self._constants, count = constants, len(replay.variables)
         self._repeat = replay.function([count + places[id(x)] for x in replay.tensors])
-        self._numbers = trace.scope.evaluator(replay.numbers)
+        self._numbers = evaluator(replay.numbers)
         self.has_writes = bool(
             self._writes or self._grad_places or self._data_places or replay.has_changes
         )
@@ -194,23 +194,20 @@ class Variant:
             guards.require(apart, "what is written overlaps no other tensor")
         arrays = (f"{guards.constant(trace.inputs.lender(x))}({x.name})" for x in inputs)
         guards.let(f"[{guards.constant(_START)}, {', '.join(arrays)}]", "arrays")
-        known, pending = set(trace.state.numbers.bound), dict(scope.guards)
+        pending = dict(scope.guards)
         for probe in [*self._probes, None]:
-            for condition in [x for x in pending if symbols_in(x) <= known]:
+            for condition in [x for x in pending if x.symbols <= guards.bound]:
                 claim = f"{scope.describe(condition)}, because of {pending.pop(condition)}"
-                guards.require(condition, claim)
-            guards.let(
-                f"[{', '.join(x if x in known else 'None' for x in scope.labels)}]", "symbols"
-            )
+                guards.require(guards.computed(condition), claim)
+            guards.list_symbols(len(scope.symbols))
             if probe is not None:
-                guards.let(
-                    f"{guards.constant(probe)}(arrays, symbols)", f"{', '.join(probe.symbols)},"
-                )
-                known.update(probe.symbols)
+                found = guards.let(f"{guards.constant(probe)}(arrays, symbols)")
+                for i, symbol in enumerate(probe.symbols):
+                    guards.bind(symbol, f"{found}[{i}]")
         assert not pending
         claim = "the sizes are as a backward pass has assumed"
         guards.require(f"{guards.constant(trace.holds_for_backward)}(symbols)", claim)
-        trace.seal(known)
+        trace.seal()
         reals = ", ".join(x.name for x in inputs)
         return guards.function(
             "function, args, kwargs", f"[{', '.join(variables)}], [{reals}], arrays, symbols"

@@ -24,6 +24,8 @@ from oarlock.capture.variations import History, Variations
 from oarlock.compiler.autograd.stages import MOST_VARIANTS, cut_at, is_worth_saving, tracing
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError, user_line
+from oarlock.ir.sizes.expressions import Expression
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.torch import fallback
 from oarlock.torch.arrays import array_of, tensor_of
 from oarlock.torch.engine import history, leaves_of
@@ -183,8 +185,8 @@ class Stage:
             if (bound := known.bind(symbols)) is not None:
                 return known, bound
         with tracing:
-            values = zip_longest(self.trace.scope.labels, symbols)
-            new = self._differentiate({name for name, value in values if value is None}, key)
+            values = zip_longest(range(len(self.trace.scope.symbols)), symbols)
+            new = self._differentiate({i for i, value in values if value is None}, key)
             self._derivatives.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(new)
         if (bound := new.bind(symbols)) is None:
             raise TraceError(
@@ -193,10 +195,12 @@ class Stage:
             )
         return new, bound
 
-    def _differentiate(self, unknown: set[str], key: Any) -> Derivative:
+    def _differentiate(self, unknown: set[int], key: Any) -> Derivative:
         trace, variations = self.trace, Variations(self._history)
-        cotangents, gradients, effects = self.traced_derivative(*key, variations)
-        _, _, creates, _ = key
+        seeds, wanted, creates, is_whole = key
+        cotangents, gradients, effects = self.traced_derivative(
+            seeds, wanted, creates, is_whole, variations
+        )
         conditions = trace.backward_conditions(unknown)
         self._history = variations.history
         made = [x for x in (*gradients, *effects.tensors) if x is not None]
@@ -221,11 +225,15 @@ class Derivative:
     """A backward stage. Each of its gradients is None, or says whether it has derivatives."""
 
     def __init__(
-        self, stage: Stage, gradients: list[bool | None], effects: Effects, conditions: list[str]
+        self,
+        stage: Stage,
+        gradients: list[bool | None],
+        effects: Effects,
+        conditions: list[Expression],
     ) -> None:
         self.stage, self.gradients, self.effects = stage, gradients, effects
         scope = stage.trace.scope
-        self._count, self._holds = len(scope.labels), scope.evaluator(conditions)
+        self._count, self._holds = len(scope.symbols), evaluator(conditions)
 
     def bind(self, earlier: list[Any]) -> tuple[list[Any], list[Any]] | None:
         symbols = earlier + [None] * (self._count - len(earlier))

@@ -21,8 +21,9 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import BASE_LEVEL, changed, context, raw
 from oarlock.ir.graph import Builder, Node
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.scope import symbols_in
-from oarlock.ir.symbolic import Size, SymInt
+from oarlock.ir.sizes.expressions import Expression, symbol
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
 from oarlock.torch.dispatch import Dispatcher
 from oarlock.torch.draws import Draws
@@ -119,7 +120,7 @@ class Trace:
         self.draws = Draws(self.state, self.start)
         self.in_pytorch: dict[str, None] = {}
         self.has_python_backward = self.has_returned = self.is_sealed = False
-        self._holds = self.scope.evaluator(())
+        self._holds = evaluator(())
         self.derivatives = 0  # how many programs backward passes have needed
         claim = "grad mode, the default dtype and autocast are unchanged"
         current = f"{self.guards.constant(settings)}()"
@@ -173,22 +174,22 @@ class Trace:
     def guard_small_sizes(self) -> None:
         """PyTorch's derivatives, which are traced later, treat sizes of 0 and 1 differently."""
         scope = self.scope
-        for name in scope.labels.keys() - scope.numbers - scope.integers:
-            size = SymInt(scope, {(name,): 1})
+        for i in sorted(scope.of_kind("size")):
+            size = scope.number_of(symbol("size", i))
             if size < 2:
                 scope.fix(size, declared=True)
 
-    def seal(self, bound: set[str]) -> None:
-        """The guards are written. They give values to the symbols that are `bound`."""
-        self.is_sealed, self._guarded, self._bound = True, len(self.scope.guards), bound
+    def seal(self) -> None:
+        """The guards are written."""
+        self.is_sealed, self._guarded = True, len(self.scope.guards)
         for holder in (self.inputs, self.probes, self.scripts):
             holder.forget()
 
-    def backward_conditions(self, unknown: set[str]) -> list[str]:
+    def backward_conditions(self, unknown: set[int]) -> list[Expression]:
         """What backward passes have assumed of the symbols. Later calls are held to that too."""
         later = list(self.scope.guards)[self._guarded :]
-        self._holds = self.scope.evaluator(x for x in later if symbols_in(x) <= self._bound)
-        return [x for x in later if unknown.isdisjoint(symbols_in(x))]
+        self._holds = evaluator(x for x in later if x.symbols <= self.guards.bound)
+        return [x for x in later if unknown.isdisjoint(x.symbols)]
 
     def holds_for_backward(self, symbols: list[Any]) -> bool:
         return all(self._holds(symbols))

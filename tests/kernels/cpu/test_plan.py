@@ -5,8 +5,8 @@ import pytest
 
 import oarlock as ol
 from oarlock.compiler.passes.simplify import simplify
-from oarlock.ir.scope import Scope
 from oarlock.ir.shapes import estimate
+from oarlock.ir.symbolic import Scope
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import make_plan

@@ -16,6 +16,9 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, numel, resolved
+from oarlock.ir.sizes.expressions import formula
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import expression_of
 from oarlock.kernels.cpu import costs
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.limits import Limits
@@ -79,30 +82,30 @@ class Executable:
         self.scope = scope = graph.scope
         lowered = lower(graph, ThreadedBuilder(graph, host.machine()), writes, strides)
         self.plan = make_plan(lowered, host.machine())
-        self._table = Table(self.plan, scope)
-        self._pauses = Pauses(self.plan, self._table, scope) if lowered.pauses else None
+        self._table = Table(self.plan)
+        self._pauses = Pauses(self.plan, self._table) if lowered.pauses else None
         self._constants = lowered.constants
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
-        self._shapes = scope.evaluator(tuple(map(resolved, node.shape)) for node in results)
-        self._checks = scope.evaluator((check.size, check.indices) for check in lowered.checks)
+        self._shapes = evaluator(tuple(map(resolved, node.shape)) for node in results)
+        self._checks = evaluator((check.size, check.indices) for check in lowered.checks)
 
         ops = [op for stage in self.plan.stages for call in stage.calls for op in call.ops]
-        work: Counter[str] = Counter()
+        work: Counter[Any] = Counter()
         for op in ops:
             each = max(costs.cycles_per_element(op, host.machine()), _LEAST_CYCLES_PER_ELEMENT)
-            work[str(numel(op.domain))] += each  # type: ignore[assignment]
-        self._work = scope.evaluator(f"{each} * ({count})" for count, each in work.items())
+            work[expression_of(numel(op.domain))] += each  # type: ignore[assignment]
+        self._work = evaluator(formula("*", each, count) for count, each in work.items())
         phases = len({stage.phase for stage in self.plan.stages})
         self._worth_sharing = _WAKING_CYCLES + phases * _BARRIER_CYCLES
         library = [op for op in ops if op.kind == "product" and op.detail == "blas"]
-        self._library_sizes = scope.evaluator(
+        self._library_sizes = evaluator(
             size for op in library for view in op.operands for size in (*view.shape, *view.strides)
         )
         self.limits = Limits(self.plan, scope, host.machine())
         self.has_limits = self.limits.exist
         # A learning rate changes at every step, and no layout depends on it.
-        sizes = [i for i, name in enumerate(scope.labels) if name not in scope.numbers]
+        sizes = sorted(scope.of_kind("size", "integer"))
         self._key = itemgetter(*sizes) if sizes else len
         self._layouts: dict[Any, _Layout] = {}
 
@@ -159,7 +162,7 @@ class Executable:
     ) -> tuple[list[Any], list[Interval]]:
         """The results of a call, and when each kernel ran."""
         stages, entries = self.plan.stages, 1
-        for stage, rows in zip(stages, self.scope.evaluator(s.rows for s in stages)(symbols)):
+        for stage, rows in zip(stages, evaluator(s.rows for s in stages)(symbols)):
             tiles = rows // stage.tile + 1 if stage.tile else 1
             entries += len(stage.setup) + len(stage.teardown) + tiles * len(stage.calls)
         timings: list[Timing] = []

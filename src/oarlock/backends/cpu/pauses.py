@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.cpu.tables import LOG_ENTRY_BYTES, Table
-from oarlock.ir.scope import Scope, symbols_in
+from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.kernels.cpu.plan import Plan
 
 Job = tuple[Any, ...]
@@ -19,13 +19,13 @@ Timing = tuple[int, int, int]  # a pause's number, and when it began and ended
 
 
 class Pauses:
-    def __init__(self, plan: Plan, table: Table, scope: Scope) -> None:
+    def __init__(self, plan: Plan, table: Table) -> None:
         self._table, self._ops = table, [op for _, op in plan.pauses]
-        self._shapes = scope.evaluator(
+        self._shapes = evaluator(
             (op.shape, *(view.shape for view in op.operands)) for op in self._ops
         )
         self._params = [
-            {name: scope.evaluator([x]) for name, x in op.detail[1].items() if symbols_in(x)}
+            {name: evaluator([x]) for name, x in op.detail[1].items() if symbols_in(x)}
             for op in self._ops
         ]
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from oarlock.backends.cpu import blas, jit
 from oarlock.backends.cpu.buffers import ALIGNMENT
-from oarlock.ir.scope import Scope
-from oarlock.ir.symbolic import Size, size_min
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import Size, expression_of, size_min
 from oarlock.kernels.cpu.plan import Call, Plan, Stage
 from oarlock.kernels.ir.kernel import Accumulator, CheckNumber, Fault, Passed, Routine
 from oarlock.kernels.ir.loops import Op
@@ -29,17 +29,17 @@ _STAGGER = 3 * ALIGNMENT  # keeps buffers of equal size out of each other's cach
 class Table:
     """The values are the header, the scratch's stride, each slot's offset, and then sizes."""
 
-    def __init__(self, plan: Plan, scope: Scope) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
         operands = [*plan.lowered.inputs, *plan.lowered.outputs]
         self._arrays = {op: _FIRST_OPERAND + i for i, op in enumerate(operands)}
         self._scratch_counts = [len(stage.scratch.sizes) for stage in plan.stages]
-        slots = [_largest(sizes) for sizes in plan.arena.sizes]
+        slots: list[Any] = [(1, sizes) for sizes in plan.arena.sizes]
         for stage in plan.stages:
             rows = size_min(stage.rows, stage.tile) if stage.tile else stage.rows
-            slots += [f"({rows}) * {_largest(sizes)}" for sizes in stage.scratch.sizes]
+            slots += [(rows, sizes) for sizes in stage.scratch.sizes]
         self._first_size = _HEADER + 1 + len(slots)
-        self._places: dict[str, int] = {}
+        self._places: dict[Any, int] = {}
         self.calls: dict[int, tuple[Stage, Call]] = {}  # by position in `words`
 
         calls = [call for stage in plan.stages for _, call in _calls(stage)]
@@ -70,10 +70,10 @@ class Table:
         begin_pieces(len(plan.pauses))
         self.words = np.array(words, np.int64)
         self.pieces = [self.words[start:] for start in starts]  # the tables that pauses separate
-        self._slot_sizes, self._sizes = scope.evaluator(slots), scope.evaluator(self._places)
+        self._slot_sizes, self._sizes = evaluator(slots, True), evaluator(self._places, True)
 
     def _place(self, size: Size) -> int:
-        return self._places.setdefault(str(size), self._first_size + len(self._places))
+        return self._places.setdefault(expression_of(size), self._first_size + len(self._places))
 
     def _recipe(self, argument: Any, stage: Stage, first_slot: int) -> tuple[int, int, int, int]:
         """An array, and the places of an offset, a step per worker and a step back per row."""
@@ -107,7 +107,9 @@ class Table:
 
     def values(self, symbols: Sequence[Any], workers: int, log_bytes: int = 0) -> tuple[Any, int]:
         """The values for one run, and the size of the arena that it needs."""
-        slots = [n + -n % ALIGNMENT + _STAGGER for n in self._slot_sizes(symbols, workers)]
+        symbols = [*symbols, workers]
+        needs = (rows * max(0, *sizes) for rows, sizes in self._slot_sizes(symbols))
+        slots = [n + -n % ALIGNMENT + _STAGGER for n in needs]
         position = len(self._plan.arena.sizes)
         *offsets, scratch = accumulate(slots[:position], initial=workers * REPORT_BYTES)
         end = scratch
@@ -116,7 +118,7 @@ class Table:
             offsets += own
             position, end = position + count, max(end, stop)
         logs = scratch + workers * (end - scratch)
-        values = [workers, logs, log_bytes, end - scratch, *offsets, *self._sizes(symbols, workers)]
+        values = [workers, logs, log_bytes, end - scratch, *offsets, *self._sizes(symbols)]
         return np.array(values, np.int64), logs + workers * log_bytes
 
 
@@ -124,7 +126,3 @@ def _calls(stage: Stage) -> list[tuple[int, Call]]:
     """Each with the number that the runtime has for its kind."""
     kinds = (1, stage.setup), (0, stage.calls), (2, stage.teardown)
     return [(kind, call) for kind, calls in kinds for call in calls]
-
-
-def _largest(sizes: Sequence[Size]) -> str:
-    return f"max(0, {', '.join(map(str, sizes))})"

@@ -14,6 +14,8 @@ from oarlock.backends.gpu.source import render
 from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, resolved
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import expression_of
 from oarlock.kernels.gpu.building import GridBuilder, atomic_dtype
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import make_gpu_plan
@@ -63,10 +65,9 @@ class GpuExecutable:
         self._constants = [uploaded(driver, array) for array in lowered.constants]
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
-        evaluator = self.scope.evaluator
         self._shapes = evaluator(tuple(map(resolved, node.shape)) for node in results)
         self._checks = evaluator((check.size, check.indices) for check in lowered.checks)
-        self._slots = evaluator(f"max(0, {', '.join(map(str, s))})" for s in plan.slots.sizes)
+        self._slots = evaluator(plan.slots.sizes)
         counts = [size for launch in plan.launches for size in launch.longest]
         self._check_range([size for size in counts if isinstance(size, int)])
 
@@ -74,14 +75,14 @@ class GpuExecutable:
         self._buffers = list(plan.slots.of.items())
         named = [*lowered.inputs, *lowered.outputs, *plan.slots.of, "faults"]
         places: dict[Any, int] = {thing: i for i, thing in enumerate(named)}
-        first_size, sizes = len(named) + len(lowered.checks), dict[str, int]()
+        first_size, sizes = len(named) + len(lowered.checks), dict[Any, int]()
 
         def place(argument: Any) -> int:
             if isinstance(argument, Op | Fault):
                 return places[argument if isinstance(argument, Op) else "faults"]
             if isinstance(argument, CheckNumber):
                 return len(named) + argument.value
-            return sizes.setdefault(str(argument), first_size + len(sizes))
+            return sizes.setdefault(expression_of(argument), first_size + len(sizes))
 
         self._steps = [
             (self._starter(launch), list(map(place, launch.arguments)), place(launch.groups))
@@ -141,7 +142,7 @@ class GpuExecutable:
                 raise check.failure(empty_axis())
             checks.append(Check(size, check.failure))
         results = [empty(driver, *spec) for spec in zip(self._shapes(symbols), self._dtypes)]
-        slots = [driver.allocate(words, dtypes.uint32) for words in self._slots(symbols)]
+        slots = [driver.allocate(max(0, *words), dtypes.uint32) for words in self._slots(symbols)]
         self._check_range(sizes := self._sizes(symbols))
         first = driver.expect(checks)
         given = zip(lowered.inputs, (*arrays, *self._constants))

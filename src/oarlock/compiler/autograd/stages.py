@@ -30,8 +30,8 @@ from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.origin import TraceError
 from oarlock.ir.placements import Lengths
-from oarlock.ir.scope import Scope, symbols_in
-from oarlock.ir.symbolic import Size, SymInt
+from oarlock.ir.sizes.programs import evaluator, symbols_in
+from oarlock.ir.symbolic import Scope, Size, SymInt
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.tensor import wrap
 from oarlock.tensor.outside import ledger
@@ -76,10 +76,10 @@ def cut_at(roots: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, Node]:
 
 def _awaited(counts: dict[Node, Any], nodes: Iterable[Node], scope: Scope) -> dict[Node, Any]:
     """The numbers that the program must stop and read. An `item()` that it only reports is not."""
-    items = {x.text for x in counts.values()} & (scope.numbers | scope.integers)
+    items = {x.symbol for x in counts.values()} & scope.of_kind("number", "integer")
     if items:
         items -= symbols_in([[(x.shape, x.params) for x in nodes], list(scope.checks)])
-    return {node: number for node, number in counts.items() if number.text not in items}
+    return {node: number for node, number in counts.items() if number.symbol not in items}
 
 
 def _is_spent(entry: Entry) -> bool:
@@ -186,7 +186,7 @@ class Stage:
         }
         self._known = {*known, *counts}
         reported = counts if reports_sizes or self._saves or made.sharded else {}
-        self._reported = [int(size.text[1:]) for size in reported.values()]
+        self._reported = [size.symbol for size in reported.values()]
         outputs += [*copies, *reported, *writes.values()]
         new = cut_at([*outputs, *counts, *(inputs[i] for i in writes)], inputs)
         if not set(filter(_is_input, new)) <= set(inputs):
@@ -318,7 +318,7 @@ class Stage:
             twin.finished = level.finished
             if i >= len(made.levels) and hasattr(twin, "batch_size"):
                 twin.batch_size = trace.scope.size("the batch size of a vmap", twin.batch_size)
-                batch_sizes[int(twin.batch_size.text[1:])] = i
+                batch_sizes[twin.batch_size.symbol] = i
 
         def cut(size: Size, lengths: Any) -> Lengths:
             return trace.scope.shards("a cotangent", lengths)
@@ -366,12 +366,9 @@ class Derivative:
         self._effects = effects
         scope = stage.graph.scope
         self._stage, self._forms, self._batch_sizes = stage, forms, batch_sizes
-        self._lengths = [int(size.text[1:]) for size in lengths]
-        self._count = len(scope.labels)
-        self._guards = [
-            ([int(name[1:]) for name in symbols_in(condition)], scope.evaluator([condition]))
-            for condition in scope.guards
-        ]
+        self._lengths = [size.symbol for size in lengths]
+        self._count = len(scope.symbols)
+        self._guards = [(condition.symbols, evaluator([condition])) for condition in scope.guards]
 
     def bind(self, earlier: list[Any], actual: Parts) -> tuple[list[Any], list[Any]] | None:
         """The symbols' values and the effects' objects, or None if the stage does not serve."""

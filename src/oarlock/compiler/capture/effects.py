@@ -13,6 +13,7 @@ from oarlock.compiler.capture.flattening import Form, Parts, assembled, settled
 from oarlock.compiler.capture.layouts import Evaluator, evaluated, root_of, source_of
 from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, with_raw
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.primitives.movement import broadcast
 from oarlock.sharding.values import core
 from oarlock.tensor import Tensor, wrap
@@ -52,8 +53,8 @@ class Outcome:
     def __init__(self, trace: Trace, replay: Replay) -> None:
         self._trace, self._plan = trace, replay
         self.variables, self.has_changes = replay.variables, replay.has_changes
-        self._evaluate = Evaluator(trace.scope)
-        self._numbers = trace.scope.evaluator(replay.numbers) if replay.numbers else None
+        self._evaluate = Evaluator()
+        self._numbers = evaluator(replay.numbers) if replay.numbers else None
         self.needs_sizes = bool(replay.numbers)
         self._grads = {x: x._grad for x, known in trace.inputs.items() if known.sets_grad}
         pending = [known.stand_in for x in replay.found_tensors if (known := trace.input_of(x))]

@@ -21,7 +21,8 @@ from oarlock.ir.graph import Builder
 from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import Lengths, Placement, Sharding
 from oarlock.ir.shapes import Shape
-from oarlock.ir.symbolic import Size, SymInt
+from oarlock.ir.sizes.programs import evaluator
+from oarlock.ir.symbolic import Size
 from oarlock.sharding.values import Sharded, core
 
 
@@ -45,10 +46,7 @@ class Spread:
 
     @cached_property
     def sizes_in_call(self) -> Callable[[Sequence[Any]], Any]:
-        shape, lengths = self.sizes
-        every = (*shape, *(size for cut in lengths for size in cut or ()))
-        scope = next((size.scope for size in every if isinstance(size, SymInt)), None)
-        return (lambda symbols: self.sizes) if scope is None else scope.evaluator(self.sizes)
+        return evaluator(self.sizes)
 
 
 # From the size of an input's sharded axis and its shards' lengths in this call to those in a trace.

@@ -11,9 +11,10 @@ from oarlock.capture.guards import Guards
 from oarlock.ir.dispatch import Params, raw
 from oarlock.ir.meta import hollow
 from oarlock.ir.placements import Sharding
-from oarlock.ir.scope import Scope, symbols_in
 from oarlock.ir.shapes import Shape, replaced, resolved
-from oarlock.ir.symbolic import Symbolic
+from oarlock.ir.sizes.expressions import Expression
+from oarlock.ir.sizes.programs import evaluator, symbols_in
+from oarlock.ir.symbolic import Scope, Symbolic
 from oarlock.primitives.movement import reshape
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import DataOf, PickedFrom, Step, ViewOf
@@ -49,14 +50,13 @@ def evaluated(thing: Any, value_of: Callable[[Any], Any]) -> Any:
 class Evaluator:
     """Finds the value that a symbolic number has in a call."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._functions: dict[str, Callable[..., Any]] = {}
+    def __init__(self) -> None:
+        self._functions: dict[Expression, Callable[..., Any]] = {}
 
     def __call__(self, number: Symbolic, symbols: Sequence[Any]) -> Any:
-        if number.text not in self._functions:
-            self._functions[number.text] = self._scope.evaluator([number])
-        return self._functions[number.text](symbols)[0]
+        if number.expression not in self._functions:
+            self._functions[number.expression] = evaluator([number])
+        return self._functions[number.expression](symbols)[0]
 
 
 def _reshaped(array: Any, shape: Any) -> Any:
@@ -114,7 +114,7 @@ class Layouts:
 
     def __init__(self, scope: Scope, memory_of: Callable[[Tensor], Any]) -> None:
         self._scope, self._memory_of = scope, memory_of
-        self._evaluate = Evaluator(scope)
+        self._evaluate = Evaluator()
         self._answers: list[Answer] = []
 
     def _ask(self, text: str, ask: Any, x: Tensor, result: Tensor | None, *further: Step) -> Any:
@@ -128,7 +128,7 @@ class Layouts:
                 steps[:0] = [(None, {"axis": axis})] * (source.ndim - x.ndim)
             x = source
         scope, memory = self._scope, self._memory_of(x)
-        guesses = [2 if scope.hints[name] is None else scope.hints[name] for name in scope.labels]
+        guesses = [2 if x.hint is None else x.hint for x in scope.symbols]
         question = Question(text, ask, x.shape, raw(x.value).dtype, steps, self._evaluate, guesses)
         given = question(memory, guesses)
         if memory is not None or symbols_in((x.shape, steps)):

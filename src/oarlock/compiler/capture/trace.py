@@ -42,8 +42,8 @@ from oarlock.ir.dispatch import BASE_LEVEL, Value, Wrapped, changed, context, ra
 from oarlock.ir.graph import Builder, Node, escaped
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.placements import Lengths, even
-from oarlock.ir.scope import symbols_in
 from oarlock.ir.shapes import Shape
+from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
 from oarlock.ops.interop.conversion import asarray
 from oarlock.primitives.movement import UNWRITABLE
@@ -137,7 +137,6 @@ class Trace:
         self.decisions = 0, 0  # how many choices sharding has made, and a checksum of them
         self._is_sealed = False
         self._by_real: dict[int, Input] = {}
-        self._bound_symbols = self.state.numbers.bound
         self._outer_levels = context.levels
         self._guard_context()
 
@@ -157,7 +156,7 @@ class Trace:
             if hasattr(twin, "batch_size"):
                 twin.batch_size = self.size(f"the batch size of vmap {i}", twin.batch_size)
                 self._bind_size(twin.batch_size, f"levels[{i}].batch_size")
-                claim = self.scope.describe(f"vmap {i} maps over {twin.batch_size} examples")
+                claim = f"vmap {i} maps over {self.scope.describe(twin.batch_size)} examples"
                 guards.require(f"levels[{i}].batch_size == {twin.batch_size}", claim)
 
     @contextmanager
@@ -177,8 +176,8 @@ class Trace:
         return value
 
     def _bind_size(self, size: Size, expression: str) -> None:
-        if isinstance(size, SymInt) and size.text not in self._bound_symbols:
-            self._bound_symbols.add(self.guards.let(expression, size.text))
+        if isinstance(size, SymInt) and size.symbol not in self.guards.bound:
+            self.guards.bind(size.symbol, expression)
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run the function. Its writes to Python state last until `state` is restored."""
@@ -361,9 +360,10 @@ class Trace:
         """That the tuple `source`, of the right length, is `shape`. It binds any new symbols."""
         sizes = ""
         for axis, size in enumerate(shape):
-            is_new = isinstance(size, SymInt) and size.text not in self._bound_symbols
-            sizes += f"({size} := {source}[{axis}]), " if is_new else f"{size}, "
-            self._bound_symbols.add(str(size))
+            is_new = not symbols_in(size) <= self.guards.bound
+            spelled = self.guards.computed(size)
+            sizes += f"({spelled} := {source}[{axis}]), " if is_new else f"{spelled}, "
+            self.guards.bound |= symbols_in(size)
         shown = tuple(n if isinstance(n, int) else "any" for n in shape)
         return f"{source} == ({sizes})", f"{claim} {shown}".replace("'any'", "any")
 
@@ -469,9 +469,7 @@ class Trace:
     def live_number(self, label: str, read: Callable[[], float]) -> SymFloat:
         self._refuse_in_backward("run an optimizer on")
         number = self.scope.number(label, float(read()))
-        self._bound_symbols.add(
-            self.guards.let(f"float({self.guards.constant(read)}())", number.text)
-        )
+        self.guards.bind(number.symbol, f"float({self.guards.constant(read)}())")
         return number
 
     def seal(
@@ -486,9 +484,10 @@ class Trace:
         constant = guards.constant
         self.capture.finish()
         for condition, line in scope.guards.items():
-            guards.require(condition, f"{scope.describe(condition)}, because of {line}")
-        values = [name if name in self._bound_symbols else "None" for name in scope.labels]
-        guards.let(f"[{', '.join(values)}]", "symbols")
+            guards.require(
+                guards.computed(condition), f"{scope.describe(condition)}, because of {line}"
+            )
+        guards.list_symbols(len(scope.symbols))
         guards.let(f"[{', '.join(self.array_names)}]", "arrays")
         plain = [x for x in inputs if type(core(x.given)) is not Sharded]
         arrays = {x.stand_in: self.array_names[x.position] for x in plain}

@@ -13,7 +13,7 @@ from typing import Any
 from oarlock.compiler.runtime.replicas import Replicas
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import agree, signature
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.primitives.collectives import Collective, all_reduce, replica
 from oarlock.primitives.movement import slice_
 from oarlock.tensor.versions import tick
@@ -94,8 +94,8 @@ class Agreement:
         groups = [*(x.params["group"] for x in graph.effects), *(x.group for x in replicas)]
         self._mesh, self._replicas = groups[0].mesh, replicas
         self._schedule = signature([(x.params["mark"], len(x.operands)) for x in graph.effects])
-        found = {size.text for size, _ in graph.counts}
-        self._sizes = graph.scope.evaluator(
+        found = {size.symbol for size, _ in graph.counts}
+        self._sizes = evaluator(
             node.shape
             for node in graph.effects
             if node.primitive is all_reduce
@@ -118,7 +118,7 @@ class Agreement:
 def describe_collective(node: Node, symbols: Sequence[Any]) -> str:
     """Its kind, and the bytes that this rank sends: a formula if data decides them."""
     kind, sent = node.primitive.traffic(*node.operands, **node.params)  # type: ignore[union-attr]
-    if not isinstance(sent, int) and all(symbols[int(s[1:])] is not None for s in symbols_in(sent)):
-        (sent,) = sent.scope.evaluator([sent])(symbols)
+    if not isinstance(sent, int) and all(symbols[i] is not None for i in symbols_in(sent)):
+        (sent,) = evaluator([sent])(symbols)
     what = f"{len(node.operands)} tensors" if len(node.operands) > 1 else "1 tensor"
     return f"{kind} of {what} over {node.params['group']}: sends {sent} bytes, at {node.line}"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir.dispatch import Params
 from oarlock.ir.graph import Graph, Node, ancestors
-from oarlock.ir.scope import Scope, symbols_in
+from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Symbolic
 
 
@@ -115,10 +115,10 @@ def split(
     return steps, final
 
 
-def reader(params: Params, scope: Scope) -> Callable[[Sequence[Any]], Params]:
+def reader(params: Params) -> Callable[[Sequence[Any]], Params]:
     """A function from the symbols' values to the parameters of a step that Python takes."""
     names = [name for name, value in params.items() if symbols_in(value)]
-    evaluate = scope.evaluator(params[name] for name in names)
+    evaluate = evaluator(params[name] for name in names)
     return lambda symbols: params | dict(zip(names, evaluate(symbols)))
 
 

@@ -25,7 +25,6 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, Value, changed
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.primitive import Primitive
-from oarlock.ir.scope import Scope
 from oarlock.ir.shapes import estimate, numel, replaced, same, same_shape
 from oarlock.ir.symbolic import Size, never_negative, size_max
 from oarlock.primitives import elementwise as ew
@@ -290,9 +289,9 @@ _READS: Rules = {
 }
 
 
-def applier(patch: Patch, scope: Scope) -> Callable[..., None]:
+def applier(patch: Patch) -> Callable[..., None]:
     """A function of the input's array, an iterator over operands and the symbols' values."""
-    views = [(view, reader(params, scope)) for view, params in patch.views]
+    views = [(view, reader(params)) for view, params in patch.views]
     write, count, params = _WRITES[patch.how], len(patch.operands), patch.params
 
     def apply(array: Any, operands: Iterator[Any], symbols: Sequence[Any]) -> None:

@@ -12,6 +12,7 @@ from oarlock.compiler.runtime.targets import Host
 from oarlock.disk import atomic
 from oarlock.ir.dispatch import Params
 from oarlock.ir.graph import Node
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.kernels import printing
 from oarlock.kernels.cpu import costs
 
@@ -84,7 +85,7 @@ class Recorder:
         for stage, call, *span in intervals:
             if id(call) not in self._rows:
                 sizes = sum(map(costs.flops, call.ops)), *printing.traffic(stage, call)
-                flops, *traffic = executable.scope.evaluator(sizes)(symbols)
+                flops, *traffic = evaluator(sizes)(symbols)
                 name, lines = printing.title(call), printing.source_lines(call)
                 self._rows[id(call)] = _Row(name, lines, flops, sum(traffic))
             self._rows[id(call)].spans.append(tuple(span))

@@ -25,7 +25,8 @@ from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.targets import target_of
 from oarlock.ir.graph import Graph, Node, spell_spec
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.expressions import Expression
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.creation import scalar
 
@@ -38,7 +39,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
-        self.writes, self._unknown = writes, [None] * len(graph.scope.labels)
+        self.writes, self._unknown = writes, [None] * len(graph.scope.symbols)
         replicas = replicas_of(graph, writes)
         make = partial(_Schedule, scheduled(graph), writes, replicas, eager.interprets())
         self._schedules = schedules = Plans(graph.scope, make)
@@ -88,8 +89,8 @@ class _Schedule:
             limits += work_limit(traced, graph)
         excess = [used - allowed for used, allowed in limits]
         excess = [size for size in excess if getattr(size, "hint", None) is not None]
-        self.has_limits, self._excess = bool(excess), scope.evaluator(excess)
-        self._appliers = [(i, applier(patch, scope)) for i, patch in self._patches]
+        self.has_limits, self._excess = bool(excess), evaluator(excess)
+        self._appliers = [(i, applier(patch)) for i, patch in self._patches]
         self.graph, self._writes = graph, writes
         self._agree = Agreement(graph, replicas) if graph.effects or replicas else None
         self._target = target = target_of(graph)
@@ -127,19 +128,17 @@ class _Schedule:
             self.entry = self._last if self._last.first.has_limits else self._last.first
         self._within = within
         self._constants = {node: node.data for node in graph.nodes() if node.data is not None}
-        self._params = {
-            step: reader(step.params, scope) for step in self._steps if isinstance(step, Node)
-        }
+        self._params = {step: reader(step.params) for step in self._steps if isinstance(step, Node)}
         self._checks = dict(self._checks_by_count())
         self._dead = self._last_uses([*self._operands, *graph.outputs])
 
-    def _checks_by_count(self) -> Iterator[tuple[str, list[tuple[str, Callable[..., Any]]]]]:
+    def _checks_by_count(self) -> Iterator[tuple[int, list[tuple[Expression, Callable[..., Any]]]]]:
         """Each assumption about sizes that data decides, at the last count that it mentions."""
-        scope, pending = self.graph.scope, dict(self.graph.scope.checks)
+        pending = dict(self.graph.scope.checks)
         for step in reversed(self._steps):
             if isinstance(step, Count):
-                own = [check for check in pending if step.size.text in symbols_in(check)]
-                yield step.size.text, [(check, scope.evaluator([check])) for check in own]
+                own = [check for check in pending if step.size.symbol in check.symbols]
+                yield step.size.symbol, [(check, evaluator([check])) for check in own]
                 pending = {check: line for check, line in pending.items() if check not in own}
 
     def _last_uses(self, needed: Sequence[Node]) -> list[list[Node]]:
@@ -199,12 +198,12 @@ class _Schedule:
 
     def _found(self, count: Count, size: float, symbols: list[Any]) -> None:
         scope = self.graph.scope
-        symbols[int(count.size.text[1:])] = size
-        for check, evaluate in self._checks[count.size.text]:
+        symbols[count.size.symbol] = size
+        for check, evaluate in self._checks[count.size.symbol]:
             if not evaluate(symbols)[0]:
                 raise ValueError(
                     f"{scope.checks[check]}: this needs {scope.describe(check)}, "
-                    f"but {scope.describe(count.size.text)} is {size}"
+                    f"but {scope.describe(count.size)} is {size}"
                 )
 
     def profile(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> Profile:
@@ -225,7 +224,7 @@ class _Schedule:
             if isinstance(step, Segment):
                 lines.append(describe(self._native[id(step)]))
             elif isinstance(step, Count):
-                lines.append(f"find {step.size}, {self.graph.scope.describe(step.size.text)}")
+                lines.append(f"find {step.size}, {self.graph.scope.describe(step.size)}")
             elif is_collective(step):
                 lines.append(describe_collective(step, known))
             elif step.primitive is not scalar:

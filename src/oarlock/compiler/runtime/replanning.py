@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 from oarlock.compiler.autograd.stages import tracing
-from oarlock.ir.scope import Scope
+from oarlock.ir.symbolic import Scope
 
 _MOST_PLANS = 8
 _KEPT_CHOICES = 256
@@ -33,14 +33,14 @@ class Plans(Generic[P]):
     def __init__(self, scope: Scope, make: Callable[[], P]) -> None:
         self._scope, self._make = scope, make
         self.first = make()
-        self._sizes = [i for i, name in enumerate(scope.labels) if name not in scope.numbers]
+        self._sizes = sorted(scope.of_kind("size", "integer"))
         self._key = itemgetter(*self._sizes) if self._sizes else len
         self._plans: list[tuple[P, Sequence[Any]]] = [(self.first, ())]  # each with its symbols
         self._chosen: dict[Any, P] = {}
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
         if (plan := self.chosen(symbols)) is not self.first:  # the scope may have grown since
-            symbols = [*symbols, *[None] * (len(self._scope.labels) - len(symbols))]
+            symbols = [*symbols, *[None] * (len(self._scope.symbols) - len(symbols))]
         return plan(arrays, symbols)
 
     def chosen(self, symbols: Sequence[Any]) -> P:

@@ -18,7 +18,7 @@ from oarlock.backends import eager
 from oarlock.ir.fingerprints import fingerprint
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import Claim, Group, compare, share_of, signature
-from oarlock.ir.scope import symbols_in
+from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.collectives import Collective, replica
 from oarlock.sharding.replicas import broadcast, checksum, model_memory
@@ -43,7 +43,7 @@ class Replicas:
     """The values of a graph that must be the same on the ranks of `group`."""
 
     def __init__(self, graph: Graph, writes: Sequence[int], group: Group, marks: list[Node]):
-        self.group, self._scope, self._inputs = group, graph.scope, graph.inputs
+        self.group, self._inputs = group, graph.inputs
         # What is written to a replica is one at the next call.
         written = {graph.inputs[i]: x for i, x in zip(writes[::-1], graph.outputs[::-1])}
         roots = list(marks)
@@ -58,10 +58,10 @@ class Replicas:
         self._checked: dict[int, tuple[weakref.ref[Any], int]] = {}  # arrays, and until when
         self._seldom_written: list[int] = []  # by others; data is read at every call
 
-        found = {size.text for size, _ in graph.counts}
+        found = {size.symbol for size, _ in graph.counts}
         self._late: set[Node] = set()  # those that cannot be computed before the program runs
         self._fixed = 0
-        steps: Counter[tuple[str, str]] = Counter()  # those whose parameters have symbols
+        steps: Counter[tuple[str, tuple[Any, ...]]] = Counter()  # those with symbolic parameters
         for node in nodes:
             params = tuple(_plain(x) for _, x in sorted((node.params or {}).items()))
             symbols = symbols_in((params, node.shape))
@@ -72,11 +72,11 @@ class Replicas:
             elif node.primitive is None or _is_collective(node) or symbols & found:
                 continue
             elif symbols_in(params):
-                steps[node.primitive.name, str(params)] += 1
+                steps[node.primitive.name, params] += 1
             else:
                 self._fixed += signature(node.primitive.name, params)
         self._steps = [(name, count) for (name, _), count in steps.items()]
-        self._evaluate = graph.scope.evaluator(params for _, params in steps)
+        self._evaluate = evaluator(params for _, params in steps)
         self._early = list(self._frontier(roots))
 
     def _frontier(self, roots: Sequence[Node]) -> Iterator[tuple[Node, str]]:
@@ -124,7 +124,7 @@ class Replicas:
         for node in ancestors(node for node, _ in self._early):
             if node.primitive is not None:
                 names = [name for name, value in node.params.items() if symbols_in(_plain(value))]
-                evaluate = self._scope.evaluator(node.params[name] for name in names)
+                evaluate = evaluator(node.params[name] for name in names)
                 params = node.params | dict(zip(names, evaluate(symbols)))
                 try:
                     values[node] = eager.run(

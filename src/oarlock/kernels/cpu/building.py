@@ -9,7 +9,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
 from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, expression_of
 from oarlock.kernels.cpu.gemm import product
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.spills import counted, has_wide_rows
@@ -35,7 +35,7 @@ class ThreadedBuilder(LoopBuilder):
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.machine = machine
         shapes = {node.shape for node in graph.nodes()}
-        self._row_counts = {repr(rows) for shape in shapes for rows in _row_counts(shape)}
+        self._row_counts = {expression_of(rows) for shape in shapes for rows in _row_counts(shape)}
         self.workers = graph.scope.workers(machine.threads)
         super().__init__()
 
@@ -71,7 +71,8 @@ class ThreadedBuilder(LoopBuilder):
             return False
         # Loops fuse only if all merge or none does, so a matrix needs a reason to.
         if len(shape) == 2 and not (
-            estimate(shape[1]) >= _LONG_ROW or repr(resolved(numel(shape))) in self._row_counts
+            estimate(shape[1]) >= _LONG_ROW
+            or expression_of(resolved(numel(shape))) in self._row_counts
         ):
             return False
         enough = LONG if len(shape) > 2 else self.machine.fewest_rows

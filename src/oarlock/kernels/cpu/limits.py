@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.ir.scope import Scope, symbols_in
 from oarlock.ir.shapes import estimate, numel
-from oarlock.ir.symbolic import Size, size_min
+from oarlock.ir.sizes.programs import evaluator, symbols_in
+from oarlock.ir.symbolic import Scope, Size, expression_of, size_min
 from oarlock.kernels.cpu.building import PRIVATE_LIMIT
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import Plan
@@ -35,7 +35,7 @@ class Limits:
         extents = _symbolic([size for op in ops for size in op.domain])
         excess = _symbolic(excess)
         self.exist = bool(excess or extents)
-        self._excess, self._extents = scope.evaluator(excess), scope.evaluator(extents)
+        self._excess, self._extents = evaluator(excess), evaluator(extents)
         self._planned = [max(estimate(size), 1) for size in extents]
         self._heavy = max(_HEAVY_CYCLES, _HEAVY_CYCLES_PER_OP * len(ops))
 
@@ -54,4 +54,4 @@ class Limits:
 
 
 def _symbolic(sizes: Sequence[Size]) -> list[Size]:
-    return list({repr(size): size for size in sizes if symbols_in(size)}.values())
+    return list({expression_of(size): size for size in sizes if symbols_in(size)}.values())

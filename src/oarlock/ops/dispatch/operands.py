@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
-from oarlock.ir.symbolic import Symbolic, SymFloat, SymInt
+from oarlock.ir.symbolic import Symbolic, SymFloat, SymInt, terms_of
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import copy
@@ -64,13 +64,13 @@ def _check_fits(x: Symbolic, dtype: DType) -> None:
     if dtype == dtypes.int64 and isinstance(x, SymInt) and _is_like_a_size(x):
         return
     if not (x.scope.expect(x, ">", limits.min - 1) and x.scope.expect(x, "<", limits.max + 1)):
-        shown = x.scope.describe(x.text) + ("" if x.hint is None else f" = {x.hint}")
+        shown = x.scope.describe(x) + ("" if x.hint is None else f" = {x.hint}")
         raise OverflowError(f"{shown} is out of bounds for {dtype}")
 
 
 def _is_like_a_size(x: SymInt) -> bool:
     """Whether `x` is a small multiple of sizes, which memory keeps far inside int64."""
-    return all(len(atoms) <= 1 and abs(factor) < 2**20 for atoms, factor in x.terms.items())
+    return all(len(atoms) <= 1 and abs(factor) < 2**20 for atoms, factor in terms_of(x).items())
 
 
 def as_operand(x: Any, dtype: DType) -> Value:

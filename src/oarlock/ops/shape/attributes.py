@@ -49,7 +49,11 @@ class _SymbolicCount(_Callable, SymInt):
 def _size(x: Tensor) -> Any:
     """The number of elements. Called, it gives the shape, or one axis's size."""
     count = numel(x)
-    size = _SymbolicCount(count.scope, count.terms) if isinstance(count, SymInt) else _Count(count)
+    size = (
+        _SymbolicCount(count.scope, count.expression)
+        if isinstance(count, SymInt)
+        else _Count(count)
+    )
     size._shape = x.shape
     return size
 
