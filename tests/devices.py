@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 import oarlock as ol
-from oarlock.ops.interop.devices import usable
+from oarlock.ops.dispatch.devices import usable
 
 USUAL = ("cpu", "webgpu")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import oarlock as ol
 from oarlock.ir import dtypes
-from oarlock.ops.interop.devices import dtypes_of
+from oarlock.ops.dispatch.devices import dtypes_of
 
 STEP = 1e-6
 HALVED = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}

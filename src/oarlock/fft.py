@@ -14,11 +14,11 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import as_size, at_least, normalize_axes, numel, same
 from oarlock.ir.symbolic import Size, size_min
+from oarlock.ops.dispatch.construction import created, dtype_or
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.shape.creation import created, dtype_or
-from oarlock.ops.shape.joining import roll
 from oarlock.ops.shape.manipulation import Axes
+from oarlock.ops.shape.reordering import roll
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import fourier
 from oarlock.primitives.conversion import converted

@@ -13,7 +13,8 @@ from oarlock.ops.linalg.factorizations import (
     svd,
     svdvals,
 )
-from oarlock.ops.linalg.lu import householder_product, lu_factor
+from oarlock.ops.linalg.householder import householder_product
+from oarlock.ops.linalg.lu import lu_factor
 from oarlock.ops.linalg.matmul import linalg_cross as cross
 from oarlock.ops.linalg.matmul import matmul, multi_dot, outer, tensordot, vecdot
 from oarlock.ops.linalg.matrices import det, diagonal, matrix_exp, matrix_power, slogdet, trace

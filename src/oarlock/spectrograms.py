@@ -4,13 +4,13 @@ from oarlock import fft
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import agree
+from oarlock.ops.conversion import clone
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.dispatch.validation import checked
-from oarlock.ops.indexing.gather import index_add
-from oarlock.ops.interop.conversion import clone
+from oarlock.ops.indexing.updates import index_add
 from oarlock.ops.shape.creation import arange, ones, zeros
-from oarlock.ops.shape.joining import pad
+from oarlock.ops.shape.padding import pad
 from oarlock.tensor import Tensor, wrap
 
 __all__ = ["istft", "stft"]

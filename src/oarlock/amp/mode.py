@@ -6,7 +6,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.modes import Function, decorated
-from oarlock.ops.interop.devices import device
+from oarlock.ops.dispatch.devices import device
 
 __all__ = ["autocast", "get_autocast_dtype", "is_autocast_enabled"]
 

@@ -18,8 +18,8 @@ from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.capture.state import live_number, watch
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
-from oarlock.ops.elementwise.comparison import where
-from oarlock.ops.interop.devices import check_device, on
+from oarlock.ops.dispatch.devices import check_device, on
+from oarlock.ops.elementwise.selection import where
 from oarlock.ops.shape.creation import full
 from oarlock.optim.optimizer import Optimizer
 from oarlock.tensor import Tensor

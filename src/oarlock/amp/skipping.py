@@ -10,7 +10,7 @@ from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.capture.state import watch
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
-from oarlock.ops.elementwise.comparison import where
+from oarlock.ops.elementwise.selection import where
 from oarlock.optim.optimizer import Optimizer
 from oarlock.tensor import Tensor
 

@@ -14,8 +14,8 @@ from oarlock.disk import atomic
 from oarlock.ir.dispatch import context
 from oarlock.ir.mesh import group_of, shared
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ops.interop.conversion import asarray
-from oarlock.ops.interop.devices import usable
+from oarlock.ops.conversion import asarray
+from oarlock.ops.dispatch.devices import usable
 from oarlock.tensor import Tensor
 
 FORMAT_VERSION = 1

@@ -15,7 +15,7 @@ import numpy as np
 from oarlock.autodiff.gradients import detached
 from oarlock.ir import dtypes
 from oarlock.ir.mesh import DeviceMesh
-from oarlock.ops.interop.conversion import asarray
+from oarlock.ops.conversion import asarray
 from oarlock.ops.interop.reading import data_of
 from oarlock.sharding.values import Sharded, on_first_rank
 from oarlock.tensor import Tensor, wrap

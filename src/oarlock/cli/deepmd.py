@@ -12,7 +12,7 @@ from rich import progress
 
 from oarlock.cli import notices
 from oarlock.distributed.ranks import end_job, world
-from oarlock.ops.interop.devices import usable
+from oarlock.ops.dispatch.devices import usable
 
 if TYPE_CHECKING:
     from oarlock.integrations.deepmd.training import Row

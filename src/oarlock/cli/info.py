@@ -8,7 +8,7 @@ import typer
 from oarlock.backends.cpu import host
 from oarlock.backends.gpu.devices import DRIVERS, driver_of
 from oarlock.disk import cache
-from oarlock.ops.interop.devices import available
+from oarlock.ops.dispatch.devices import available
 from oarlock.version import __version__
 
 _FEATURES = ("sse4.2", "avx2", "fma", "f16c", "avx512f", "neon", "sve")

@@ -18,7 +18,7 @@ from oarlock.backends.cpu.launchers import Launch, launch
 from oarlock.distributed.library import LaunchError, start_mpi
 from oarlock.distributed.models import inventory
 from oarlock.ir.mesh import Communicator, DeviceMesh, shared
-from oarlock.ops.interop.conversion import asarray
+from oarlock.ops.conversion import asarray
 from oarlock.ops.random.generator import get_rng_state, set_rng_state
 from oarlock.primitives.collectives import Traffic, logs
 from oarlock.sharding.replicas import Models, models

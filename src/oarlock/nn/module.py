@@ -13,7 +13,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.nn.hooks import Hook, Moment, call_with_hooks
 from oarlock.nn.parameter import Buffer, Parameter
-from oarlock.ops.interop.conversion import destination
+from oarlock.ops.conversion import destination
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import rebind
 

@@ -8,7 +8,7 @@ from oarlock.backends.gpu.devices import opened
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
 from oarlock.ir.symbolic import Symbolic
-from oarlock.ops.interop.conversion import asarray, astype
+from oarlock.ops.conversion import asarray, astype
 from oarlock.ops.shape.creation import zeros, zeros_like
 from oarlock.optim.groups import Group
 from oarlock.optim.optimizer import Optimizer, Options, State

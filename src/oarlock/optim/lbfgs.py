@@ -8,8 +8,8 @@ from oarlock.autograd.grad_mode import enable_grad, no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
 from oarlock.ir.origin import TraceError, user_line
+from oarlock.ops.conversion import tensor
 from oarlock.ops.elementwise.complex import view_as_complex, view_as_real
-from oarlock.ops.interop.conversion import tensor
 from oarlock.ops.shape.creation import zeros_like
 from oarlock.ops.shape.joining import concat
 from oarlock.optim.curvature import Curvature

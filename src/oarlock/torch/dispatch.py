@@ -18,7 +18,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
-from oarlock.ops.shape.creation import cast
+from oarlock.ops.dispatch.construction import cast
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import broadcasted, reshaped

@@ -45,7 +45,7 @@ from oarlock.ir.placements import Lengths, even
 from oarlock.ir.shapes import Shape
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
-from oarlock.ops.interop.conversion import asarray
+from oarlock.ops.conversion import asarray
 from oarlock.primitives.movement import UNWRITABLE
 from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import Tensor, wrap

@@ -9,7 +9,7 @@ import array_api_compat
 import oarlock as ol
 from oarlock.integrations.deepmd.graph import Array, Frame, Graph
 from oarlock.integrations.deepmd.internals import Layers, add_at, weights_of
-from oarlock.ops.interop.devices import dtypes_of, on
+from oarlock.ops.dispatch.devices import dtypes_of, on
 
 
 class Potential:

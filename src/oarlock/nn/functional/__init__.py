@@ -97,9 +97,9 @@ from oarlock.nn.functional.sliding import fold, unfold
 from oarlock.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from oarlock.nn.functional.warping import affine_grid, grid_sample
 from oarlock.ops.elementwise.transcendental import sigmoid, tanh
-from oarlock.ops.indexing.scatter import one_hot
+from oarlock.ops.indexing.counting import one_hot
 from oarlock.ops.reductions.softmax import log_softmax, softmax
-from oarlock.ops.shape.joining import pad
+from oarlock.ops.shape.padding import pad
 
 __all__ = [
     "adaptive_avg_pool1d",

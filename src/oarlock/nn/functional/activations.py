@@ -11,7 +11,7 @@ from oarlock.ir.symbolic import Symbolic
 from oarlock.nn.functional.formulas import applied, floating, per_channel, pointwise
 from oarlock.ops.dispatch.operands import as_operand, value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise import comparison
+from oarlock.ops.elementwise import selection
 from oarlock.ops.elementwise.lifting import inexact_operand
 from oarlock.ops.random.distributions import uniform_values
 from oarlock.ops.shape.manipulation import tensor_of
@@ -64,7 +64,7 @@ def _ramp(x: Value) -> Value:
 @operator("nn.functional.relu")
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`. The slope at 0 is 0."""
-    return applied(comparison.relu, input, inplace)
+    return applied(selection.relu, input, inplace)
 
 
 @operator("nn.functional.relu6")

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree
 from oarlock.nn.functional.formulas import floating, total_loss
+from oarlock.ops.conversion import as_tensor
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.comparison import where
-from oarlock.ops.indexing.subscripts import index_of
-from oarlock.ops.interop.conversion import as_tensor
+from oarlock.ops.elementwise.selection import where
 from oarlock.ops.reductions.softmax import logsumexp
 from oarlock.ops.shape.creation import arange
-from oarlock.ops.shape.joining import pad, stack
+from oarlock.ops.shape.joining import stack
+from oarlock.ops.shape.padding import pad
+from oarlock.ops.shape.positions import index_of
 from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap
 

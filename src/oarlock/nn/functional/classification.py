@@ -17,9 +17,9 @@ from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.dispatch.validation import checked
 from oarlock.ops.elementwise.transcendental import xlogy
 from oarlock.ops.indexing.gather import taken_along
-from oarlock.ops.indexing.subscripts import index_of
 from oarlock.ops.reductions.reduce import reduced
 from oarlock.ops.reductions.softmax import log_softmax
+from oarlock.ops.shape.positions import index_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number, positions

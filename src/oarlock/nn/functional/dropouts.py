@@ -4,10 +4,10 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.nn.functional.activations import SELU_ALPHA, SELU_SCALE
 from oarlock.nn.functional.formulas import pointwise
+from oarlock.ops.dispatch.construction import batched_like
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.random.distributions import uniform_values
-from oarlock.ops.shape.creation import batched_like
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.tensor import Tensor

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import broadcasts_to, numel, shapes_agree
+from oarlock.ops.conversion import clone
 from oarlock.ops.dispatch.operands import result_dtype
 from oarlock.ops.dispatch.operator import store
 from oarlock.ops.elementwise.lifting import composite
-from oarlock.ops.interop.conversion import clone
 from oarlock.ops.reductions.reduce import reduced
 from oarlock.ops.shape.manipulation import Axes
 from oarlock.primitives import elementwise as ew

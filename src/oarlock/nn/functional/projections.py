@@ -11,10 +11,10 @@ from oarlock.ir.symbolic import Size
 from oarlock.ops.dispatch.operands import promoted, value_of
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.elementwise.lifting import composite
-from oarlock.ops.indexing.subscripts import index_of
 from oarlock.ops.linalg.contraction import Term, contract
 from oarlock.ops.linalg.matmul import matrix_product
 from oarlock.ops.linalg.norms import p_norm
+from oarlock.ops.shape.positions import index_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.indexing import gather, index_put, unwrapped

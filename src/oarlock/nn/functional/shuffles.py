@@ -2,9 +2,9 @@
 
 from oarlock.ir.shapes import agree
 from oarlock.ir.symbolic import Size
+from oarlock.ops.conversion import clone
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.interop.conversion import clone
 from oarlock.tensor import Tensor
 
 

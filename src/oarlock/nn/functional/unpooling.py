@@ -7,8 +7,8 @@ from collections.abc import Callable
 from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.nn.functional.sliding import per_axis, registered
 from oarlock.ops.dispatch.operands import value_of
-from oarlock.ops.indexing.subscripts import index_of
 from oarlock.ops.shape.manipulation import Sizes, listed, reshape
+from oarlock.ops.shape.positions import index_of
 from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock.ir.dispatch import Wrapped, changed, context
-from oarlock.ops.interop.devices import check_holds, usable
+from oarlock.ops.dispatch.devices import check_holds, usable
 from oarlock.primitives.movement import transferred
 from oarlock.tensor import Tensor, wrap
 

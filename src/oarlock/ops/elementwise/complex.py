@@ -1,72 +1,24 @@
-"""The parts of a number: its magnitude and sign, and its real and imaginary parts."""
+"""Complex numbers: their parts, conjugates and angles, and how they are put together."""
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.shapes import agree
-from oarlock.ops.dispatch.operands import Operand, promoted, value_of
+from oarlock.ops.dispatch.operands import promoted, value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.lifting import binary, inexact_operand
+from oarlock.ops.elementwise.lifting import inexact_operand
 from oarlock.primitives import conversion
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import concat, copy, narrow, reshaped
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import read_only, view
 
-__all__ = [
-    "abs",
-    "absolute",
-    "angle",
-    "complex",
-    "conj",
-    "copysign",
-    "imag",
-    "polar",
-    "real",
-    "sgn",
-    "sign",
-    "view_as_complex",
-    "view_as_real",
-]
+__all__ = ["angle", "complex", "conj", "imag", "polar", "real", "view_as_complex", "view_as_real"]
 
 
 def magnitude(x: Value) -> Value:
     if x.dtype in dtypes.COMPLEX:
         return ew.hypot(conversion.real(x), conversion.imag(x))
     return ew.abs_(x)
-
-
-@operator(method=True, in_place=True)
-def abs(x: Tensor, /) -> Tensor:
-    """The magnitude of each element. The slope at 0 is 0."""
-    return wrap(magnitude(*promoted(x)))
-
-
-@operator(method=True, in_place=True)
-def sign(x: Tensor, /) -> Tensor:
-    """`x / abs(x)`, and 0 at 0."""
-    (value,) = promoted(x)
-    if value.dtype not in dtypes.COMPLEX:
-        return wrap(copy(value) if value.dtype == dtypes.bool_ else ew.sign(value))
-    length = magnitude(value)
-    zero = ew.eq(length, 0)
-    length = ew.select(zero, 1, length)
-    unit = (ew.div(part(value), length) for part in (conversion.real, conversion.imag))
-    return wrap(ew.select(zero, 0, conversion.complex_(*unit)))
-
-
-@operator(method=True, in_place=True)
-def sgn(x: Tensor, /) -> Tensor:
-    """`sign`, but 0 at a real NaN, as in PyTorch."""
-    value = sign(x).value
-    if value.dtype not in dtypes.FLOATING:
-        return wrap(value)
-    return wrap(ew.select(ew.eq(value, value), value, 0))
-
-
-@operator(method=True, in_place=True)
-def copysign(x1: Operand, x2: Operand, /) -> Tensor:
-    """The magnitude of `x1` with the sign of `x2`."""
-    return binary(ew.copysign, x1, x2, inexact=True)
 
 
 @operator()
@@ -134,6 +86,3 @@ def view_as_complex(x: Tensor, /) -> Tensor:
     shape = value.shape[:-1]
     pair = (reshaped(narrow(value, len(shape), i, 1), shape) for i in range(2))
     return read_only(conversion.complex_(*pair))
-
-
-absolute = abs

@@ -6,7 +6,8 @@ from typing import Any
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
-from oarlock.ops.dispatch.operands import as_operand, result_dtype
+from oarlock.ops.dispatch.operands import Operand, as_operand, result_dtype
+from oarlock.ops.dispatch.operator import operator
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.elementwise import Elementwise
@@ -45,3 +46,15 @@ def composite(
         dtype = dtypes.to_inexact(dtype)
     wide = dtypes.working(dtype)
     return wrap(converted(formula(*[as_operand(x, wide) for x in operands]), dtype))
+
+
+def unary_operator(primitive: Elementwise, summary: str) -> Callable[[Operand], Tensor]:
+    def function(x: Operand, /) -> Tensor:
+        value = inexact_operand(x)
+        # A derivative takes several steps, of which each would be rounded in a half type.
+        wide = converted(value, dtypes.working(value.dtype))
+        return wrap(converted(bind(primitive, wide), value.dtype))
+
+    function.__name__ = function.__qualname__ = primitive.name
+    function.__doc__ = summary
+    return operator(method=True, in_place=True)(function)

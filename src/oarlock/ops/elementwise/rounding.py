@@ -1,21 +1,23 @@
-"""Rounding to whole numbers, to decimals and to neighbouring floats."""
+"""Rounding to whole numbers, decimals and neighbouring floats, and a float's binary exponent."""
 
 from collections.abc import Callable
 from operator import index
+from typing import NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ops.dispatch.operands import Operand, promoted, result_dtype
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.arithmetic import truncated
+from oarlock.ops.elementwise.arithmetic import ldexp, truncated
 from oarlock.ops.elementwise.comparison import infinite
-from oarlock.ops.elementwise.lifting import binary, composite
+from oarlock.ops.elementwise.lifting import binary, composite, inexact_operand
 from oarlock.primitives import elementwise as ew
+from oarlock.primitives import special
 from oarlock.primitives.conversion import complex_, imag, real
 from oarlock.primitives.movement import copy
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["ceil", "fix", "floor", "frac", "nextafter", "round", "trunc"]
+__all__ = ["ceil", "fix", "floor", "frac", "frexp", "nextafter", "round", "trunc"]
 
 
 def _whole(x: Tensor, rounding: Callable[[Value], Value]) -> Tensor:
@@ -79,3 +81,15 @@ def nextafter(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 fix = trunc
+
+
+class FrexpResult(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@operator(method=True)
+def frexp(x: Tensor, /) -> FrexpResult:
+    """A mantissa of magnitude in [0.5, 1) and an int32 exponent, which `ldexp` makes `x` again."""
+    exponent = special.exponent(inexact_operand(x))
+    return FrexpResult(ldexp(x, wrap(ew.neg(exponent))), wrap(exponent))

@@ -1,25 +1,32 @@
-"""Bessel and gamma functions, binary exponents and common divisors."""
+"""Error, gamma and Bessel functions. Integers become float32."""
 
 import math
 from functools import partial
 from operator import index
-from typing import NamedTuple
 
 from oarlock.ir.dispatch import Value
 from oarlock.ops.dispatch.operands import Operand
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.arithmetic import ldexp
-from oarlock.ops.elementwise.lifting import binary, composite, inexact_operand
+from oarlock.ops.elementwise.lifting import composite, inexact_operand, unary_operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import special
 from oarlock.tensor import Tensor, wrap
 
-__all__ = ["frexp", "gcd", "i0", "i0e", "i1", "i1e", "igamma", "igammac", "lcm", "mvlgamma"]
-
-
-class FrexpResult(NamedTuple):
-    mantissa: Tensor
-    exponent: Tensor
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "igamma",
+    "igammac",
+    "lgamma",
+    "mvlgamma",
+    "polygamma",
+]
 
 
 @operator(method=True, in_place=True)
@@ -71,20 +78,27 @@ def mvlgamma(x: Tensor, /, p: int) -> Tensor:
     return composite(total, x, inexact=True)
 
 
-@operator(method=True)
-def frexp(x: Tensor, /) -> FrexpResult:
-    """A mantissa of magnitude in [0.5, 1) and an int32 exponent, which `ldexp` makes `x` again."""
-    exponent = special.exponent(inexact_operand(x))
-    return FrexpResult(ldexp(x, wrap(ew.neg(exponent))), wrap(exponent))
+erf = unary_operator(special.erf, "The error function.")
+erfc = unary_operator(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfinv = unary_operator(special.erfinv, "The inverse of the error function.")
+lgamma = unary_operator(special.lgamma, "The logarithm of the gamma function's magnitude.")
 
 
 @operator(method=True, in_place=True)
-def gcd(x1: Operand, x2: Operand, /) -> Tensor:
-    """The greatest common divisor of integers. That of 0 and 0 is 0."""
-    return binary(special.gcd, x1, x2)
+def digamma(x: Tensor, /) -> Tensor:
+    """The derivative of `lgamma`."""
+    return wrap(special.polygamma(inexact_operand(x), n=0))
 
 
-@operator(method=True, in_place=True)
-def lcm(x1: Operand, x2: Operand, /) -> Tensor:
-    """The least common multiple of integers, or 0 if either is 0."""
-    return composite(lambda x, y: ew.abs_(ew.mul(ew.floor_divide(x, special.gcd(x, y)), y)), x1, x2)
+@operator()
+def polygamma(n: int, x: Tensor, /) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    if index(n) < 0:
+        raise ValueError(f"the order cannot be negative, but is {n}")
+    return wrap(special.polygamma(inexact_operand(x), n=index(n)))
+
+
+@operator("Tensor.polygamma", method=True)
+def polygamma_method(x: Tensor, /, n: int) -> Tensor:
+    """`polygamma(n, x)`."""
+    return polygamma(n, x)

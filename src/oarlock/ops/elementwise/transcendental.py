@@ -1,19 +1,14 @@
-"""Roots, exponentials, logarithms, trigonometry and special functions. Integers become float32."""
+"""Roots, exponentials, logarithms and trigonometry. Integers become float32."""
 
 import math
-from collections.abc import Callable
-from operator import index
 
-from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, bind
+from oarlock.ir.dispatch import Value
 from oarlock.ops.dispatch.operands import Operand
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.elementwise.complex import magnitude
-from oarlock.ops.elementwise.lifting import binary, composite, inexact_operand
+from oarlock.ops.elementwise.lifting import binary, composite, unary_operator
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives import special
-from oarlock.primitives.conversion import converted
-from oarlock.tensor import Tensor, wrap
+from oarlock.tensor import Tensor
 
 __all__ = [
     "acos",
@@ -33,15 +28,10 @@ __all__ = [
     "cos",
     "cosh",
     "deg2rad",
-    "digamma",
-    "erf",
-    "erfc",
-    "erfinv",
     "exp",
     "exp2",
     "expm1",
     "hypot",
-    "lgamma",
     "log",
     "log1p",
     "log2",
@@ -49,7 +39,6 @@ __all__ = [
     "logaddexp",
     "logaddexp2",
     "logit",
-    "polygamma",
     "rad2deg",
     "rsqrt",
     "sigmoid",
@@ -63,62 +52,28 @@ __all__ = [
 ]
 
 
-def _unary(primitive: ew.Elementwise, summary: str) -> Callable[[Operand], Tensor]:
-    def function(x: Operand, /) -> Tensor:
-        value = inexact_operand(x)
-        # A derivative takes several steps, of which each would be rounded in a half type.
-        wide = converted(value, dtypes.working(value.dtype))
-        return wrap(converted(bind(primitive, wide), value.dtype))
-
-    function.__name__ = function.__qualname__ = primitive.name
-    function.__doc__ = summary
-    return operator(method=True, in_place=True)(function)
-
-
-sqrt = _unary(ew.sqrt, "The principal square root.")
-exp = _unary(ew.exp, "`e ** x`.")
-expm1 = _unary(ew.expm1, "`exp(x) - 1`, accurate near 0.")
-log = _unary(ew.log, "The natural logarithm.")
-log1p = _unary(ew.log1p, "`log(1 + x)`, accurate near 0.")
-log2 = _unary(ew.log2, "The logarithm to base 2.")
-log10 = _unary(ew.log10, "The logarithm to base 10.")
-sin = _unary(ew.sin, "The sine of angles in radians.")
-cos = _unary(ew.cos, "The cosine of angles in radians.")
-tan = _unary(ew.tan, "The tangent of angles in radians.")
-asin = arcsin = _unary(ew.asin, "The inverse sine.")
-acos = arccos = _unary(ew.acos, "The inverse cosine.")
-atan = arctan = _unary(ew.atan, "The inverse tangent.")
-sinh = _unary(ew.sinh, "The hyperbolic sine.")
-cosh = _unary(ew.cosh, "The hyperbolic cosine.")
-tanh = _unary(ew.tanh, "The hyperbolic tangent.")
-asinh = arcsinh = _unary(ew.asinh, "The inverse hyperbolic sine.")
-acosh = arccosh = _unary(ew.acosh, "The inverse hyperbolic cosine.")
-atanh = arctanh = _unary(ew.atanh, "The inverse hyperbolic tangent.")
-sigmoid = _unary(ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`.")
-erf = _unary(special.erf, "The error function.")
-erfc = _unary(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
-erfinv = _unary(special.erfinv, "The inverse of the error function.")
-lgamma = _unary(special.lgamma, "The logarithm of the gamma function's magnitude.")
-
-
-@operator(method=True, in_place=True)
-def digamma(x: Tensor, /) -> Tensor:
-    """The derivative of `lgamma`."""
-    return wrap(special.polygamma(inexact_operand(x), n=0))
-
-
-@operator()
-def polygamma(n: int, x: Tensor, /) -> Tensor:
-    """The `n`th derivative of `digamma`."""
-    if index(n) < 0:
-        raise ValueError(f"the order cannot be negative, but is {n}")
-    return wrap(special.polygamma(inexact_operand(x), n=index(n)))
-
-
-@operator("Tensor.polygamma", method=True)
-def polygamma_method(x: Tensor, /, n: int) -> Tensor:
-    """`polygamma(n, x)`."""
-    return polygamma(n, x)
+sqrt = unary_operator(ew.sqrt, "The principal square root.")
+exp = unary_operator(ew.exp, "`e ** x`.")
+expm1 = unary_operator(ew.expm1, "`exp(x) - 1`, accurate near 0.")
+log = unary_operator(ew.log, "The natural logarithm.")
+log1p = unary_operator(ew.log1p, "`log(1 + x)`, accurate near 0.")
+log2 = unary_operator(ew.log2, "The logarithm to base 2.")
+log10 = unary_operator(ew.log10, "The logarithm to base 10.")
+sin = unary_operator(ew.sin, "The sine of angles in radians.")
+cos = unary_operator(ew.cos, "The cosine of angles in radians.")
+tan = unary_operator(ew.tan, "The tangent of angles in radians.")
+asin = arcsin = unary_operator(ew.asin, "The inverse sine.")
+acos = arccos = unary_operator(ew.acos, "The inverse cosine.")
+atan = arctan = unary_operator(ew.atan, "The inverse tangent.")
+sinh = unary_operator(ew.sinh, "The hyperbolic sine.")
+cosh = unary_operator(ew.cosh, "The hyperbolic cosine.")
+tanh = unary_operator(ew.tanh, "The hyperbolic tangent.")
+asinh = arcsinh = unary_operator(ew.asinh, "The inverse hyperbolic sine.")
+acosh = arccosh = unary_operator(ew.acosh, "The inverse hyperbolic cosine.")
+atanh = arctanh = unary_operator(ew.atanh, "The inverse hyperbolic tangent.")
+sigmoid = unary_operator(
+    ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`."
+)
 
 
 @operator(method=True, in_place=True)

@@ -9,9 +9,9 @@ from oarlock.ir.symbolic import Size
 from oarlock.ops.dispatch.operands import Operand, promoted, value_of
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.indexing.gather import taken_along
-from oarlock.ops.indexing.subscripts import coordinates, flattened, index_of, unraveled
 from oarlock.ops.reductions.reduce import require_elements, truth
 from oarlock.ops.shape.manipulation import Sizes, listed, require_sizes, tensor_of
+from oarlock.ops.shape.positions import coordinates, flattened, index_of, unraveled
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted

@@ -10,8 +10,8 @@ from oarlock.ir.symbolic import size_min
 from oarlock.ops.dispatch.operands import Operand, promoted, value_of
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.indexing.searching import insertion_points
-from oarlock.ops.indexing.subscripts import flattened
 from oarlock.ops.reductions.reduce import reduced
+from oarlock.ops.shape.positions import flattened
 from oarlock.ops.shape.slicing import trimmed
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted, imag, real

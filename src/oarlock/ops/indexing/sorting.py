@@ -10,8 +10,8 @@ from oarlock.ir.symbolic import Size
 from oarlock.ops.dispatch.operands import as_operand
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.indexing.gather import shaped_like, taken_along, with_an_axis
-from oarlock.ops.indexing.subscripts import flattened
 from oarlock.ops.reductions.reduce import reduced, require_elements
+from oarlock.ops.shape.positions import flattened
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import searching
 from oarlock.primitives.conversion import converted

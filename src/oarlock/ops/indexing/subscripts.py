@@ -13,7 +13,6 @@ import numpy as np
 from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
-from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import (
     Shape,
     agree,
@@ -26,71 +25,21 @@ from oarlock.ir.shapes import (
     shapes_agree,
 )
 from oarlock.ir.symbolic import Size, SymInt
-from oarlock.ops.dispatch.operands import as_operand, result_dtype, value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.interop.conversion import asarray
 from oarlock.ops.shape.manipulation import permute_view, reshape_view
+from oarlock.ops.shape.positions import as_int64, coordinates, flattened, index_array, written_value
 from oarlock.ops.shape.slicing import element, sliced
 from oarlock.primitives import elementwise as ew
-from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, number
 from oarlock.primitives.indexing import gather, gathered_shape, index_put
 from oarlock.primitives.movement import broadcasted, reshaped
-from oarlock.primitives.searching import as_run_time_size, true_positions
+from oarlock.primitives.searching import as_run_time_size
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.tensor import current
 from oarlock.tensor.views import PickedFrom, picked
 from oarlock.tensor.writes import assign, put
 
 __all__: list[str] = []
-
-
-def _array(data: Any) -> Value:
-    if not isinstance(data, list | tuple | range | bool | np.bool_):
-        return value_of(data)
-    value = asarray(data).value
-    is_empty = any(same(size, 0) for size in value.shape)
-    return converted(value, dtypes.int64) if is_empty else value
-
-
-def _as_int64(index: Value) -> Value:
-    if index.dtype not in dtypes.INTEGER:
-        raise IndexError(f"indices must be integers, not {index.dtype}")
-    if index.dtype == dtypes.uint64:  # or the largest would wrap round to valid negative ones
-        index = ew.minimum(index, np.iinfo(np.int64).max)
-    return converted(index, dtypes.int64)
-
-
-def index_of(index: Any) -> Value:
-    """A tensor or a list of integers, as the index of a primitive."""
-    return _as_int64(_array(index))
-
-
-def flattened(x: Value) -> Value:
-    return reshaped(x, (numel(x.shape),))
-
-
-def unraveled(flat: Value, shape: Sequence[Size]) -> list[Value]:
-    """For each axis of `shape`, the positions along it of elements numbered in row-major order."""
-    found = []
-    for size in reversed(shape[1:]):
-        found.append(ew.remainder(flat, size))
-        flat = ew.floor_divide(flat, size)
-    return [flat, *reversed(found)]
-
-
-def coordinates(mask: Value) -> list[Value]:
-    """For each axis of a mask, the positions along it of the true elements, in row-major order."""
-    return unraveled(true_positions(flattened(mask)), mask.shape)
-
-
-def written_value(value: Any, dtype: DType) -> Value:
-    """What is being written to a tensor, cast to that tensor's dtype."""
-    if isinstance(value, list | tuple | range):
-        value = asarray(value, dtype=dtype)
-    if dtype not in dtypes.COMPLEX and result_dtype(value) in dtypes.COMPLEX:
-        raise TypeError(f"cannot write complex values to a {dtype} tensor; take their real part")
-    return as_operand(value, dtype)
 
 
 def _within_rank(values: Value, rank: int) -> Value:
@@ -221,8 +170,8 @@ def _parsed(item: Any) -> Any:
     if item is None or item is ... or type(item) in (int, slice, SymInt):
         return item
     if isinstance(item, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
-        array = _array(item)
-        return _Array(array if array.dtype == dtypes.bool_ else _as_int64(array))
+        array = index_array(item)
+        return _Array(array if array.dtype == dtypes.bool_ else as_int64(array))
     if not hasattr(item, "__index__"):
         raise IndexError(
             "an index is an integer, a slice, None, an ellipsis, or an integer or bool tensor, "

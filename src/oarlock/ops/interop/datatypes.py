@@ -8,9 +8,9 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
+from oarlock.ops.dispatch.devices import CPU, available, check_device, device, dtypes_of
 from oarlock.ops.dispatch.operands import result_dtype, scalar_rank
 from oarlock.ops.dispatch.operator import method
-from oarlock.ops.interop.devices import CPU, available, check_device, device, dtypes_of
 from oarlock.tensor import Tensor
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""LU factors and Householder reflections, a column at a time: so the sides must be fixed sizes."""
+"""LU factors, a column at a time: so the sides must be fixed sizes."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.comparison import where
+from oarlock.ops.elementwise.selection import where
 from oarlock.ops.indexing.gather import take_along_dim
 from oarlock.ops.linalg.solving import matrices_of, owned
 from oarlock.ops.shape.creation import arange, eye, zeros
@@ -75,23 +75,3 @@ def lu_unpack(
             order = _exchanged(order, row, LU_pivots[..., row, None, None].long() - 1)
         p = order.mT == arange(m)[:, None]
     return LUResult(p.to(dtype), lower.to(dtype), upper.to(dtype))
-
-
-@operator("linalg.householder_product")
-def householder_product(A: Tensor, tau: Tensor) -> Tensor:
-    """The first columns of Q, the product of the reflections `I - tau[k] * v @ v.mH`.
-
-    The `k`th `v` is that column of `A` below the diagonal, under a 1.
-    """
-    *values, dtype = matrices_of(A, tau)
-    a, factors = map(wrap, values)
-    if not factors.ndim or not shapes_agree(factors.shape[:-1], a.shape[:-2]):
-        raise ValueError("expected a vector of factors for each matrix")
-    if not factors.shape[-1] <= a.shape[-1] <= a.shape[-2]:
-        raise ValueError("expected no more factors than columns, and no more columns than rows")
-    q = eye(*a.shape[-2:], dtype=a.dtype).expand(a.shape)
-    vectors = a.tril(-1) + q
-    for k in reversed(range(factors.shape[-1])):
-        v = vectors[..., k : k + 1]
-        q = q - factors[..., k, None, None] * v * (v.mH @ q)
-    return owned(q.value, dtype)

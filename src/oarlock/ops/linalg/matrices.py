@@ -12,9 +12,9 @@ from oarlock.ir.shapes import agree, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.ops.dispatch.operands import value_of
 from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.indexing import diagonals
 from oarlock.ops.linalg.solving import inverted, matrices_of, owned
 from oarlock.ops.reductions import reduce as reductions
-from oarlock.ops.shape import diagonals
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import matrices
 from oarlock.primitives.conversion import converted

@@ -19,6 +19,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, as_size, at_least, broadcast_shapes
 from oarlock.ir.symbolic import Size
+from oarlock.ops.dispatch.construction import batched_like, created, dtype_or
 from oarlock.ops.dispatch.operands import (
     Operand,
     as_operand,
@@ -29,7 +30,7 @@ from oarlock.ops.dispatch.operands import (
 )
 from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.random.generator import Generator, draw_bits
-from oarlock.ops.shape.creation import Sizes, batched_like, created, dtype_or, shape_from
+from oarlock.ops.shape.creation import Sizes, shape_from
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import complex_, converted
 from oarlock.primitives.searching import argsort

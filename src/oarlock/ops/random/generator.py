@@ -11,8 +11,8 @@ from oarlock.autodiff.batching import Batched
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed, context
 from oarlock.ir.shapes import Shape, numel, same_shape
+from oarlock.ops.dispatch.devices import CPU, DEVICES, usable
 from oarlock.ops.dispatch.operands import value_of
-from oarlock.ops.interop.devices import CPU, DEVICES, usable
 from oarlock.ops.interop.reading import data_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted

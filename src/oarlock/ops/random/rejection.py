@@ -9,14 +9,15 @@ from __future__ import annotations
 import math
 
 from oarlock.ir import dtypes
+from oarlock.ops.conversion import astype
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.elementwise.comparison import where
-from oarlock.ops.elementwise.complex import abs
 from oarlock.ops.elementwise.rounding import floor
-from oarlock.ops.elementwise.transcendental import exp, lgamma, log, sqrt, xlogy
+from oarlock.ops.elementwise.selection import where
+from oarlock.ops.elementwise.signs import abs
+from oarlock.ops.elementwise.special import lgamma
+from oarlock.ops.elementwise.transcendental import exp, log, sqrt, xlogy
 from oarlock.ops.indexing.gather import gather
 from oarlock.ops.indexing.searching import argmax
-from oarlock.ops.interop.conversion import astype
 from oarlock.ops.random.distributions import rand, randn
 from oarlock.ops.random.generator import Generator
 from oarlock.ops.reductions.scans import cumsum

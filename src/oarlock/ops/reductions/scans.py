@@ -1,47 +1,24 @@
-"""Running sums, products and extremes along an axis, and what combines neighbours on it."""
-
-from operator import index as as_int
+"""Running sums and products along an axis."""
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
-from oarlock.ir.shapes import agree, normalize_axis, replaced
+from oarlock.ir.shapes import normalize_axis, replaced
 from oarlock.ops.dispatch.operands import (
-    Operand,
-    Scalar,
-    as_operand,
-    promoted,
-    result_dtype,
-    scalar_rank,
     value_of,
 )
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.indexing.sorting import ValuesAndIndices
-from oarlock.ops.reductions.reduce import accumulated, reduced, torch_accumulated
-from oarlock.ops.shape.manipulation import tensor_of, torch_axis, with_rank
-from oarlock.ops.shape.slicing import trimmed
-from oarlock.primitives import elementwise as ew
+from oarlock.ops.reductions.reduce import accumulated, torch_accumulated
+from oarlock.ops.shape.manipulation import torch_axis
 from oarlock.primitives.conversion import converted
-from oarlock.primitives.creation import positions
-from oarlock.primitives.movement import concat, copy, full, reshaped
+from oarlock.primitives.movement import concat, full, reshaped
 from oarlock.primitives.scans import identity, scan
 from oarlock.tensor import Tensor, wrap
 
-__all__ = [
-    "cummax",
-    "cummin",
-    "cumprod",
-    "cumsum",
-    "cumulative_prod",
-    "cumulative_sum",
-    "cumulative_trapezoid",
-    "diff",
-    "logcumsumexp",
-    "trapezoid",
-]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "logcumsumexp"]
 
 
-def _scanned(x: Value, op: str, dim: int) -> Value:
+def scanned(x: Value, op: str, dim: int) -> Value:
     axis = torch_axis(dim, len(x.shape))
     return reshaped(scan(reshaped(x, x.shape or (1,)), op=op, axis=axis, reverse=False), x.shape)
 
@@ -51,7 +28,7 @@ def _cumulative(x: Value, op: str, axis: int | None, include_initial: bool) -> T
         raise ValueError("axis= is needed for more than one dimension")
     x = reshaped(x, x.shape or (1,))
     axis = normalize_axis(0 if axis is None else axis, len(x.shape))
-    out = _scanned(x, op, axis)
+    out = scanned(x, op, axis)
     if include_initial:
         initial = full(replaced(x.shape, axis, 1), identity(op, x.dtype), x.dtype)
         out = concat(initial, out, axis=axis)
@@ -65,13 +42,13 @@ def cumsum(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
     >>> ol.cumsum(ol.asarray([90, 90, 90], dtype=ol.int8), 0).tolist()
     [90, 180, 270]
     """
-    return wrap(_scanned(torch_accumulated(value_of(x), dtype), "add", dim))
+    return wrap(scanned(torch_accumulated(value_of(x), dtype), "add", dim))
 
 
 @operator(method=True, in_place=True)
 def cumprod(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product. Its derivatives are exact at zeros, at every order."""
-    return wrap(_scanned(torch_accumulated(value_of(x), dtype), "mul", dim))
+    return wrap(scanned(torch_accumulated(value_of(x), dtype), "mul", dim))
 
 
 @operator(method=True)
@@ -105,108 +82,8 @@ def logcumsumexp(x: Tensor, /, dim: int, *, dtype: DType | None = None) -> Tenso
     """`log(cumsum(exp(x)))`, without overflow."""
     value = value_of(x)
     dtype = dtypes.to_inexact(value.dtype) if dtype is None else dtypes.as_dtype(dtype)
-    return wrap(converted(_scanned(_widened(value, dtype), "logaddexp", dim), dtype))
+    return wrap(converted(scanned(_widened(value, dtype), "logaddexp", dim), dtype))
 
 
 def _widened(x: Value, dtype: DType) -> Value:
     return converted(converted(x, dtype), dtypes.working(dtype))
-
-
-def _records(x: Value, op: str, dim: int) -> ValuesAndIndices:
-    values = _scanned(x, op, dim)
-    axis = torch_axis(dim, len(x.shape))
-    here = positions(x.shape[axis] if x.shape else 1, axis, len(x.shape))
-    is_record = ew.or_(ew.eq(x, values), ew.ne(x, x))
-    return ValuesAndIndices(wrap(values), wrap(_scanned(ew.select(is_record, here, 0), "max", dim)))
-
-
-@operator(method=True)
-def cummax(x: Tensor, /, dim: int) -> ValuesAndIndices:
-    """The running maximum, and the latest position at which it was reached."""
-    return _records(value_of(x), "max", dim)
-
-
-@operator(method=True)
-def cummin(x: Tensor, /, dim: int) -> ValuesAndIndices:
-    """The running minimum, and the latest position at which it was reached."""
-    return _records(value_of(x), "min", dim)
-
-
-def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
-    """The later and the earlier of each two adjacent elements."""
-    return trimmed(x, axis, 1, 0), trimmed(x, axis, 0, 1)
-
-
-@operator(method=True)
-def diff(
-    x: Tensor,
-    /,
-    n: int = 1,
-    axis: int = -1,
-    prepend: Tensor | None = None,
-    append: Tensor | None = None,
-) -> Tensor:
-    """The `n`th difference of neighbours, after joining on `prepend` and `append`.
-
-    With `n=0` nothing is joined on, as in NumPy and PyTorch.
-    """
-    if as_int(n) == 0:
-        prepend = append = None
-    parts = promoted(*[tensor_of(part) for part in (prepend, x, append) if part is not None])
-    axis, dtype = normalize_axis(axis, x.ndim), parts[0].dtype
-    if n < 0:
-        raise ValueError(f"the order n must be at least 0, not {n}")
-    out = _widened(concat(*parts, axis=axis) if len(parts) > 1 else parts[0], dtype)
-    subtract = ew.ne if dtype == dtypes.bool_ else ew.sub
-    for _ in range(n):
-        out = subtract(*_neighbours(out, axis))
-    return wrap(converted(out if n else copy(out), dtype))
-
-
-def _summable(x: Operand, dtype: DType) -> Value:
-    """An operand as `dtype`, but for a tensor of integers, whose neighbours must not be rounded."""
-    if scalar_rank(x) is not None or (value := value_of(x)).dtype not in dtypes.INTEGER:
-        return as_operand(x, dtype)
-    if value.dtype.itemsize < 4:
-        raise TypeError(f"in PyTorch the sums of {value.dtype} wrap around; convert it first")
-    return converted(value, dtypes.int64)
-
-
-def _trapezoids(y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int) -> tuple[Value, DType]:
-    """The area between each two neighbouring samples, and the dtype of their integral."""
-    if x is not None and dx is not None:
-        raise TypeError("give x or dx, not both")
-    spacing = tensor_of(x) if x is not None else 1 if dx is None else dx
-    dtype = dtypes.to_inexact(result_dtype(tensor_of(y), spacing))
-    # Whole areas may cancel exactly, which they would not once rounded to float32.
-    wide = dtypes.float64 if result_dtype(y, spacing) in dtypes.INTEGER else dtypes.working(dtype)
-    heights, widths = (_summable(part, wide) for part in (y, spacing))
-    rank = len(heights.shape)
-    axis = normalize_axis(dim, rank)
-    if x is not None:
-        if len(widths.shape) == 1:
-            widths = reshaped(widths, (*widths.shape, *[1] * (rank - axis - 1)))
-        widths = with_rank(widths, rank)
-        if len(widths.shape) > rank or not agree(widths.shape[axis], heights.shape[axis]):
-            raise ValueError("there must be one point for each sample")
-        widths = ew.sub(*_neighbours(widths, axis))
-    sums = converted(ew.add(*_neighbours(heights, axis)), wide)
-    return ew.mul(sums, ew.mul(converted(widths, wide), 0.5)), dtype
-
-
-@operator()
-def trapezoid(
-    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
-) -> Tensor:
-    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` (or 1) apart."""
-    areas, dtype = _trapezoids(y, x, dx, dim)
-    return wrap(converted(reduced(areas, "add", dim), dtype))
-
-
-@operator()
-def cumulative_trapezoid(
-    y: Tensor, /, x: Tensor | None = None, *, dx: Scalar | None = None, dim: int = -1
-) -> Tensor:
-    """`trapezoid` from the first sample to each later one."""
-    areas, dtype = _trapezoids(y, x, dx, dim)
-    return wrap(converted(_scanned(areas, "add", dim), dtype))

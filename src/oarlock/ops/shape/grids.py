@@ -10,6 +10,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_max
+from oarlock.ops.dispatch.construction import cast, created, dtype_or, filling
 from oarlock.ops.dispatch.operands import (
     Operand,
     lies_in,
@@ -19,8 +20,8 @@ from oarlock.ops.dispatch.operands import (
     value_of,
 )
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.indexing.subscripts import coordinates
-from oarlock.ops.shape.creation import cast, created, diagonal_mask, dtype_or, filling, shape_from
+from oarlock.ops.shape.creation import diagonal_mask, shape_from
+from oarlock.ops.shape.positions import coordinates
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota

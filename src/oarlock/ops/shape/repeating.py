@@ -11,8 +11,8 @@ from oarlock.ir.shapes import as_size, at_least, normalize_axis, replaced, same,
 from oarlock.ir.symbolic import Size, SymInt
 from oarlock.ops.dispatch.operands import scalar_rank, value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.indexing.subscripts import coordinates, flattened, index_of
 from oarlock.ops.shape.manipulation import Sizes, listed, require_sizes, with_rank
+from oarlock.ops.shape.positions import coordinates, flattened, index_of
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.creation import iota, positions
 from oarlock.primitives.indexing import gather, index_put

@@ -13,7 +13,8 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Node
 from oarlock.ir.shapes import replaced, same, same_shape
 from oarlock.ir.symbolic import Size
-from oarlock.ops.indexing.subscripts import index_of, locate
+from oarlock.ops.indexing.subscripts import locate
+from oarlock.ops.shape.positions import index_of
 from oarlock.primitives import movement
 from oarlock.primitives.indexing import unwrapped
 from oarlock.tensor import Tensor, wrap

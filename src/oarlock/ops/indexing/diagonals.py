@@ -6,10 +6,12 @@ from oarlock.ir.shapes import agree, as_size, normalize_axes
 from oarlock.ir.symbolic import Size, size_max, size_min
 from oarlock.ops.dispatch.operands import Operand, promoted, value_of
 from oarlock.ops.dispatch.operator import operator
-from oarlock.ops.indexing.gather import fill_value_for, with_part
-from oarlock.ops.indexing.subscripts import Selection, unraveled
+from oarlock.ops.indexing.gather import fill_value_for
+from oarlock.ops.indexing.subscripts import Selection
+from oarlock.ops.indexing.updates import with_part
 from oarlock.ops.reductions.reduce import reduced, torch_accumulated
 from oarlock.ops.shape.manipulation import flatten, moveaxis, tensor_of, with_rank
+from oarlock.ops.shape.positions import unraveled
 from oarlock.ops.shape.slicing import piece
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import movement

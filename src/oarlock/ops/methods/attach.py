@@ -10,10 +10,10 @@ from oarlock.ir.dispatch import changed, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.modes import decorated
 from oarlock.ir.symbolic import Symbolic
+from oarlock.ops.conversion import astype, clone
 from oarlock.ops.dispatch.autocast import POLICY
 from oarlock.ops.dispatch.operator import OPERATORS, explain, store
-from oarlock.ops.elementwise.comparison import where
-from oarlock.ops.interop.conversion import astype, clone
+from oarlock.ops.elementwise.selection import where
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
 

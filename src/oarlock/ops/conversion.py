@@ -15,12 +15,19 @@ from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import shapes_agree
 from oarlock.ir.symbolic import Symbolic
+from oarlock.ops.dispatch.construction import (
+    cast,
+    check_cast,
+    created,
+    created_like,
+    dtype_or,
+    filling,
+)
+from oarlock.ops.dispatch.devices import usable
 from oarlock.ops.dispatch.operands import Operand, as_operand, result_dtype, scalar_rank, value_of
 from oarlock.ops.dispatch.operator import method, operator
-from oarlock.ops.interop.devices import usable
 from oarlock.ops.interop.dlpack import imported
 from oarlock.ops.interop.reading import data_of
-from oarlock.ops.shape.creation import cast, check_cast, created, created_like, dtype_or, filling
 from oarlock.primitives import movement
 from oarlock.primitives.movement import transferred
 from oarlock.tensor import Tensor, wrap
