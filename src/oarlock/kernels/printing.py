@@ -6,33 +6,35 @@ from pathlib import PurePath
 
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_min
-from oarlock.kernels.cpu.plan import Call, Plan, Stage
+from oarlock.kernels.cpu.kernel import KernelCall
+from oarlock.kernels.cpu.plan import Plan, TiledRegion
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
 from oarlock.kernels.ir.kernel import Totals
+from oarlock.kernels.ir.loops import Combining, ExternCall, Map, Matmul, Op, Scan, Scatter
 from oarlock.kernels.lowering.rules import Lowered
 
 _SHOWN = 4  # functions, and lines, for one kernel
 _LONGEST_SIZE = 50  # characters
 
 
-def describe(plan: Plan, spell_pause: Callable[[int], str] = str) -> str:
-    calls = [call for stage in plan.stages for call in stage.calls]
-    barriers = len({stage.phase for stage in plan.stages}) - 1
+def describe(plan: Plan, spell_extern: Callable[[int], str] = str) -> str:
+    calls = [call for region in plan.regions for call in region.calls]
+    barriers = len({region.phase for region in plan.regions}) - 1
     lines = [
-        f"native segment: {len(plan.stages)} regions, {barriers} barriers, "
+        f"native segment: {len(plan.regions)} regions, {barriers} barriers, "
         f"{len(calls)} kernels ({len({call.kernel for call in calls})} distinct)"
     ]
-    pauses = [(phase, f"  {spell_pause(i)}") for i, (phase, _) in enumerate(plan.pauses)]
-    for stage in plan.stages:
-        while pauses and pauses[0][0] <= stage.phase:
-            lines.append(pauses.pop(0)[1])
-        if not stage.commits:
-            tiles = f" in tiles of {stage.tile}" if stage.tile else ""
-            lines.append(f"  region over {stage.rows} rows{tiles}, phase {stage.phase}")
-            lines += map(_listed, stage.calls)
-    lines += [line for _, line in pauses]
-    if commits := [stage.calls[0] for stage in plan.stages if stage.commits]:
+    externs = [(phase, f"  {spell_extern(i)}") for i, (phase, _) in enumerate(plan.externs)]
+    for region in plan.regions:
+        while externs and externs[0][0] <= region.phase:
+            lines.append(externs.pop(0)[1])
+        if not region.commits:
+            tiles = f" in tiles of {region.tile}" if region.tile else ""
+            lines.append(f"  region over {region.rows} rows{tiles}, phase {region.phase}")
+            lines += map(_listed, region.calls)
+    lines += [line for _, line in externs]
+    if commits := [region.calls[0] for region in plan.regions if region.commits]:
         lines += [_overwriting(plan.lowered), *map(_listed, commits)]
     return "\n".join(lines)
 
@@ -51,49 +53,54 @@ def _overwriting(lowered: Lowered) -> str:
     return f"  overwrite {len(lowered.commits)} inputs, if no index was out of range"
 
 
-def _listed(call: Call | Launch) -> str:
+def _listed(call: KernelCall | Launch) -> str:
     return f"    {title(call)}  {source_lines(call)}".rstrip()
 
 
-def title(call: Call | Launch) -> str:
+def title(call: KernelCall | Launch) -> str:
     if not call.ops:
         return "add spilled totals" if isinstance(call.kernel, Totals) else "clear an accumulator"
     first = call.ops[0]
     sizes = (text if len(text := str(size)) <= _LONGEST_SIZE else "..." for size in first.domain)
     where = f"{call.ops[-1].dtype}[{', '.join(sizes)}]"
-    if first.kind == "pause":
-        return f"{first.detail[0]} {first.dtype}{list(first.shape)}"
-    if first.kind == "product":
-        return f"{'BLAS ' * (first.detail == 'blas')}product {first.name} {where}"
+    if isinstance(first, ExternCall):
+        return f"{first.primitive} {first.dtype}{list(first.shape)}"
+    if isinstance(first, Matmul):
+        return f"{'BLAS ' * first.by_library}product {first.axes} {where}"
     names: Counter[str] = Counter()
     for op in call.ops:
-        terms = op.operands if op.spill is None else op.operands[:1]
+        terms = op.operands[:1] if isinstance(op, Scatter) else op.operands
         names["gather"] += sum(bool(view.lookups) for view in terms)
-        if op.kind == "scan":
-            names[f"{op.name}-scan"] += 1
-        elif op.target is not None and op.target.lookups:
-            names[f"scatter-{op.name}"] += 1
-        else:
-            reduces = op.kind == "store" and op.name != "copy"
-            names[f"{op.name}-reduce" if reduces else op.name] += 1
+        names[_name(op)] += 1
     plain = ("add", "sub", "mul", "neg", "copy")
     ranked = sorted(+names, key=lambda name: (name in plain, -names[name]))
     shown = [f"{names[name]} {name}" if names[name] > 1 else name for name in ranked[:_SHOWN]]
     return f"{', '.join(shown)}{', ...' * (len(ranked) > _SHOWN)} {where}"
 
 
-def source_lines(call: Call | Launch) -> str:
+def _name(op: Op) -> str:
+    if isinstance(op, Map):
+        return op.function
+    assert isinstance(op, Combining)
+    if isinstance(op, Scan):
+        return f"{op.combiner}-scan"
+    if op.target.lookups:
+        return f"scatter-{op.combiner}"
+    return "copy" if op.combiner == "copy" else f"{op.combiner}-reduce"
+
+
+def source_lines(call: KernelCall | Launch) -> str:
     lines = Counter(PurePath(op.line).name for op in call.ops if op.line)
     return " ".join(line for line, _ in lines.most_common(_SHOWN))
 
 
-def traffic(stage: Stage | None, call: Call | Launch) -> list[Size]:
+def traffic(region: TiledRegion | None, call: KernelCall | Launch) -> list[Size]:
     """The bytes that a call moves from and to each buffer that outlives a tile."""
-    touched = {view.op: numel(view.shape) for op in call.ops for view in op.reads()}
+    touched = {view.op: numel(view.shape) for op in call.ops for view in op.reads}
     touched |= {op.into or op: numel(op.domain) for op in call.ops}
     return [
         size_min(op.nbytes, count * op.dtype.itemsize)
         for op, count in touched.items()
-        if not (stage and op in stage.row_bytes)
+        if not (region and op in region.row_bytes)
         and any(op is argument for argument in call.arguments)
     ]

@@ -17,6 +17,7 @@ from oarlock.backends.cpu import blas, host, jit, runtime
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import make_plan
+from oarlock.kernels.ir.loops import Matmul
 from oarlock.kernels.lowering.rules import lower
 from tests.graphs import graph_of, normal
 
@@ -45,13 +46,13 @@ def test_products_and_functions_use_the_hosts_vectors(target):
     graph = graph_of(function, *normal((900, 64), (64, 64), dtype="float32"), np.zeros(5000, int))
     calls = [
         call
-        for stage in make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine).stages
+        for stage in make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine).regions
         for call in stage.calls
     ]
     heavy = 0
     for call in calls:
         code = assembly(jit.source(call.kernel, machine), target)
-        if any(op.kind == "product" or op.name == "tanh" for op in call.ops):
+        if any(isinstance(op, Matmul) or getattr(op, "function", "") == "tanh" for op in call.ops):
             heavy += 1
             assert re.search(MULTIPLY_ADDS[target], code)
     assert heavy == 3

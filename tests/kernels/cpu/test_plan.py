@@ -27,15 +27,15 @@ def plan_of(function, *shapes, extra=(), machine=MACHINE):
 
 
 def long_regions(plan):
-    return [stage for stage in plan.stages if estimate(stage.rows) == ROWS]
+    return [tiled for tiled in plan.regions if estimate(tiled.rows) == ROWS]
 
 
 def arena_bytes(plan):
     return sum(max(map(estimate, sizes)) for sizes in plan.arena.sizes)
 
 
-def titles(stage):
-    return [title(call).rsplit(" float")[0] for call in stage.calls]
+def titles(tiled):
+    return [title(call).rsplit(" float")[0] for call in tiled.calls]
 
 
 def training_step(x, w1, w2, table, index):
@@ -71,14 +71,14 @@ def test_elementwise_work_and_a_reduction_are_one_kernel_with_several_results():
         s = ol.sigmoid(a)
         return s * b, s * a, ol.sum(s * a * b, axis=1)
 
-    (region,) = plan_of(function, (ROWS, 64), (ROWS, 64)).stages
+    (region,) = plan_of(function, (ROWS, 64), (ROWS, 64)).regions
     (call,) = region.calls
     assert len(call.kernel.writes) == 3
 
 
 def test_softmax_is_one_region():
     plan = plan_of(lambda x: ol.softmax(x * 2, 1), (ROWS, 100))
-    assert len(plan.stages) == 1 and not arena_bytes(plan)
+    assert len(plan.regions) == 1 and not arena_bytes(plan)
 
 
 @pytest.mark.parametrize(("inner", "is_stored"), [(2, False), (256, True)])
@@ -100,8 +100,8 @@ def test_an_update_is_one_kernel_in_place():
 
     graph = graph_of(function, *normal(*[(300, 64)] * 3))
     plan = make_plan(lower(graph, ThreadedBuilder(graph, MACHINE), writes=[0, 1]), MACHINE)
-    (stage,) = plan.stages
-    assert stage.commits and len(stage.calls) == 1 and not arena_bytes(plan)
+    (tiled,) = plan.regions
+    assert tiled.commits and len(tiled.calls) == 1 and not arena_bytes(plan)
 
 
 def test_equal_layers_share_their_kernels():
@@ -111,7 +111,7 @@ def test_equal_layers_share_their_kernels():
                 x = ol.tanh(x @ w)
             return x
 
-        (region,) = plan_of(function, (ROWS, 32), *[(32, 32)] * depth).stages
+        (region,) = plan_of(function, (ROWS, 32), *[(32, 32)] * depth).regions
         return len({call.kernel for call in region.calls})
 
     assert distinct(2) == distinct(12) == 2

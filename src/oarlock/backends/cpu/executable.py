@@ -21,8 +21,10 @@ from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import expression_of
 from oarlock.kernels.cpu import costs
 from oarlock.kernels.cpu.building import ThreadedBuilder
+from oarlock.kernels.cpu.kernel import KernelCall
 from oarlock.kernels.cpu.limits import Limits
-from oarlock.kernels.cpu.plan import Call, Stage, make_plan
+from oarlock.kernels.cpu.plan import TiledRegion, make_plan
+from oarlock.kernels.ir.loops import Matmul
 from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe
 from oarlock.primitives.elementwise import Elementwise
@@ -57,8 +59,8 @@ def generates(node: Node) -> bool:
 class Interval(NamedTuple):
     """One thread's call of one kernel for one tile, in nanoseconds."""
 
-    stage: Stage
-    call: Call
+    stage: TiledRegion
+    call: KernelCall
     worker: int
     start: int
     end: int
@@ -83,22 +85,22 @@ class Executable:
         lowered = lower(graph, ThreadedBuilder(graph, host.machine()), writes, strides)
         self.plan = make_plan(lowered, host.machine())
         self._table = Table(self.plan)
-        self._pauses = Pauses(self.plan, self._table) if lowered.pauses else None
+        self._pauses = Pauses(self.plan, self._table) if lowered.externs else None
         self._constants = lowered.constants
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
         self._shapes = evaluator(tuple(map(resolved, node.shape)) for node in results)
         self._checks = evaluator((check.size, check.indices) for check in lowered.checks)
 
-        ops = [op for stage in self.plan.stages for call in stage.calls for op in call.ops]
+        ops = [op for stage in self.plan.regions for call in stage.calls for op in call.ops]
         work: Counter[Any] = Counter()
         for op in ops:
             each = max(costs.cycles_per_element(op, host.machine()), _LEAST_CYCLES_PER_ELEMENT)
             work[expression_of(numel(op.domain))] += each  # type: ignore[assignment]
         self._work = evaluator(formula("*", each, count) for count, each in work.items())
-        phases = len({stage.phase for stage in self.plan.stages})
+        phases = len({stage.phase for stage in self.plan.regions})
         self._worth_sharing = _WAKING_CYCLES + phases * _BARRIER_CYCLES
-        library = [op for op in ops if op.kind == "product" and op.detail == "blas"]
+        library = [op for op in ops if isinstance(op, Matmul) and op.by_library]
         self._library_sizes = evaluator(
             size for op in library for view in op.operands for size in (*view.shape, *view.strides)
         )
@@ -161,7 +163,7 @@ class Executable:
         self, arrays: Sequence[Any], symbols: Sequence[Any]
     ) -> tuple[list[Any], list[Interval]]:
         """The results of a call, and when each kernel ran."""
-        stages, entries = self.plan.stages, 1
+        stages, entries = self.plan.regions, 1
         for stage, rows in zip(stages, evaluator(s.rows for s in stages)(symbols)):
             tiles = rows // stage.tile + 1 if stage.tile else 1
             entries += len(stage.setup) + len(stage.teardown) + tiles * len(stage.calls)
@@ -172,7 +174,10 @@ class Executable:
         logs[:] = 0
         results = self._run(layout, arrays, symbols)
         first = self._table.words.ctypes.data
-        pauses = [(Stage(phase, 1), Call(None, [], [op])) for phase, op in self.plan.pauses]  # type: ignore[arg-type]
+        pauses = [
+            (TiledRegion(phase, 1), KernelCall(None, [], [op]))  # type: ignore[arg-type]
+            for phase, op in self.plan.externs
+        ]
         return results, [Interval(*pauses[number], 0, *span) for number, *span in timings] + [
             Interval(*self._table.calls[(address - first) // 8], worker, began, ended)
             for worker, log in enumerate(logs.reshape(workers, -1, 3).tolist())

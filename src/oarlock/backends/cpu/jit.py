@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from oarlock.backends.cpu import host
-from oarlock.backends.cpu.codegen.gemm import render_product
+from oarlock.backends.cpu.codegen.gemm import render_gemm
 from oarlock.backends.cpu.codegen.loops import render_loop
 from oarlock.backends.cpu.codegen.spills import render_totals
 from oarlock.disk import cache as disk
@@ -37,7 +37,7 @@ def source(kernel: Kernel, machine: Machine) -> str:
     elif isinstance(kernel, Loop):
         code = render_loop(kernel, machine)
     else:
-        code = render_product(kernel, machine)
+        code = render_gemm(kernel, machine)
     return code.module("kernel")
 
 

@@ -20,12 +20,12 @@ Timing = tuple[int, int, int]  # a pause's number, and when it began and ended
 
 class Pauses:
     def __init__(self, plan: Plan, table: Table) -> None:
-        self._table, self._ops = table, [op for _, op in plan.pauses]
+        self._table, self._ops = table, [op for _, op in plan.externs]
         self._shapes = evaluator(
             (op.shape, *(view.shape for view in op.operands)) for op in self._ops
         )
         self._params = [
-            {name: evaluator([x]) for name, x in op.detail[1].items() if symbols_in(x)}
+            {name: evaluator([x]) for name, x in op.params.items() if symbols_in(x)}
             for op in self._ops
         ]
 
@@ -35,7 +35,7 @@ class Pauses:
         """What takes the place of `run`, for one set of sizes."""
         table, steps = self._table, []
         for op, shapes, readers in zip(self._ops, self._shapes(symbols), self._params):
-            primitive, params = op.detail
+            primitive, params = op.primitive, op.params
             params = params | {name: read(symbols)[0] for name, read in readers.items()}
             buffers = list(zip((op, *(view.op for view in op.operands)), shapes))
             steps.append((primitive.fill, params, buffers))

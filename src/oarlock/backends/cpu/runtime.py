@@ -11,7 +11,7 @@ from string import Template
 from typing import Any
 
 from oarlock.backends.cpu import host, jit
-from oarlock.kernels.cpu.plan import GRAIN
+from oarlock.kernels.cpu.machine import GRAIN
 
 _POOL_WORDS, _SIZE_WORD, _MUTEX_WORD, _SIGNAL_WORD = 56, 19, 24, 40  # see %Pool
 

@@ -14,8 +14,9 @@ from oarlock.backends.cpu import blas, jit
 from oarlock.backends.cpu.buffers import ALIGNMENT
 from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size, expression_of, size_min
-from oarlock.kernels.cpu.plan import Call, Plan, Stage
-from oarlock.kernels.ir.kernel import Accumulator, CheckNumber, Fault, Passed, Routine
+from oarlock.kernels.cpu.kernel import KernelCall
+from oarlock.kernels.cpu.plan import Plan, TiledRegion
+from oarlock.kernels.ir.arguments import Accumulator, CheckNumber, Fault, Passed, Routine
 from oarlock.kernels.ir.loops import Op
 
 REPORT_BYTES = 64
@@ -33,21 +34,21 @@ class Table:
         self._plan = plan
         operands = [*plan.lowered.inputs, *plan.lowered.outputs]
         self._arrays = {op: _FIRST_OPERAND + i for i, op in enumerate(operands)}
-        self._scratch_counts = [len(stage.scratch.sizes) for stage in plan.stages]
+        self._scratch_counts = [len(stage.scratch.sizes) for stage in plan.regions]
         slots: list[Any] = [(1, sizes) for sizes in plan.arena.sizes]
-        for stage in plan.stages:
+        for stage in plan.regions:
             rows = size_min(stage.rows, stage.tile) if stage.tile else stage.rows
             slots += [(rows, sizes) for sizes in stage.scratch.sizes]
         self._first_size = _HEADER + 1 + len(slots)
         self._places: dict[Any, int] = {}
-        self.calls: dict[int, tuple[Stage, Call]] = {}  # by position in `words`
+        self.calls: dict[int, tuple[TiledRegion, KernelCall]] = {}  # by position in `words`
 
-        calls = [call for stage in plan.stages for _, call in _calls(stage)]
+        calls = [call for stage in plan.regions for _, call in _calls(stage)]
         self._libraries = [jit.load_kernel(call.kernel) for call in calls]  # they own the code
         addresses = (library.addresses[0] for library in self._libraries)
         widest = max((len(call.arguments) for call in calls), default=1)
         words, starts = [0, widest], [0]
-        phase = min((stage.phase for stage in plan.stages), default=0)
+        phase = min((stage.phase for stage in plan.regions), default=0)
         first_slot = _HEADER + 1 + len(plan.arena.sizes)
 
         def begin_pieces(count: int) -> None:
@@ -55,8 +56,8 @@ class Table:
                 starts.append(len(words))
                 words.extend([0, widest])
 
-        for stage in plan.stages:
-            begin_pieces(sum(before <= stage.phase for before, _ in plan.pauses))
+        for stage in plan.regions:
+            begin_pieces(sum(before <= stage.phase for before, _ in plan.externs))
             words[starts[-1]] += 1
             # Other workers' reports of bad indices can be read only behind a barrier.
             flags = (_FOLLOWS_BARRIER + _CHECKS * stage.commits) * (stage.phase != phase)
@@ -67,7 +68,7 @@ class Table:
                 for argument in call.arguments:
                     words += self._recipe(argument, stage, first_slot)
             phase, first_slot = stage.phase, first_slot + len(stage.scratch.sizes)
-        begin_pieces(len(plan.pauses))
+        begin_pieces(len(plan.externs))
         self.words = np.array(words, np.int64)
         self.pieces = [self.words[start:] for start in starts]  # the tables that pauses separate
         self._slot_sizes, self._sizes = evaluator(slots, True), evaluator(self._places, True)
@@ -75,7 +76,9 @@ class Table:
     def _place(self, size: Size) -> int:
         return self._places.setdefault(expression_of(size), self._first_size + len(self._places))
 
-    def _recipe(self, argument: Any, stage: Stage, first_slot: int) -> tuple[int, int, int, int]:
+    def _recipe(
+        self, argument: Any, stage: TiledRegion, first_slot: int
+    ) -> tuple[int, int, int, int]:
         """An array, and the places of an offset, a step per worker and a step back per row."""
         zero, arena = self._place(0), self._plan.arena
         if isinstance(argument, Accumulator):
@@ -122,7 +125,7 @@ class Table:
         return np.array(values, np.int64), logs + workers * log_bytes
 
 
-def _calls(stage: Stage) -> list[tuple[int, Call]]:
+def _calls(stage: TiledRegion) -> list[tuple[int, KernelCall]]:
     """Each with the number that the runtime has for its kind."""
     kinds = (1, stage.setup), (0, stage.calls), (2, stage.teardown)
     return [(kind, call) for kind, calls in kinds for call in calls]

@@ -19,8 +19,8 @@ from oarlock.ir.symbolic import expression_of
 from oarlock.kernels.gpu.building import GridBuilder, atomic_dtype
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import make_gpu_plan
-from oarlock.kernels.ir.kernel import CheckNumber, Fault
-from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.ir.arguments import CheckNumber, Fault
+from oarlock.kernels.ir.loops import Matmul, Op, ScalarInput
 from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe_launches
 from oarlock.primitives.elementwise import Elementwise
@@ -94,7 +94,7 @@ class GpuExecutable:
 
     def _starter(self, launch: Launch) -> Callable[[list[Any], int], None]:
         driver = self._driver
-        if launch.ops[0].kind == "product" and launch.ops[0].detail == "blas":
+        if isinstance(op := launch.ops[0], Matmul) and op.by_library:
             return self._multiply
         with driver.lock:
             if (kernel := driver.kernels.pop(launch.kernel, None)) is None:
@@ -147,7 +147,7 @@ class GpuExecutable:
         first = driver.expect(checks)
         given = zip(lowered.inputs, (*arrays, *self._constants))
         return results, [
-            *(_bits(x) if op.kind == "passed" else pointer_to(x) for op, x in given),
+            *(_bits(x) if isinstance(op, ScalarInput) else pointer_to(x) for op, x in given),
             *map(pointer_to, results),
             *(Pointer(slots[slot], 0, op.dtype) for op, slot in self._buffers),  # type: ignore[attr-defined]
             driver.faults,

@@ -10,9 +10,23 @@ from oarlock.backends.gpu import combiners
 from oarlock.backends.gpu.code import Code, Variable
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.kernels.gpu.kernel import Grid
+from oarlock.kernels.gpu.kernel import Grid, Sharing
 from oarlock.kernels.gpu.target import GROUP
-from oarlock.kernels.ir.kernel import Access, Instruction, Write
+from oarlock.kernels.ir.kernel import (
+    Access,
+    Apply,
+    Argument,
+    Bisect,
+    Carry,
+    Constant,
+    Index,
+    InRange,
+    Instruction,
+    Load,
+    Mode,
+    Scalar,
+    Write,
+)
 
 
 def passed_as(dtype: DType) -> DType:
@@ -41,7 +55,7 @@ class GridWriter:
             for write in grid.writes:
                 self._put(write)
             return
-        totals = {w: self._start(w) for w in grid.writes if w.mode in ("total", "scan")}
+        totals = {w: self._start(w) for w in grid.writes if w.mode in (Mode.TOTAL, Mode.SCAN)}
         extents, points = list(map(code.size, grid.serial)), self._coordinates
         length = code.position(" * ".join(extents))
         if grid.team > 1:  # a spare thread has no steps, but must reach the barrier
@@ -60,7 +74,7 @@ class GridWriter:
             self._combine_team(totals)
         further = "" if grid.parts is None else f" + {self._part} * {self._points}"
         for write, total in totals.items():
-            if write.mode == "total":
+            if write.mode == Mode.TOTAL:
                 self._store(write, total, further)
 
     def _find_thread(self) -> None:
@@ -81,7 +95,7 @@ class GridWriter:
 
     def _shared_out(self, thread: Any, points: Any) -> list[Variable]:
         """A thread's part and its point."""
-        if self._grid.sharing == "neighbours":
+        if self._grid.sharing is Sharing.ADJACENT:
             return self._code.coordinates(thread, [points, self._parts])[::-1]
         return self._code.coordinates(thread, [self._parts, points])
 
@@ -93,15 +107,15 @@ class GridWriter:
             code.set(f"all_{total}[{lane}]", total)
         code.line(self._dialect.barrier)
         code.leave_if(f"{self._part} > 0 || {self._point} >= {self._points}")
-        apart = 1 if grid.sharing == "neighbours" else GROUP // grid.team
+        apart = 1 if grid.sharing is Sharing.ADJACENT else GROUP // grid.team
         with code.steps(apart, apart * grid.team, apart) as other:
             for write, total in totals.items():
                 theirs = code.let(total.dtype, f"all_{total}[{lane} + {other}]")
-                code.set(total, combiners.combined(code, write.combine, total, [theirs]))
+                code.set(total, combiners.combined(code, write.combiner, total, [theirs]))
 
     def _range(self, length: Variable) -> tuple[Any, Any, Any]:
         """The start, stop and stride of this thread's steps."""
-        if self._grid.sharing != "runs":
+        if self._grid.sharing is not Sharing.BLOCKED:
             return self._part, length, self._parts
         code = self._code
         run = code.position(f"({length} + {self._parts} - 1) / {self._parts}")
@@ -110,24 +124,24 @@ class GridWriter:
 
     def _start(self, write: Write) -> Variable:
         code, last = self._code, self._grid.body[write.operands[-1]]
-        total = code.literal(combiners.start(write.combine, write.wide), write.wide)
-        if last.name == "carry":
+        total = code.literal(combiners.start(write.combiner, write.accumulator), write.accumulator)
+        if isinstance(last, Carry):
             with code.block(f"if ({self._part} > 0)"):
                 before = f" + ({self._part} - 1) * {self._points}"
-                code.set(total, self._load(last.detail, write.wide, before))
+                code.set(total, self._load(last.access, write.accumulator, before))
         return total
 
     def _take(self, write: Write, total: Variable, step: Variable) -> None:
         code = self._code
         own = [self._values[i] for i in write.operands if i in self._values]
-        operands = [code.converted(x, write.wide) for x in own]
-        result = combiners.combined(code, write.combine, total, operands)
-        if self._grid.sharing == "runs":  # a scan begins with its first element, whatever that is
+        operands = [code.converted(x, write.accumulator) for x in own]
+        result = combiners.combined(code, write.combiner, total, operands)
+        if self._grid.sharing is Sharing.BLOCKED:  # a scan begins with its first element as it is
             first = self._first if len(own) == len(write.operands) else 0
             begins = code.let(dtypes.bool_, f"{step} == {first}")
             result = code.apply("select", begins, operands[-1], result)
         code.set(total, result)
-        if write.mode == "scan":
+        if write.mode == Mode.SCAN:
             self._store(write, total)
 
     def _put(self, write: Write) -> None:
@@ -135,12 +149,12 @@ class GridWriter:
         with ExitStack() as stack:
             if condition:
                 stack.enter_context(code.block(f"if ({condition[0]})"))
-            if write.mode == "set":
+            if write.mode == Mode.SET:
                 self._store(write, value)
             else:
                 value = code.converted(value, write.dtype)
                 where = _buffer(write.target), self._position(write.target).name
-                code.line(self._dialect.atomic(write.combine, *where, value.name, write.dtype))
+                code.line(self._dialect.atomic(write.combiner, *where, value.name, write.dtype))
 
     def _store(self, write: Write, value: Variable, further: str = "") -> None:
         value = self._code.converted(value, write.dtype)
@@ -162,31 +176,34 @@ class GridWriter:
 
     def _step(self) -> None:
         for number, instruction in enumerate(self._grid.body):
-            if instruction.name != "carry":
+            if not isinstance(instruction, Carry):
                 operands = [self._values[i] for i in instruction.operands]
                 self._values[number] = self._value(instruction, operands)
 
     def _value(self, instruction: Instruction, operands: Sequence[Variable]) -> Variable:
-        code, (name, dtype, _, detail) = self._code, instruction
-        match name:
-            case "load":
-                return self._load(detail, dtype)
-            case "literal":
-                return code.literal(np.frombuffer(detail, dtype)[0], dtype)
-            case "passed":
-                bits = self._dialect.passed(detail.number, passed_as(dtype))
+        code, dtype = self._code, instruction.dtype
+        match instruction:
+            case Load(access=access):
+                return self._load(access, dtype)
+            case Constant(data=data):
+                return code.literal(np.frombuffer(data, dtype)[0], dtype)
+            case Scalar(argument=argument):
+                bits = self._dialect.passed(argument.number, passed_as(dtype))
                 return code.converted(code.let(passed_as(dtype), bits), dtype)
-            case "convert":
+            case InRange(fault=faults, check=check):
+                return self._checked(operands[0], operands[1], faults, check)
+            case Bisect(table=table, length=length, right=right):
+                return self._searched(operands[0], table, length, right)
+            case Apply(function="convert"):
                 return code.converted(operands[0], dtype)
-            case "unguard":
+            case Apply(function="unguard"):
                 return combiners.unguarded(code, operands[0])
-            case "index":
-                return self._checked(*operands, *detail)
-            case "search":
-                return self._searched(operands[0], *detail)
-        return code.apply(name, *operands, dtype=dtype)
+        assert isinstance(instruction, Apply)
+        return code.apply(instruction.function, *operands, dtype=dtype)
 
-    def _checked(self, index: Variable, size: Variable, faults: Any, check: Any) -> Variable:
+    def _checked(
+        self, index: Variable, size: Variable, faults: Argument, check: Argument
+    ) -> Variable:
         code, zero = self._code, self._code.literal(0, dtypes.int64)
         is_negative = code.apply("lt", index, zero)
         wrapped = code.apply("select", is_negative, code.apply("add", index, size), index)
@@ -196,13 +213,13 @@ class GridWriter:
             code.set(wrapped, zero)
         return wrapped
 
-    def _searched(self, value: Variable, row: Access, length: Any, right: bool) -> Variable:
-        """How many of the row's elements sort before `value`, or with `right`, not after it."""
+    def _searched(self, value: Variable, table: Access, length: Index, right: bool) -> Variable:
+        """How many of the table's elements sort before `value`, or with `right`, not after it."""
         code = self._code
         low, high = code.position(0), code.position(code.size(length))
         with code.block(f"while ({low} < {high})"):
             middle = code.position(f"{low} + ({high} - {low}) / 2")
-            element = self._load(row, value.dtype, f" + {middle}")
+            element = self._load(table, value.dtype, f" + {middle}")
             a, b = (value, element) if right else (element, value)
             only_b_is_nan = code.apply("and", code.apply("eq", a, a), code.apply("ne", b, b))
             before = code.apply("or", code.apply("lt", a, b), only_b_is_nan)

@@ -1,6 +1,7 @@
 """Builds loops for a CPU: picks how its threads will share each reduction and scatter."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -10,13 +11,28 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
 from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
 from oarlock.ir.symbolic import Size, expression_of
-from oarlock.kernels.cpu.gemm import product
+from oarlock.kernels.cpu.accumulators import PER_THREAD_LIMIT, combined, per_thread_shape
+from oarlock.kernels.cpu.gemm import matmul
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.cpu.spills import counted, has_wide_rows
-from oarlock.kernels.ir.loops import Kind, Op, View, dense_strides, neutral, unsqueezed_axes, whole
+from oarlock.kernels.cpu.spills import counted, has_wide_slices
+from oarlock.kernels.ir.loops import (
+    Combining,
+    Literal,
+    Map,
+    Op,
+    Reduce,
+    Scan,
+    Scatter,
+    View,
+    neutral,
+    unsqueezed_axes,
+    whole,
+)
+from oarlock.kernels.ir.rows import MANY_ROWS, owned_rows, walks_rows
 from oarlock.kernels.lowering.building import (
-    LONG,
+    AnyOp,
     LoopBuilder,
+    combining,
     loop_order,
     most_terms,
     or_one,
@@ -27,8 +43,6 @@ from oarlock.primitives.scans import COMBINERS, carried
 
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
 _LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
-PRIVATE_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
-_LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
 
 
 class ThreadedBuilder(LoopBuilder):
@@ -39,35 +53,29 @@ class ThreadedBuilder(LoopBuilder):
         self.workers = graph.scope.workers(machine.threads)
         super().__init__()
 
-    def op(
-        self,
-        kind: Kind,
-        name: str,
-        dtype: DType,
-        shape: Shape,
-        domain: Shape,
-        operands: Sequence[View],
-        **rest: Any,
-    ) -> Op:
-        if kind in ("map", "store", "scan") and rest.get("owned_rows") is None:
-            while self._merges_rows(kind, operands, rest.get("target"), rest.get("private", False)):
-                domain = domain[0] * domain[1], *domain[2:]
-                axes = range(1, len(domain) + 1)
-                operands = [view.arranged(axes, domain) for view in operands]
-                if kind == "map":
-                    shape = domain
-                else:
-                    rest["target"] = rest["target"].arranged(axes, domain)
-        return super().op(kind, name, dtype, shape, domain, operands, **rest)
+    def add(self, op: AnyOp, *, shared: bool = True) -> AnyOp:
+        while self._merges_rows(op):
+            domain = op.domain[0] * op.domain[1], *op.domain[2:]
+            axes = range(1, len(domain) + 1)
+            op = replace(
+                op,
+                shape=domain if isinstance(op, Map) else op.shape,
+                domain=domain,
+                operands=tuple(view.arranged(axes, domain) for view in op.operands),
+                target=op.target and op.target.arranged(axes, domain),
+            )
+        return super().add(op, shared=shared)
 
-    def _merges_rows(
-        self, kind: Kind, operands: Sequence[View], target: View | None, private: bool
-    ) -> bool:
+    def _merges_rows(self, op: Op) -> bool:
         """Whether to walk [batch, tokens, ...] as [batch * tokens, ...], for tiles and threads."""
-        shape = operands[0].shape
-        if len(shape) < 2 + (kind == "scan"):
+        if not isinstance(op, Map | Combining) or owned_rows(op) is not None:
             return False
-        if target and not (target.runs_on(0, 1) and (private or not same(target.strides[1], 0))):
+        shape, target = op.domain, op.target
+        if len(shape) < 2 + isinstance(op, Scan):
+            return False
+        if target and not (
+            target.runs_on(0, 1) and (op.per_thread or not same(target.strides[1], 0))
+        ):
             return False
         # Loops fuse only if all merge or none does, so a matrix needs a reason to.
         if len(shape) == 2 and not (
@@ -75,11 +83,11 @@ class ThreadedBuilder(LoopBuilder):
             or expression_of(resolved(numel(shape))) in self._row_counts
         ):
             return False
-        enough = LONG if len(shape) > 2 else self.machine.fewest_rows
-        return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in operands)
+        enough = MANY_ROWS if len(shape) > 2 else self.machine.fewest_rows
+        return estimate(shape[0]) < enough and all(view.runs_on(0, 1) for view in op.operands)
 
     def product(self, a: View, b: View) -> View:
-        return product(self, a, b)
+        return matmul(self, self.machine, self.workers, a, b)
 
     def reduce(self, view: View, how: str, axes: Sequence[int]) -> View:
         dtype = view.op.dtype
@@ -108,60 +116,35 @@ class ThreadedBuilder(LoopBuilder):
         target = self.place(shape).arranged(spots, source.shape)
         name = COMBINERS[how].name
         if threaded:
-            result = self.combined(
-                self._private(source, target, shape, name, wide), shape, name, dtype
-            )
+            copies = self._per_thread(Reduce, [source], target, shape, name, wide)
+            result = combined(self, copies, shape, name, dtype)
         else:
-            result = whole(self._total(source, target, shape, name, dtype, wide), shape)
+            op = combining(Reduce, name, dtype, wide, shape or (1,), [source], target)
+            result = whole(self.add(op), shape)
         final = tuple(view.shape[axis] for axis in outer)
         return restored(result, [outer.index(axis) for axis in kept], final)
 
     def _fits_each_thread(self, size: Size, work: Size) -> bool:
         copies = estimate(size) * self.machine.threads
-        return estimate(size) <= PRIVATE_LIMIT or copies <= estimate(work)
+        return estimate(size) <= PER_THREAD_LIMIT or copies <= estimate(work)
 
-    def _total(
+    def _per_thread(
         self,
-        source: View,
+        cls: type[Reduce | Scatter],
+        operands: Sequence[View],
         target: View,
         shape: Shape,
-        name: str,
+        combiner: str,
         dtype: DType,
-        wide: DType,
         **rest: Any,
     ) -> Op:
-        rest |= {"target": target, "detail": wide}
-        return self.op("store", name, dtype, shape or (1,), source.shape, [source], **rest)
-
-    def _private(
-        self,
-        source: View,
-        target: View,
-        shape: Shape,
-        name: str,
-        dtype: DType,
-        *counts: View,
-        **rest: Any,
-    ) -> Op:
-        """Combines `source` at `target`, in a copy for each thread."""
-        rest |= {"target": target, "private": True}
-        buffer = self.private_shape(shape)
-        return self.op("store", name, dtype, buffer, source.shape, [source, *counts], **rest)
-
-    def private_shape(self, shape: Shape) -> Shape:
-        return self.workers, numel(shape) + _LINE_PADDING
-
-    def combined(
-        self, op: Op, shape: Shape, name: str, dtype: DType, is_partial: bool = False
-    ) -> View:
-        """The threads' copies of a private op's result, combined in order."""
-        parts = View(op, (self.workers, *shape), (op.shape[1], *dense_strides(shape)))
-        kept = [axis for axis in loop_order([parts], unsqueezed_axes(parts.shape)) if axis]
-        stored = tuple(parts.shape[axis] for axis in kept)
-        source = parts.arranged([*or_one(kept), 0])
-        target = self.place(stored).arranged([*or_one(range(len(kept))), None], source.shape)
-        total = self._total(source, target, stored, name, dtype, op.dtype, is_partial=is_partial)
-        return restored(whole(total, stored), [axis - 1 for axis in kept], shape)
+        """Combines at `target`, in a copy for each thread."""
+        copies = per_thread_shape(self.workers, shape)
+        return self.add(
+            combining(
+                cls, combiner, dtype, dtype, copies, operands, target, per_thread=True, **rest
+            )
+        )
 
     def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
         dtype, size = base.op.dtype, numel(base.shape)
@@ -170,32 +153,34 @@ class ThreadedBuilder(LoopBuilder):
             return self.converted(self.scatter(base, source, target, rows, how), dtype)
         loops = or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
-        by_rows = target.walks_rows(size) or not target.lookups
+        by_rows = walks_rows(target, base.shape) or not target.lookups
         name = COMBINERS[how].name if how else "copy"
         is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
         if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
             is_neutral = (
-                base.op.kind == "literal" and base.op.detail == neutral(name, dtype).tobytes()
+                isinstance(base.op, Literal) and base.op.data == neutral(name, dtype).tobytes()
             )
-            if not is_long:
-                copies = self._private(source, target, base.shape, name, dtype)
-            elif has_wide_rows(target, size):
-                counts, spill = counted(self, target, size, private=True)
-                copies = self._private(source, target, base.shape, name, dtype, counts, spill=spill)
-            else:
-                copies = self._private(source, target, base.shape, name, carried(dtype))
-            total = self.combined(copies, base.shape, name, dtype, is_partial=not is_neutral)
+            operands, spill, wide = [source], None, dtype
+            if is_long and has_wide_slices(target, size):
+                counts, spill = counted(self, self.workers, target, size, per_thread=True)
+                operands.append(counts)
+            elif is_long:
+                wide = carried(dtype)
+            copies = self._per_thread(
+                Scatter, operands, target, base.shape, name, wide, spill=spill
+            )
+            total = combined(self, copies, base.shape, name, dtype, is_partial=not is_neutral)
             return total if is_neutral else self.map(name, dtype, base, total)
         if is_long and by_rows:
             return self.long_sums(base, source, target)
         start = self.part(base, self.place(base.shape))
-        write = self.part(
-            source, target, name, after=(start,), owned_rows=None if by_rows else rows
-        )
+        operands, spill, wide = [source], None, dtype
         if is_long:
-            counts, write.spill = counted(self, target, size, private=False)
-            write.operands, write.detail = (*write.operands, counts), carried(dtype)
-        return self.join([start, write], base.shape)
+            counts, spill = counted(self, self.workers, target, size, per_thread=False)
+            operands, wide = [source, counts], carried(dtype)
+        own = {"after": (start,), "owned_rows": None if by_rows else rows, "spill": spill}
+        write = combining(Scatter, name, dtype, wide, (), operands, target, **own)
+        return self.join([start, self.add(write, shared=False)], base.shape)
 
 
 def _row_counts(shape: Shape) -> Iterator[Size]:

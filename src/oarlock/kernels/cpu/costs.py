@@ -1,12 +1,13 @@
 """Rough costs in processor cycles. They steer choices that affect speed alone."""
 
-from oarlock.ir.shapes import numel
+from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.ir.loops import CheckIndex, Join, Map, Matmul, Op, Scan, Scatter
 
-READ_PER_BYTE = 0.3  # from memory that no core's own cache holds
-WRITE_PER_BYTE = 0.45
+_READ_PER_BYTE = 0.3  # from memory that no core's own cache holds
+_WRITE_PER_BYTE = 0.45
+_CACHED_DISCOUNT = 0.1
 _WIDEST_UNIT = 32  # bytes; wider vectors often take two cycles, or slow the clock
 
 _FUNCTIONS = {"div": 7, "sqrt": 10, "index": 8, "random_bits": 100, "pow": 300, "logaddexp": 60}
@@ -24,13 +25,13 @@ def half_cycles(function: str) -> int:
 def cycles_per_element(op: Op, machine: Machine) -> float:
     """The cost of one point of the op's domain, with its operands in cache."""
     lanes = min(machine.vector_bytes, _WIDEST_UNIT) / max(op.dtype.itemsize, 4)
-    if op.kind == "join":
+    if isinstance(op, Join):
         return 0
-    if op.kind == "scan":
+    if isinstance(op, Scan):
         return 4
-    if op.kind == "product":
+    if isinstance(op, Matmul):
         return 0.55 / lanes
-    halves = half_cycles(op.name) if op.kind == "map" else 3
+    halves = half_cycles(op.function) if isinstance(op, Map) else 3
     halves += 2 * sum(len(view.lookups) for view in op.operands)
     width = op.domain[-1]
     if isinstance(width, int) and 0 < width < lanes and len(op.domain) > 1:
@@ -39,6 +40,28 @@ def cycles_per_element(op: Op, machine: Machine) -> float:
 
 
 def flops(op: Op) -> Size:
-    if op.kind == "join" or op.name in ("copy", "index"):
-        return 0
-    return numel(op.domain) * (2 if op.kind == "product" else 1)
+    match op:
+        case Join() | CheckIndex() | Map(function="copy") | Scatter(combiner="copy"):
+            return 0
+    return numel(op.domain) * (2 if isinstance(op, Matmul) else 1)
+
+
+class Cycles:
+    """What it costs to compute, read or write all of an op's result."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def compute(self, op: Op) -> float:
+        return estimate(numel(op.domain)) * cycles_per_element(op, self._machine)
+
+    def read(self, op: Op) -> float:
+        return self._traffic(op) * _READ_PER_BYTE
+
+    def write(self, op: Op) -> float:
+        return self._traffic(op) * _WRITE_PER_BYTE
+
+    def _traffic(self, op: Op) -> float:
+        size = op.nbytes
+        fits = isinstance(size, int) and size < self._machine.cache_bytes // 4
+        return estimate(size) * (_CACHED_DISCOUNT if fits else 1)

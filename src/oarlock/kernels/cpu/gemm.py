@@ -1,65 +1,61 @@
-"""Chooses how a CPU multiplies matrices: as a sum of products, a register tile, or by BLAS."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""Chooses how a CPU multiplies matrices: as a sum of products, a generated GEMM, or by BLAS."""
 
 from oarlock.ir import dtypes
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.ir.loops import View, dense_strides, unsqueezed_axes, whole
-from oarlock.kernels.lowering.building import LONG
+from oarlock.kernels.cpu.accumulators import combined, per_thread_shape
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.ir.loops import Map, Matmul, View, dense_strides, unsqueezed_axes, whole
+from oarlock.kernels.ir.rows import MANY_ROWS
+from oarlock.kernels.lowering.building import LoopBuilder
 from oarlock.kernels.lowering.contractions import suits_blas, summed, swapped
-
-if TYPE_CHECKING:
-    from oarlock.kernels.cpu.building import ThreadedBuilder
 
 _RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
 
 
-def product(builder: ThreadedBuilder, a: View, b: View) -> View:
+def matmul(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: View) -> View:
     """[..., m, k] times [..., k, n]."""
     dtype = a.op.dtype
     if dtype in dtypes.HALF:
         a, b = (builder.converted(view, dtypes.float32) for view in (a, b))
-        return builder.converted(product(builder, a, b), dtype)
+        return builder.converted(matmul(builder, machine, workers, a, b), dtype)
     *batch, m, k = a.shape
     n, count = b.shape[-1], numel(batch)
-    lanes = builder.machine.vector_bytes // dtype.itemsize
+    lanes = machine.vector_bytes // dtype.itemsize
     narrow = all(isinstance(size, int) and size < lanes for size in (m, n))
     if dtype not in dtypes.FLOATING or narrow or any(same(size, 1) for size in (m, k, n)):
         return summed(builder, a, b, len(batch), 1)
     a, b = builder.reshaped(a, (count, m, k)), builder.reshaped(b, (count, k, n))
     if _runs_transposed(count, m, k, n, lanes):
-        result = _tiled(builder, swapped(b), swapped(a))
+        result = _tiled(builder, machine, workers, swapped(b), swapped(a))
         return swapped(builder.reshaped(result, (*batch, n, m)))
-    return builder.reshaped(_tiled(builder, a, b), (*batch, m, n))
+    return builder.reshaped(_tiled(builder, machine, workers, a, b), (*batch, m, n))
 
 
 def _length(size: Size) -> int:
     """For choosing the axis to divide: one that varies between calls counts as long."""
-    return size if isinstance(size, int) else max(estimate(size), 4 * LONG)
+    return size if isinstance(size, int) else max(estimate(size), 4 * MANY_ROWS)
 
 
 def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool:
     """Vectors run along n and threads along m, unless another axis is the long one."""
     rows, inner, columns = map(_length, (m, k, n))
-    if same(count, 1) and max(rows, columns) >= max(inner, LONG):
+    if same(count, 1) and max(rows, columns) >= max(inner, MANY_ROWS):
         return columns > 4 * rows
     return columns < lanes <= rows
 
 
-def _tiled(builder: ThreadedBuilder, a: View, b: View) -> View:
+def _tiled(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: View) -> View:
     count, m, k = a.shape
     n, dtype = b.shape[-1], a.op.dtype
 
     def resident(rows: Size, columns: Size) -> bool:
         size = rows * columns * dtype.itemsize
-        return isinstance(size, int) and size <= builder.machine.cache_bytes // _RESIDENT_SHARE
+        return isinstance(size, int) and size <= machine.cache_bytes // _RESIDENT_SHARE
 
     if not same(count, 1):
         axes, generated = "bmkn", isinstance(m, int) and resident(k, n)
-    elif _length(k) >= max(LONG, 2 * _length(m), 2 * _length(n)) and resident(m, n):
+    elif _length(k) >= max(MANY_ROWS, 2 * _length(m), 2 * _length(n)) and resident(m, n):
         axes, generated = "kmn", True
     else:
         axes, generated = "mkn", resident(k, n)
@@ -88,26 +84,25 @@ def _tiled(builder: ThreadedBuilder, a: View, b: View) -> View:
     else:
         rows, inner = range(len(sides["m"])), range(len(sides["m"]), len(a.shape))
         a = a.arranged([*inner, *rows, None] if axes == "kmn" else [*rows, *inner, None], domain)
-    private = axes == "kmn"
-    stored = builder.private_shape(shape) if private else shape[axes == "mkn" :]
-    op = builder.op(
-        "product",
-        "".join(axis * len(sides[axis]) for axis in axes),
-        dtype,
-        stored,
-        domain,
-        [a, spread(b, "bkn")],
+    per_thread = axes == "kmn"
+    op = Matmul(
+        axes="".join(axis * len(sides[axis]) for axis in axes),
+        by_library=not generated,
+        dtype=dtype,
+        shape=per_thread_shape(workers, shape) if per_thread else shape[axes == "mkn" :],
+        domain=domain,
+        operands=(a, spread(b, "bkn")),
         target=spread(builder.place(shape), "bmn"),
-        detail="generated" if generated else "blas",
-        private=private,
+        per_thread=per_thread,
     )
-    return builder.combined(op, shape, "add", dtype) if private else whole(op, shape)
+    op = builder.add(op)
+    return combined(builder, op, shape, "add", dtype) if per_thread else whole(op, shape)
 
 
 def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
     """What `matrix` is a copy of, if the copy repeats elements, and the shapes of its two sides."""
     op = matrix.op
-    if (op.kind, op.name) != ("map", "copy") or not op.operands[0].is_plain():
+    if not (isinstance(op, Map) and op.function == "copy" and op.operands[0].is_plain()):
         return None
     (source,), transposed = op.operands, not matrix.is_dense()
     stored = swapped(matrix) if transposed else matrix
@@ -123,5 +118,5 @@ def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
     return None
 
 
-def _stored(builder: ThreadedBuilder, view: View, *, transposed: bool) -> View:
+def _stored(builder: LoopBuilder, view: View, *, transposed: bool) -> View:
     return swapped(builder.dense(swapped(view))) if transposed else builder.dense(view)

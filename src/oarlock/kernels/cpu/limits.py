@@ -6,9 +6,10 @@ from typing import Any
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Scope, Size, expression_of, size_min
-from oarlock.kernels.cpu.building import PRIVATE_LIMIT
+from oarlock.kernels.cpu.accumulators import PER_THREAD_LIMIT
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import Plan
+from oarlock.kernels.ir.loops import Matmul
 
 _SLACK = 4  # rounded estimates alone never take a plan this far past what it meant to use
 _FAR = 32  # a loop that is this many times longer or shorter may want another order or tile
@@ -18,20 +19,20 @@ _HEAVY_CYCLES_PER_OP = 1 << 15  # with less, a few hundred calls would not repay
 
 class Limits:
     def __init__(self, plan: Plan, scope: Scope, machine: Machine) -> None:
-        ops = [op for stage in plan.stages for call in stage.calls for op in call.ops]
+        ops = [op for region in plan.regions for call in region.calls for op in call.ops]
         excess = [  # each is positive where the plan wastes memory
             size_min(
-                op.shape[1] - _SLACK * PRIVATE_LIMIT,
+                op.shape[1] - _SLACK * PER_THREAD_LIMIT,
                 op.shape[1] * machine.threads - _SLACK * numel(op.domain),
             )
             for op in ops
-            if op.private and op.kind == "store"
+            if op.per_thread and not isinstance(op, Matmul)
         ]
-        for stage in plan.stages:
-            if stage.tile and stage.scratch.sizes:
-                row = sum(max(sizes, key=estimate) for sizes in stage.scratch.sizes)
-                allowed = _SLACK * max(machine.cache_bytes, stage.tile * estimate(row))
-                excess.append(size_min(stage.rows, stage.tile) * row - allowed)
+        for region in plan.regions:
+            if region.tile and region.scratch.sizes:
+                row = sum(max(sizes, key=estimate) for sizes in region.scratch.sizes)
+                allowed = _SLACK * max(machine.cache_bytes, region.tile * estimate(row))
+                excess.append(size_min(region.rows, region.tile) * row - allowed)
         extents = _symbolic([size for op in ops for size in op.domain])
         excess = _symbolic(excess)
         self.exist = bool(excess or extents)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+GRAIN = 24  # rows; a multiple of both a register tile's height and a vector's lanes
+
 
 class Machine(NamedTuple):
     threads: int

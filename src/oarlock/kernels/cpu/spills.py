@@ -1,61 +1,58 @@
-"""Lays out what keeps a CPU's float32 scatter-add accurate, however many terms a row gets.
+"""Lays out what keeps a CPU's float32 scatter-add accurate, however many terms a slice gets.
 
-The data decides that number, and it is mostly small. So each row's terms are counted, and a row
-that has taken 256 *spills*: it is added to a float64 total, and starts again from zero. When the
-thread is done, the row gets that total back.
+A slice is the part of the table that one index names. The data decides how many terms it gets, and
+mostly they are few. So they are counted, and a slice that has taken 256 *spills*: it is added to a
+float64 total, and starts again from zero. When the thread is done, the slice gets that total back.
+
+    table[i[e]] += x[e]   ->   if count[i[e]] == 256:
+                                   totals[i[e]] += table[i[e]]; table[i[e]] = count[i[e]] = 0
+                               table[i[e]] += x[e]; count[i[e]] += 1
 
 A thread's buffer is in 32-bit words: the number of its entries, then its counts if it has its own,
-and then an entry for each row that has spilled, of the row's address and its total.
+and then an entry for each slice that has spilled, of the slice's address and its total.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from oarlock.ir import dtypes
 from oarlock.ir.shapes import estimate, numel, same_shape
 from oarlock.ir.symbolic import Size, exact_quotient, size_min
-from oarlock.kernels.ir.loops import Op, View, dense_strides
+from oarlock.kernels.cpu.accumulators import per_thread_shape
+from oarlock.kernels.ir.loops import SpillBuffer, View, dense_strides
+from oarlock.kernels.lowering.building import LoopBuilder
 from oarlock.primitives.reductions import SHORT_SUM
 
-if TYPE_CHECKING:
-    from oarlock.kernels.cpu.building import ThreadedBuilder
-
-_WIDE = 16  # elements; a narrower row is added in float64 as fast as it is counted
+_WIDE = 16  # elements; a narrower slice is added in float64 as fast as it is counted
 
 
-class Layout(NamedTuple):
-    """The `detail` of a spill."""
-
-    width: Size  # of a row, whose elements are adjacent; 1 if each element is counted
-    first_entry: Size  # the words before it start at 0
-
-
-def _rows(target: View, size: Size) -> tuple[int, list[Size]]:
-    """How many axes choose a row; and in rows, the table's size, their strides and the scales."""
+def _slices(target: View, size: Size) -> tuple[int, list[Size]]:
+    """How many axes choose a slice; and in slices, the table's size, strides and scales."""
     end = target.last_colliding_axis() + 1
-    scales, row = [scale for _, scale in target.lookups], target.shape[end:]
-    steps: Any = [exact_quotient(n, numel(row)) for n in (size, *target.strides[:end], *scales)]
-    if same_shape(target.strides[end:], dense_strides(row)) and all(n is not None for n in steps):
+    scales, inner = [scale for _, scale in target.lookups], target.shape[end:]
+    steps: Any = [exact_quotient(n, numel(inner)) for n in (size, *target.strides[:end], *scales)]
+    if same_shape(target.strides[end:], dense_strides(inner)) and all(n is not None for n in steps):
         return end, steps
     return len(target.shape), [size, *target.strides, *scales]
 
 
-def has_wide_rows(target: View, size: Size) -> bool:
-    """Whether its first axis alone chooses a row, and a row fills a vector."""
-    return _rows(target, size)[0] == 1 and estimate(numel(target.shape[1:])) >= _WIDE
+def has_wide_slices(target: View, size: Size) -> bool:
+    """Whether its first axis alone chooses a slice, and a slice fills a vector."""
+    return _slices(target, size)[0] == 1 and estimate(numel(target.shape[1:])) >= _WIDE
 
 
-def counted(builder: ThreadedBuilder, target: View, size: Size, private: bool) -> tuple[View, Op]:
+def counted(
+    builder: LoopBuilder, workers: Size, target: View, size: Size, per_thread: bool
+) -> tuple[View, SpillBuffer]:
     """The count for each term of a scatter into `size` elements, and the threads' buffers."""
-    end, (rows, *steps) = _rows(target, size)
-    layout = Layout(numel(target.shape[end:]), 2 + 2 * ((rows + 1) // 2) if private else 2)
-    entries = size_min(rows, numel(target.shape[:end]) // SHORT_SUM)
-    shape = builder.private_shape((layout.first_entry + 2 * entries * (layout.width + 1),))
-    spill = builder.op("spill", "spill", dtypes.int32, shape, (), (), shared=False, detail=layout)
+    end, (slices, *steps) = _slices(target, size)
+    width, first = numel(target.shape[end:]), 2 + 2 * ((slices + 1) // 2) if per_thread else 2
+    entries = size_min(slices, numel(target.shape[:end]) // SHORT_SUM)
+    shape = per_thread_shape(workers, (first + 2 * entries * (width + 1),))
+    spill = SpillBuffer(dtype=dtypes.int32, shape=shape, width=width, first_entry=first)
+    builder.add(spill, shared=False)
     strides = (*steps[:end], *[0] * (len(target.shape) - end))
     lookups = tuple((index, scale) for (index, _), scale in zip(target.lookups, steps[end:]))
-    if private:
+    if per_thread:
         return View(spill, target.shape, strides, 2, lookups), spill
-    zeros = builder.dense(builder.literal(0, dtypes.int32, (rows,)), fresh=True)
+    zeros = builder.dense(builder.literal(0, dtypes.int32, (slices,)), fresh=True)
     return View(zeros.op, target.shape, strides, 0, lookups), spill

@@ -5,16 +5,36 @@ the next does the same with their results. The order of every sum but a scatter'
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, size_max, size_min
 from oarlock.kernels.gpu.target import GROUP, Target
-from oarlock.kernels.ir.loops import Kind, Op, View, unsqueezed_axes, whole
-from oarlock.kernels.lowering.building import LoopBuilder, loop_order, most_terms, or_one, restored
+from oarlock.kernels.ir.loops import (
+    Map,
+    Matmul,
+    Op,
+    Reduce,
+    ScalarInput,
+    Scan,
+    Scatter,
+    View,
+    Walk,
+    unsqueezed_axes,
+    whole,
+)
+from oarlock.kernels.lowering.building import (
+    AnyOp,
+    LoopBuilder,
+    combining,
+    loop_order,
+    most_terms,
+    or_one,
+    restored,
+)
 from oarlock.kernels.lowering.contractions import suits_blas, summed
 from oarlock.primitives.scans import COMBINERS, carried
 
@@ -59,22 +79,14 @@ class GridBuilder(LoopBuilder):
             return 1
         return _WARP if is_innermost else GROUP // _WARP
 
-    def op(
-        self,
-        kind: Kind,
-        name: str,
-        dtype: DType,
-        shape: Shape,
-        domain: Shape,
-        operands: Sequence[View],
-        **rest: Any,
-    ) -> Op:
-        views = [*operands, *filter(None, [rest.get("target")])]
+    def add(self, op: AnyOp, *, shared: bool = True) -> AnyOp:
+        views = [*op.operands, *filter(None, [op.target])]
         if sum(1 + len(view.lookups) for view in views) + 2 > self._target.most_buffers:
-            operands = list(map(self._with_one_lookup, operands))
-            if rest.get("target") is not None:
-                rest["target"] = self._with_one_lookup(rest["target"])
-        return super().op(kind, name, dtype, shape, domain, operands, **rest)
+            operands = tuple(map(self._with_one_lookup, op.operands))
+            op = replace(
+                op, operands=operands, target=op.target and self._with_one_lookup(op.target)
+            )
+        return super().add(op, shared=shared)
 
     def _with_one_lookup(self, view: View) -> View:
         if len(view.lookups) < 2:
@@ -90,7 +102,7 @@ class GridBuilder(LoopBuilder):
     def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> View:
         if shape or device != "cpu":
             return super().input(shape, dtype)
-        return whole(self.op("passed", "passed", dtype, (), (), (), shared=False))
+        return whole(self.add(ScalarInput(dtype=dtype), shared=False))
 
     def reduce(self, view: View, how: str, axes: Sequence[int]) -> View:
         dtype, name = view.op.dtype, COMBINERS[how].name
@@ -124,15 +136,14 @@ class GridBuilder(LoopBuilder):
         serial = tuple(axis for axis, spot in enumerate(spots) if spot is None)
         target = self.place(shape).arranged(spots, source.shape)
         wide = dtypes.working(dtype) if wide is None else wide
-        loops: Any = {"target": target, "detail": wide, "serial": serial}
         team = self._team(longest, spots[-1] is None) if name != "guarded mul" else 1
         if longest <= _LONGEST_WALK or longest <= _PART * team:
-            loops["team"] = team
-            op = self.op("store", name, dtype, shape or (1,), source.shape, [source], **loops)
-            return whole(op, shape)
+            walk = Walk(serial, team=team)
+            op = combining(Reduce, name, dtype, wide, shape or (1,), [source], target, walk=walk)
+            return whole(self.add(op), shape)
         parts, longest = self._split(numel(source.shape[axis] for axis in serial), longest)
-        stored = parts, *shape
-        op = self.op("store", name, wide, stored, source.shape, [source], parts=parts, **loops)
+        stored, walk = (parts, *shape), Walk(serial, parts)
+        op = self.add(combining(Reduce, name, wide, wide, stored, [source], target, walk=walk))
         wide = carried(wide) if name == "add" else wide  # the parts are few, so this costs little
         spots = [None, *range(len(shape))]
         return self._reduced(name, dtype, whole(op), spots, shape, longest, wide)
@@ -151,18 +162,18 @@ class GridBuilder(LoopBuilder):
         longest: int,
     ) -> Op:
         """Each part's total, then a scan of those, and then each part from the total before it."""
-        *rows, length = domain = target.shape
+        *outer, length = domain = target.shape
         is_exact = how in ("maximum", "minimum", "logaddexp")
         wide = dtypes.working(dtype) if is_exact else carried(dtype)
-        loops: Any = {"detail": wide, "serial": (len(rows),)}
+        walk = Walk((len(outer),))
         if longest <= _LONGEST_WALK:
-            return self.op("scan", how, dtype, shape, domain, operands, target=target, **loops)
-        loops["parts"], longest = self._split(length, longest)
-        stored = loops["parts"], *rows
-        each_row = self.place(tuple(rows)).arranged([*range(len(rows)), None], domain)
+            return self.add(combining(Scan, how, dtype, wide, shape, operands, target, walk=walk))
+        parts, longest = self._split(length, longest)
+        stored, walk = (parts, *outer), walk._replace(parts=parts)
+        each_scan = self.place(tuple(outer)).arranged([*range(len(outer)), None], domain)
 
         def totals(name: str, *views: View) -> View:
-            op = self.op("scan", name, wide, stored, domain, views, target=each_row, **loops)
+            op = self.add(combining(Scan, name, wide, wide, stored, views, each_scan, walk=walk))
             return whole(op).arranged([*range(1, len(stored)), 0])
 
         guards = how in ("mul", "linear") and dtype in dtypes.FLOATING
@@ -173,11 +184,12 @@ class GridBuilder(LoopBuilder):
         place = self.place(stored).arranged([*range(1, len(stored)), 0])
         before = self._scanned(upper, wide, found, place, stored, longest)
         if guards and how == "mul":
-            before = self.op("map", "unguard", wide, stored, stored, [whole(before)])
-        carry = each_row._replace(op=before)
-        return self.op(
-            "scan", how, dtype, shape, domain, [*operands, carry], target=target, **loops
-        )
+            guarded = (whole(before),)
+            before = self.add(
+                Map(function="unguard", dtype=wide, shape=stored, domain=stored, operands=guarded)
+            )
+        operands = [*operands, each_scan._replace(op=before)]
+        return self.add(combining(Scan, how, dtype, wide, shape, operands, target, walk=walk))
 
     def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
         dtype = base.op.dtype
@@ -199,11 +211,8 @@ class GridBuilder(LoopBuilder):
         wins = self.map("eq", dtypes.bool_, target._replace(op=latest.op), turn)
         loops = or_one(unsqueezed_axes(target.shape))
         source, wins, target = (view.arranged(loops) for view in (source, wins, target))
-        write = self.op(
-            "store", "copy", dtype, (), target.shape, [source, wins],
-            shared=False, target=target, after=(start,),
-        )  # fmt: skip
-        return self.join([start, write], base.shape)
+        write = combining(Scatter, "copy", dtype, dtype, (), [source, wins], target, after=(start,))
+        return self.join([start, self.add(write, shared=False)], base.shape)
 
     def is_long_sum(self, terms: Size, dtype: DType) -> bool:
         return super().is_long_sum(self._longest(terms), dtype)
@@ -255,18 +264,17 @@ class GridBuilder(LoopBuilder):
             useful = size_min(_parts(k, _PRODUCT_PART), _BUSY // size_max(numel(shape), 1))
             parts = size_max(size_max(useful, _parts(k, _LONGEST_PRODUCT_PART)), 1)
             parts = None if same(parts, 1) else parts
-        op = self.op(
-            "product",
-            "bmkn",
-            dtype,
-            shape if parts is None else (parts, *shape),
-            domain,
-            [a.arranged([0, 1, 2, None], domain), b.arranged([0, None, 1, 2], domain)],
+        op = Matmul(
+            axes="bmkn",
+            by_library=by_library,
+            dtype=dtype,
+            shape=shape if parts is None else (parts, *shape),
+            domain=domain,
+            operands=(a.arranged([0, 1, 2, None], domain), b.arranged([0, None, 1, 2], domain)),
             target=self.place(shape).arranged([0, 1, None, 2], domain),
-            detail="blas" if by_library else "generated",
             parts=parts,
         )
-        result = whole(op)
+        result = whole(self.add(op))
         if parts is not None:
             longest = min(self._longest(k) // _PRODUCT_PART, _BUSY // _NARROW**2)
             result = self._reduced("add", dtype, result, [None, 0, 1, 2], shape, longest)

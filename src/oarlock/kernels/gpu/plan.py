@@ -1,14 +1,14 @@
 """Fuses a GPU's loops into kernels that its limits allow, and gives their buffers slots."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from oarlock.ir.shapes import numel
 from oarlock.kernels.gpu.kernel import AllPassed, Launch, loops_of, make_launch
 from oarlock.kernels.gpu.target import Target
-from oarlock.kernels.ir.kernel import Arguments
-from oarlock.kernels.ir.loops import Op, reachable
+from oarlock.kernels.ir.arguments import Arguments
+from oarlock.kernels.ir.loops import Input, Join, Map, Op, reachable
 from oarlock.kernels.lowering.rules import Lowered
 from oarlock.kernels.passes.commits import commit_groups
 from oarlock.kernels.passes.fusion import fuse
@@ -29,19 +29,22 @@ def make_gpu_plan(
 ) -> GpuPlan:
     """The `looping` functions stay out of threads' walks, since a driver may limit all steps."""
 
-    def demand(op: Op) -> Any:
-        return "flat" if op.kind == "map" and op.name in (*looping, "search") else loops_of(op)
+    def demand(op: Op) -> Hashable:
+        is_looping = isinstance(op, Map) and op.function in (*looping, "search")
+        return "flat" if is_looping else loops_of(op)
 
     late = commit_groups(lowered.commits, lowered.outputs)
     in_place = {op for group in late for op in group}
-    ops = [op for op in reachable([*lowered.outputs, *lowered.commits]) if op.kind != "input"]
+    ops = [
+        op for op in reachable([*lowered.outputs, *lowered.commits]) if not isinstance(op, Input)
+    ]
     readers = Counter(x for op in ops for x in _sources(op))
     readers.update([*lowered.outputs, *lowered.commits])
     early = fuse([op for op in ops if op not in in_place], demand)
 
     def launches_of(groups: Sequence[Sequence[Op]], commits: bool) -> Iterator[Launch]:
         for group in groups:
-            for piece in () if group[0].kind == "join" else _pieces(group, readers, target):
+            for piece in () if isinstance(group[0], Join) else _pieces(group, readers, target):
                 kept = readers_outside(piece)
                 yield make_launch(
                     piece, kept.__contains__, AllPassed() if eager else Arguments(), commits
@@ -67,7 +70,7 @@ def make_gpu_plan(
 
 
 def _sources(op: Op) -> set[Op]:
-    return {view.op for view in op.reads()}
+    return {view.op for view in op.reads}
 
 
 def _pieces(group: Sequence[Op], readers: Counter[Op], target: Target) -> Iterator[Sequence[Op]]:

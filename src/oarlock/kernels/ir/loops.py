@@ -1,33 +1,20 @@
-"""The loop graph: each `Op` is one loop nest, and reads others through strided `View`s.
+"""The loop IR: each `Op` is one loop nest, and reads others through strided `View`s.
 
 Movement and gathers are not ops here. They have become the strides, offsets and lookups of views.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
+from oarlock.ir.dispatch import Params
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, replaced, same, same_shape
-from oarlock.ir.symbolic import Size, exact_quotient, size_max
+from oarlock.ir.symbolic import Size
+from oarlock.primitives.collectives import Collective
 from oarlock.primitives.scans import COMBINERS, identity
-
-Kind = Literal[
-    "input",
-    "passed",
-    "literal",
-    "iota",
-    "map",
-    "store",
-    "scan",
-    "product",
-    "join",
-    "pause",
-    "spill",
-]
-
 
 _COMBINER_OPS = {primitive.name: op for op, primitive in COMBINERS.items()}
 
@@ -37,62 +24,183 @@ def neutral(function: str, dtype: DType) -> Any:
     return identity(_COMBINER_OPS[function], dtype)
 
 
-@dataclass(slots=True, eq=False, repr=False)
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def _op(cls: _Class) -> _Class:
+    return dataclass(slots=True, eq=False, repr=False, kw_only=True)(cls)  # type: ignore[return-value]
+
+
+@_op
 class Op:
-    """Fills a contiguous buffer of `shape`, by looping over `domain`.
+    """Fills a contiguous buffer of `shape`, by reading `operands` at each point of `domain`."""
 
-    - A *map* applies the elementwise function `name`; its domain is its shape.
-    - A *store* puts its operand at `target`, combined by `name` where several elements land.
-    - A *scan* carries `name` along the last axis of its domain.
-    - A *product* multiplies matrices; `name` spells its domain's axes with b, m, k and n.
-      A letter repeats where one stride cannot walk that side of a matrix.
-    - A *join* has no loop: it is the buffer that the stores in `after` have filled.
-    - A *pause* leaves native code: the primitive and parameters in `detail` fill the buffer.
-    - A *spill* has no loop: it is where each thread keeps the float64 totals of a long scatter-add.
-    - A *passed* value is a 0-d input that a GPU's kernels get among their arguments.
+    has_buffer: ClassVar[bool] = True
 
-    On a CPU, the domain's first axis is the one that threads and tiles divide.
-    """
-
-    number: int
-    kind: Kind
-    name: str
     dtype: DType
-    shape: Shape
-    domain: Shape
-    operands: tuple[View, ...]
-    line: str
-    detail: Any = None
-    target: View | None = None
+    shape: Shape = ()
+    domain: Shape = ()
+    operands: tuple[View, ...] = ()
+    target: View | None = None  # where each point's result goes, if not to the same position
     after: tuple[Op, ...] = ()  # earlier writes to the same buffer
-    into: Op | None = None  # whose buffer it writes, if not its own
-    private: bool = False  # each thread accumulates into its own row of the buffer
-    owned_rows: Size | None = None  # each thread visits all, and writes only rows that it owns
-    is_partial: bool = False  # a sum that is added to something else, and so starts from -0
-    spill: Op | None = None  # with one, the second operand counts the terms that each row gets
-    serial: tuple[int, ...] = ()  # on a GPU: the axes that one thread walks
-    parts: Size | None = None  # on a GPU: how many threads share those, each with its own result
-    team: int = 1  # on a GPU: how many threads of a workgroup share those, for one result
+    per_thread: bool = False  # the buffer has a copy for each CPU thread, along its first axis
+
+    into: Op | None = field(init=False, default=None)  # whose buffer it writes, if not its own
+    number: int = field(init=False, default=0)  # all that it needs have lower ones
+    line: str = field(init=False, default="")
+    reads: tuple[View, ...] = field(init=False)  # all views of buffers, those of indices too
+
+    def __post_init__(self) -> None:
+        pending, reads = list(self.operands), []
+        if self.target is not None:
+            pending += [index for index, _ in self.target.lookups]
+        while pending:
+            view = pending.pop()
+            if view.lookups:
+                pending += [index for index, _ in view.lookups]
+            if view.op.has_buffer:
+                reads.append(view)
+        self.reads = tuple(reads)
 
     def __repr__(self) -> str:
-        return f"%{self.number}:{self.kind}.{self.name}{list(self.domain)}"
+        return f"%{self.number}:{type(self).__name__}{list(self.domain)}"
 
     @property
     def nbytes(self) -> Size:
         return numel(self.shape) * self.dtype.itemsize
 
-    @property
-    def has_buffer(self) -> bool:
-        return self.kind not in ("passed", "literal", "iota", "spill")
 
-    def reads(self) -> Iterator[View]:
-        """The views of buffers that the loop loads from."""
-        pending = [*self.operands, *(i for i, _ in (self.target.lookups if self.target else ()))]
-        while pending:
-            view = pending.pop()
-            pending += [index for index, _ in view.lookups]
-            if view.op.has_buffer:
-                yield view
+@_op
+class Input(Op):
+    """A buffer that the caller has filled."""
+
+
+@_op
+class ScalarInput(Op):
+    """A 0-d input that a GPU's kernels get among their arguments."""
+
+    has_buffer = False
+
+
+@_op
+class Literal(Op):
+    has_buffer = False
+
+    data: bytes
+
+
+@_op
+class Iota(Op):
+    """Each element is its own position."""
+
+    has_buffer = False
+
+
+@_op
+class Map(Op):
+    """Applies an elementwise function. Its domain is its shape."""
+
+    function: str
+
+
+@_op
+class CheckIndex(Map):
+    """Wraps a negative index by the second operand. One out of range is reported, and becomes 0."""
+
+    function: str = "index"
+    check: int  # its position among the program's checks
+
+
+@_op
+class Search(Map):
+    """Where the first operand belongs among `length` sorted elements that start at the second."""
+
+    function: str = "search"
+    length: Size
+    right: bool
+
+
+class Walk(NamedTuple):
+    """How a GPU's threads share the axes that a reduction or a scan combines."""
+
+    axes: tuple[int, ...] = ()
+    parts: Size | None = None  # how many threads, each with a result of its own
+    team: int = 1  # how many threads of a workgroup, for one result
+
+
+@_op
+class Combining(Op):
+    """Elements meet through the elementwise function `combiner`, in the dtype `accumulator`."""
+
+    target: View
+    combiner: str
+    accumulator: DType
+    walk: Walk = Walk()
+
+
+@_op
+class Reduce(Combining):
+    """Combines its operand along the axes that `target` does not vary along."""
+
+    is_partial: bool = False  # a sum that is added to something else, and so starts from -0
+
+
+@_op
+class Scan(Combining):
+    """Carries a total along the last axis. The combiner "linear" is y = a * y + b.
+
+    On a GPU, a scan in parts keeps only each part's last total, if `target` does not vary along
+    that axis. Otherwise its last operand holds what each part starts from.
+    """
+
+
+@_op
+class Scatter(Combining):
+    """Combines its first operand into a buffer at `target`; the combiner "copy" overwrites.
+
+    With a `spill`, a second operand counts the terms that each slice gets. On a GPU, a second
+    operand says which elements to write.
+    """
+
+    owned_rows: Size | None = None  # each thread visits all, and writes its share of these rows
+    spill: SpillBuffer | None = None
+
+
+@_op
+class Matmul(Op):
+    """Multiplies matrices. `axes` spells the domain's with b, m, k and n.
+
+    A letter repeats where one stride cannot walk that side of a matrix.
+    """
+
+    target: View
+    axes: str
+    by_library: bool  # BLAS, and not generated code
+    parts: Size | None = None  # how many of a GPU's threads share k, each with its own result
+
+
+@_op
+class ExternCall(Op):
+    """Leaves generated code: `primitive` fills the buffer from whole operands."""
+
+    primitive: Collective
+    params: Params
+
+
+@_op
+class Join(Op):
+    """Has no loop: it is the buffer that the scatters in `after` have filled."""
+
+
+@_op
+class SpillBuffer(Op):
+    """Has no loop: it is where each thread keeps the float64 totals of a long scatter-add."""
+
+    has_buffer = False  # that another op fills
+
+    width: Size  # of a slice, whose elements are adjacent; 1 if each element is counted
+    first_entry: Size  # the words before it start at 0
 
 
 class View(NamedTuple):
@@ -199,17 +307,12 @@ class View(NamedTuple):
 
     def is_elementwise(self) -> bool:
         """Whether each element is read at the loop position that computed it."""
-        return self.op.kind == "map" and same_shape(self.shape, self.op.shape) and self.is_dense()
-
-    def walks_rows(self, count: Size) -> bool:
-        """Whether each step of the first axis stays in its own slice of `count` elements.
-
-        No address is out of bounds, so slices that tile the buffer exactly cannot overlap.
-        """
-        return same(self.strides[0] * self.shape[0], count)
+        return (
+            isinstance(self.op, Map) and same_shape(self.shape, self.op.shape) and self.is_dense()
+        )
 
     def last_colliding_axis(self) -> int:
-        """Later axes walk a row, and two rows are either the same or apart."""
+        """Later axes walk a slice, and two slices are either the same or apart."""
         return max(
             axis
             for axis, stride in enumerate(self.strides)
@@ -233,12 +336,6 @@ def whole(op: Op, shape: Shape | None = None) -> View:
     return View(op, shape, dense_strides(shape))
 
 
-def per_row(size: Size, rows: Size) -> Size:
-    """`size / rows`, which is whole, although the form of the sizes may not show it."""
-    quotient = exact_quotient(size, rows)
-    return size // size_max(rows, 1) if quotient is None else quotient
-
-
 def unsqueezed_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if not same(size, 1)]
 
@@ -249,7 +346,7 @@ def reachable(roots: Sequence[Op]) -> list[Op]:
     pending = list(seen)
     while pending:
         op = pending.pop()
-        for source in (*(view.op for view in op.reads()), *op.after):
+        for source in (*(view.op for view in op.reads), *op.after):
             if source not in seen:
                 seen.add(source)
                 pending.append(source)

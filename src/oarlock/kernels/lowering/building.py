@@ -2,8 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,12 +14,34 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
 from oarlock.ir.symbolic import Size, never_negative, size_min
-from oarlock.kernels.ir.loops import Kind, Op, View, dense_strides, unsqueezed_axes, whole
+from oarlock.kernels.ir.loops import (
+    CheckIndex,
+    Input,
+    Iota,
+    Join,
+    Literal,
+    Map,
+    Op,
+    Scan,
+    Scatter,
+    Search,
+    View,
+    dense_strides,
+    unsqueezed_axes,
+    whole,
+)
+from oarlock.kernels.ir.rows import MANY_ROWS
 from oarlock.primitives.reductions import SHORT_SUM
 from oarlock.primitives.scans import carried
 
-LONG = 256  # an axis of this length is worth dividing into tiles
 _FULL_VECTOR = 16  # elements
+
+AnyOp = TypeVar("AnyOp", bound=Op)
+
+
+@cache
+def _key(cls: type) -> Callable[[Op], Hashable]:
+    return attrgetter("__class__", *(field.name for field in fields(cls) if field.init))
 
 
 class LoopBuilder(ABC):
@@ -27,26 +52,16 @@ class LoopBuilder(ABC):
 
     def __init__(self) -> None:
         self.line = ""
-        self._ops: dict[Any, Op] = {}
-        self._iota = self.op("iota", "iota", dtypes.int64, (), (), ())
+        self._ops: dict[Hashable, Any] = {}
+        self._iota = self.add(Iota(dtype=dtypes.int64))
 
-    def op(
-        self,
-        kind: Kind,
-        name: str,
-        dtype: DType,
-        shape: Shape,
-        domain: Shape,
-        operands: Sequence[View],
-        **rest: Any,
-    ) -> Op:
-        """With `shared=False`, an op that no other request will get."""
-        shared = rest.pop("shared", True)
-        fields = kind, name, dtype, shape, domain, tuple(operands)
-        key = (fields, *rest.items()) if shared else object()
-        if key not in self._ops:
-            self._ops[key] = Op(len(self._ops), *fields, self.line, **rest)
-        return self._ops[key]
+    def add(self, op: AnyOp, *, shared: bool = True) -> AnyOp:
+        """`op` or an equal one from before. If not `shared`, no other request will get it."""
+        key = _key(cast(type, type(op)))(op) if shared else op
+        known: AnyOp = self._ops.setdefault(key, op)
+        if known is op:
+            op.number, op.line = len(self._ops) - 1, self.line
+        return known
 
     @abstractmethod
     def reduce(self, view: View, how: str, axes: Sequence[int]) -> View: ...
@@ -63,11 +78,11 @@ class LoopBuilder(ABC):
         """
 
     def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> View:
-        return whole(self.op("input", "input", dtype, shape, (), (), shared=False))
+        return whole(self.add(Input(dtype=dtype, shape=shape), shared=False))
 
     def literal(self, value: Any, dtype: DType, shape: Shape = ()) -> View:
         data = np.array(value, dtype).tobytes()
-        return whole(self.op("literal", "literal", dtype, (), (), (), detail=data)).broadcast(shape)
+        return whole(self.add(Literal(dtype=dtype, data=data))).broadcast(shape)
 
     def iota(self, shape: Shape, strides: Shape | None = None, offset: Size = 0) -> View:
         return View(self._iota, shape, dense_strides(shape) if strides is None else strides, offset)
@@ -76,13 +91,20 @@ class LoopBuilder(ABC):
         """Positions in a buffer that is yet to be made, from which to derive a `target`."""
         return self.iota(shape)
 
-    def map(self, name: str, dtype: DType, *views: View, detail: Any = None) -> View:
+    def map(self, function: str, dtype: DType, *views: View) -> View:
         """An elementwise function of views of one shape, computed once where they all repeat."""
+        return self._mapped(partial(Map, function=function, dtype=dtype), *views)
+
+    def in_range(self, index: View, size: Size, check: int) -> View:
+        limit = self.iota(index.shape, (0,) * len(index.shape), size)
+        return self._mapped(partial(CheckIndex, dtype=dtypes.int64, check=check), index, limit)
+
+    def _mapped(self, make: Callable[..., Map], *views: View) -> View:
         shape = views[0].shape
         order = loop_order(views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)])
-        operands = [view.arranged(or_one(order)) for view in views]
+        operands = tuple(view.arranged(or_one(order)) for view in views)
         domain = operands[0].shape
-        op = self.op("map", name, dtype, domain, domain, operands, detail=detail)
+        op = self.add(make(shape=domain, domain=domain, operands=operands))
         return restored(whole(op, domain), order, shape)
 
     def converted(self, view: View, dtype: DType) -> View:
@@ -101,8 +123,8 @@ class LoopBuilder(ABC):
             return whole(view.op, view.shape)
         source = view.arranged(or_one(unsqueezed_axes(view.shape)))
         shape, dtype = source.shape, view.op.dtype
-        op = self.op("map", "copy", dtype, shape, shape, [source], shared=not fresh)
-        return whole(op, view.shape)
+        copy = Map(function="copy", dtype=dtype, shape=shape, domain=shape, operands=(source,))
+        return whole(self.add(copy, shared=not fresh), view.shape)
 
     def reshaped(self, view: View, shape: Shape) -> View:
         return view.reshaped(shape) or whole(self.dense(view).op, shape)
@@ -123,39 +145,38 @@ class LoopBuilder(ABC):
     def scanned(self, how: str, operands: Sequence[View], target: View, shape: Shape) -> Op:
         """The op that scans along the last axis, into a buffer of `shape`."""
         dtype = operands[0].op.dtype
-        return self.op("scan", how, dtype, shape, target.shape, operands, target=target)
+        return self.add(combining(Scan, how, dtype, carried(dtype), shape, operands, target))
 
     def search(self, table: View, values: View, right: bool) -> View:
-        """`searchsorted`, as a map whose second operand is the start of each value's row."""
+        """`searchsorted`, as a map whose second operand is the start of each value's table."""
         rank, length = len(values.shape), table.shape[-1]
         starts = self.place(table.shape).arranged([*range(rank - 1), None], values.shape)
-        # A join is never fused with its reader, so the rows are sure to be in memory.
-        rows = self.join([self.part(table, self.place(table.shape))], table.shape).op
-        detail = length, right
-        return self.map("search", dtypes.int64, values, starts._replace(op=rows), detail=detail)
+        # A join is never fused with its reader, so the tables are sure to be in memory.
+        stored = self.join([self.part(table, self.place(table.shape))], table.shape).op
+        search = partial(Search, dtype=dtypes.int64, length=length, right=right)
+        return self._mapped(search, values, starts._replace(op=stored))
 
     def part(
         self,
         source: View,
         target: View,
-        name: str = "copy",
+        combiner: str = "copy",
         loops: Sequence[int | None] = (),
         dtype: DType | None = None,
-        **rest: Any,
+        after: tuple[Op, ...] = (),
     ) -> Op:
-        """A store into a buffer that `join` will name."""
+        """A scatter into a buffer that `join` will name."""
         loops = loops or or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
         dtype = source.op.dtype if dtype is None else dtype
-        return self.op(
-            "store", name, dtype, (), target.shape, [source], shared=False, target=target, **rest
-        )
+        op = combining(Scatter, combiner, dtype, dtype, (), [source], target, after=after)
+        return self.add(op, shared=False)
 
     def join(self, parts: Sequence[Op], shape: Shape) -> View:
         stored = tuple(shape[axis] for axis in unsqueezed_axes(shape)) or (1,)
         rows = parts[0].domain[:1]
         domain = rows if all(same_shape(part.domain[:1], rows) for part in parts) else stored
-        op = self.op("join", "join", parts[0].dtype, stored, domain, (), after=tuple(parts))
+        op = self.add(Join(dtype=parts[0].dtype, shape=stored, domain=domain, after=tuple(parts)))
         for part in parts:
             part.into = op
         return whole(op, shape)
@@ -195,6 +216,21 @@ class LoopBuilder(ABC):
         return self.join([zeros, self.part(source, target, "add", loops, after=(zeros,))], shape)
 
 
+def combining(
+    cls: Callable[..., AnyOp],
+    combiner: str,
+    dtype: DType,
+    accumulator: DType,
+    shape: Shape,
+    operands: Sequence[View],
+    target: View,
+    **rest: Any,
+) -> AnyOp:
+    """A reduction, scan or scatter over the shape of its target. `rest` has its own fields."""
+    rest |= {"combiner": combiner, "accumulator": accumulator, "operands": tuple(operands)}
+    return cls(dtype=dtype, shape=shape, domain=target.shape, target=target, **rest)
+
+
 def _most_overlaps(windows: Size, taps: Size) -> Size:
     """A bound on how many windows cover one place of an axis; a fixed one, if there is any."""
     fixed = [count for count in (windows, taps) if isinstance(count, int)]
@@ -219,7 +255,7 @@ def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
     stored = [view for view in views if view.op.has_buffer]
     if not stored or len(axes) < 2:
         return axes
-    leader = max(stored, key=lambda view: (view.extent(), view.op.kind != "input"))
+    leader = max(stored, key=lambda view: (view.extent(), not isinstance(view.op, Input)))
     own = [axis for axis in axes if leader.varies(axis)]
     if not own:
         return axes
@@ -232,8 +268,8 @@ def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
     remaining = iter(by_stride)
     order = [next(remaining) if axis in own else axis for axis in axes]
     first, rows = leader.shape[order[0]], leader.shape[by_stride[0]]
-    is_short = isinstance(first, int) and first < LONG
-    if is_short and (not isinstance(rows, int) or rows >= LONG):
+    is_short = isinstance(first, int) and first < MANY_ROWS
+    if is_short and (not isinstance(rows, int) or rows >= MANY_ROWS):
         order.insert(0, order.pop(order.index(by_stride[0])))
     if len(order) > 2 and not all(view.runs_on(*order[-2:]) for view in stored):
         widest = max(order[1:], key=lambda axis: estimate(leader.shape[axis]))

@@ -10,7 +10,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.ir.loops import Op, View, unsqueezed_axes, whole
+from oarlock.kernels.ir.loops import ExternCall, Input, Iota, Op, View, unsqueezed_axes, whole
 from oarlock.kernels.lowering.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.lowering.contractions import contraction
 from oarlock.primitives import creation, indexing, movement, reductions, scans, segments
@@ -38,7 +38,7 @@ class Lowered:
     outputs: list[Op] = field(default_factory=list)
     commits: list[Op] = field(default_factory=list)  # copies to inputs, run once all checks pass
     checks: list[IndexCheck] = field(default_factory=list)
-    pauses: list[Op] = field(default_factory=list)  # they run in this order, used or not
+    externs: list[ExternCall] = field(default_factory=list)  # they run in order, used or not
 
 
 def is_lowerable(node: Node) -> bool:
@@ -69,7 +69,7 @@ def lower(
     kept = len(graph.outputs) - len(writes)
     for i, node in enumerate(graph.outputs):
         builder.line, view = node.line, views[node]
-        op = builder.dense(view, fresh=view.op.kind == "input").op
+        op = builder.dense(view, fresh=isinstance(view.op, Input)).op
         if i < kept and op in lowered.outputs:
             op = builder.dense(view, fresh=True).op
         if i < kept:
@@ -97,7 +97,7 @@ class _Lowering:
         shape = tuple(map(resolved, node.shape))
         operands = [self.views[x] for x in node.operands]
         if isinstance(node.primitive, Collective):
-            return self._pause(node, shape, operands)
+            return self._extern(node, node.primitive, shape, operands)
         indexes = node.primitive in (indexing.gather, indexing.index_put)
         if not indexes and any(same(size, 0) for size in shape):
             return self.loops.literal(0, node.dtype, shape)
@@ -108,18 +108,21 @@ class _Lowering:
             return self.loops.map(node.primitive.name, node.dtype, *operands)
         return _RULES[node.primitive](self, shape, *operands, **node.params)
 
-    def _pause(self, node: Node, shape: Shape, operands: Sequence[View]) -> View:
-        pauses, sources = self.lowered.pauses, [self.loops.dense(view) for view in operands]
-        # One row that it owns makes it a region of its own, which needs its operands whole.
-        how = {
-            "detail": (node.primitive, node.params),
-            "after": tuple(pauses[-1:]),
-            "owned_rows": 1,
-        }
-        pauses.append(
-            self.loops.op("pause", "pause", node.dtype, shape, (1,), sources, shared=False, **how)
+    def _extern(
+        self, node: Node, primitive: Collective, shape: Shape, operands: Sequence[View]
+    ) -> View:
+        externs = self.lowered.externs
+        call = ExternCall(
+            primitive=primitive,
+            params=node.params,
+            dtype=node.dtype,
+            shape=shape,
+            domain=(1,),
+            operands=tuple(map(self.loops.dense, operands)),
+            after=tuple(externs[-1:]),
         )
-        return whole(pauses[-1])
+        externs.append(self.loops.add(call, shared=False))
+        return whole(call)
 
     def _constant(self, data: Any) -> View:
         if data.size == 1:
@@ -162,11 +165,7 @@ class _Lowering:
         if (index, size) not in self._checked:
             number = len(self.lowered.checks)
             self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.loops.line))
-            limit = self.loops.iota(index.shape, (0,) * len(index.shape), size)
-            spelled = self._spelled_out(index)
-            self._checked[index, size] = self.loops.map(
-                "index", dtypes.int64, spelled, limit, detail=number
-            )
+            self._checked[index, size] = self.loops.in_range(self._spelled_out(index), size, number)
         return self._checked[index, size]
 
     def _spelled_out(self, index: View) -> View:
@@ -227,7 +226,7 @@ def _counts_up_to(index: View, size: Size) -> bool:
     """Whether `index` is just a position along its one axis, which is `size` long."""
     axes = [axis for axis in range(len(index.shape)) if not same(index.shape[axis], 1)]
     return (
-        index.op.kind == "iota"
+        isinstance(index.op, Iota)
         and not index.lookups
         and same(index.offset, 0)
         and len(axes) == 1

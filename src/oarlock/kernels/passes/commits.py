@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from oarlock.ir.shapes import same_shape
-from oarlock.kernels.ir.loops import Op, reachable
+from oarlock.kernels.ir.loops import CheckIndex, Map, Op, reachable
 
 
 def commit_groups(commits: Sequence[Op], outputs: Sequence[Op]) -> list[list[Op]]:
@@ -17,30 +17,30 @@ def commit_groups(commits: Sequence[Op], outputs: Sequence[Op]) -> list[list[Op]
     ops = reachable([*commits, *outputs]) if commits else []
     early, late = set(outputs), []
     for op in reversed(ops):
-        is_late = op.kind == "map" and op.name != "index" and op not in early
-        for view in op.reads():
+        is_late = isinstance(op, Map) and not isinstance(op, CheckIndex) and op not in early
+        for view in op.reads:
             if view.op in writer:
                 is_late &= view.is_dense() and same_shape(op.domain, writer[view.op].domain)
             is_late &= not view.lookups
-        early.update(view.op for view in op.reads() if not (is_late and view.is_elementwise()))
+        early.update(view.op for view in op.reads if not (is_late and view.is_elementwise()))
         early.update(op.after)
         late += [op] * is_late
 
     # Ops that share a value or a written input become one loop, which loads before it stores.
-    neighbours: dict[Op, list[Op]] = defaultdict(list)
+    adjacent: dict[Op, list[Op]] = defaultdict(list)
     inside = set(late)
     for op in late:
-        for source in (writer.get(view.op, view.op) for view in op.reads()):
+        for source in (writer.get(view.op, view.op) for view in op.reads):
             if source in inside:
-                neighbours[op].append(source)
-                neighbours[source].append(op)
+                adjacent[op].append(source)
+                adjacent[source].append(op)
     groups = []
     for commit in commits:
         if commit in inside:
             inside.remove(commit)
             group = [commit]
             for op in group:
-                group += [x for x in dict.fromkeys(neighbours[op]) if x in inside]
-                inside.difference_update(neighbours[op])
+                group += [x for x in dict.fromkeys(adjacent[op]) if x in inside]
+                inside.difference_update(adjacent[op])
             groups.append(sorted(group, key=lambda op: op.number))
     return groups

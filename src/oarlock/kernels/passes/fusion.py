@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
 from oarlock.ir.shapes import estimate
-from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.ir.loops import Map, Matmul, Op, Reduce, Scan, Scatter
 
 Group = list[Op]
 
@@ -12,20 +12,20 @@ Group = list[Op]
 def _sources(op: Op, inside: set[Op]) -> dict[Op, bool]:
     """The ops in the region that `op` follows, and whether each can be in the same loop."""
     sources = dict.fromkeys((x for x in op.after if x in inside), False)
-    for view in op.reads():
+    for view in op.reads:
         if view.op in inside:
-            fuses = op.kind != "product" and view.is_elementwise()
+            fuses = not isinstance(op, Matmul) and view.is_elementwise()
             sources[view.op] = fuses and sources.get(view.op, True)
     return sources
 
 
 def inner_axes(op: Op) -> tuple[int, ...] | None:
     """The axes that must be the innermost loops, if the op cares."""
-    if op.kind == "scan":
+    if isinstance(op, Scan):
         return (len(op.domain) - 1,)
-    if op.kind == "store" and op.into is None and not op.private and op.target is not None:
+    if isinstance(op, Reduce) and not op.per_thread:
         return tuple(a for a in range(1, len(op.domain)) if not op.target.varies(a))
-    if op.kind == "store" and op.name == "copy" and op.target is not None and op.target.lookups:
+    if isinstance(op, Scatter) and op.combiner == "copy" and op.target.lookups:
         return ()  # the last write wins, so the loops keep their order
     return None
 
@@ -43,7 +43,7 @@ def fuse(ops: Sequence[Op], loops_of: Callable[[Op], Hashable] = inner_axes) -> 
     # Elementwise work waits for its first reader, so that fewer values are held meanwhile.
     deadline: dict[Op, int] = {}
     for op in reversed(ops):
-        if op.kind == "map":
+        if isinstance(op, Map):
             level[op] = deadline.get(op, level[op])
         for source, fuses in sources[op].items():
             latest = level[op] - (not fuses)
@@ -56,10 +56,10 @@ def fuse(ops: Sequence[Op], loops_of: Callable[[Op], Hashable] = inner_axes) -> 
             a += b
             group_of.update(dict.fromkeys(b, a))
 
-    for op in sorted(ops, key=lambda op: op.kind != "map"):
+    for op in sorted(ops, key=lambda op: not isinstance(op, Map)):
         near = [x for x, fuses in sources[op].items() if fuses and level[x] == level[op]]
         orders = {loops_of(y) for x in (op, *near) for y in group_of[x]} - {None}
-        if op.kind == "map" or len(orders) <= 1:
+        if isinstance(op, Map) or len(orders) <= 1:
             for source in near:
                 merge(group_of[source], group_of[op])
     groups = list({id(group): group for group in group_of.values()}.values())

@@ -3,19 +3,17 @@
 A region is a set of ops whose first axes count the same rows (edges, points, tokens), where each
 row needs only the same row of the others. It runs tile by tile, so what stays inside it never
 leaves the cache. An op that is read in any other way is a *sink*: it must be whole, behind a
-barrier, before its readers start. Sinks are scheduled here; `recompute` fills in the rest.
+barrier, before its readers start. Sinks are scheduled here; `rematerialize` fills in the rest.
 """
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from oarlock.ir.shapes import numel, resolved, same
-from oarlock.ir.symbolic import Size, terms_of
-from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.loops import Op
-from oarlock.kernels.lowering.building import LONG
+from oarlock.ir.shapes import same
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.ir.loops import Input, Join, Map, Op
+from oarlock.kernels.ir.rows import MANY_ROWS, owned_rows, row_counts, walks_rows
 
 
 @dataclass(eq=False)
@@ -30,10 +28,9 @@ class Region:
 class Dependencies:
     """For each op: its rows, what it reads row by row, and what it needs whole."""
 
-    def __init__(self, ops: Sequence[Op], machine: Machine) -> None:
-        self.ops = [op for op in ops if op.kind != "input"]
-        self._units = _row_units(self.ops, min(LONG, machine.fewest_rows))
-        self.rows: dict[Op, Size] = {op: self.rows_of(op) for op in self.ops}
+    def __init__(self, ops: Sequence[Op], fewest_rows: int) -> None:
+        self.ops = [op for op in ops if not isinstance(op, Input)]
+        self.rows = row_counts(self.ops, fewest_rows)
         self.tileable: set[Op] = set()  # ops that write each row's results to that row alone
         self.by_row: dict[Op, list[Op]] = {}
         self.whole: dict[Op, list[Op]] = {}
@@ -43,56 +40,33 @@ class Dependencies:
                 self.tileable.add(op)
             edges = list(self._edges(op))
             self.streams[op] = [x for x, by_row in edges if by_row and x not in self.tileable]
-            edges = [(x, by_row and x in self.tileable) for x, by_row in edges if x.kind != "input"]
+            edges = [
+                (x, by_row and x in self.tileable)
+                for x, by_row in edges
+                if not isinstance(x, Input)
+            ]
             self.whole[op] = list(dict.fromkeys(x for x, by_row in edges if not by_row))
             self.by_row[op] = list(dict.fromkeys(x for x, _ in edges if x not in self.whole[op]))
 
-    def rows_of(self, op: Op) -> Size:
-        if op.owned_rows is not None:
-            return resolved(op.owned_rows)
-        size = resolved(op.domain[0])
-        if isinstance(size, int):
-            while size in self._units:
-                size = self._units[size]
-            return size
-        return resolved(size // math.gcd(*terms_of(size).values()))
-
     def _writes_by_row(self, op: Op) -> bool:
-        writers = op.after if op.kind == "join" else [op]
-        return op.kind == "map" or all(
-            not (writer.private or writer.owned_rows is not None)
+        writers = op.after if isinstance(op, Join) else [op]
+        return isinstance(op, Map) or all(
+            not (writer.per_thread or owned_rows(writer) is not None)
             and writer.target is not None
             and same(self.rows[writer], self.rows[op])
-            and (writer.target.walks_rows(numel(op.shape)) or same(writer.domain[0], 1))
+            and (walks_rows(writer.target, op.shape) or same(writer.domain[0], 1))
             for writer in writers
         )
 
     def _edges(self, op: Op) -> Iterator[tuple[Op, bool]]:
         for source in op.after:
             yield source, True
-        for view in op.reads():
+        for view in op.reads:
             source = view.op
             alike = source not in self.tileable or same(self.rows[source], self.rows[op])
             single = same(self.rows[op], 1)  # one thread does it all, in one tile
-            walks = single or view.walks_rows(numel(source.shape))
-            yield source, alike and walks and op.owned_rows is None
-
-
-def _row_units(ops: Sequence[Op], fewest: int) -> dict[int, int]:
-    """Fixed first axes that reshape a shorter one, of `fewest` or more: [n, 3, c] as [3n, c]."""
-    units: dict[int, int] = {}
-    for op in ops:
-        for view in op.reads():
-            ends = op.domain[0], (view.op.domain or (0,))[0]
-            if isinstance(ends[0], int) and isinstance(ends[1], int):
-                low, high = sorted(ends)
-                if (
-                    fewest <= low < high
-                    and high % low == 0
-                    and view.walks_rows(numel(view.op.shape))
-                ):
-                    units.setdefault(high, low)  # type: ignore[arg-type]
-    return units
+            walks = single or walks_rows(view, source.shape)
+            yield source, alike and walks and owned_rows(op) is None
 
 
 def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
@@ -113,13 +87,13 @@ def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
         first = len(regions)
         for op in progress.runnable():
             rows = needs.rows[op]
-            if op.owned_rows is not None:  # visits every index at each call, so is not tiled
+            if owned_rows(op) is not None:  # visits every index at each call, so is not tiled
                 regions.append(Region(phase, rows, [op], {op}))
                 continue
             unclaimed[rows].add(op)
             if op in sinks:
                 pending[rows].append(op)
-                is_long = not isinstance(rows, int) or rows >= 4 * LONG
+                is_long = not isinstance(rows, int) or rows >= 4 * MANY_ROWS
                 due[rows] = min(due.get(rows, last), last - slack[op] if is_long else phase)
         for rows in [rows for rows, latest in due.items() if latest <= phase]:
             regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
@@ -164,7 +138,7 @@ class _Progress:
 
 def _is_marker(needs: Dependencies, op: Op) -> bool:
     """Whether `op` is a join that only marks when its separately scheduled parts are done."""
-    return op.kind == "join" and op not in needs.tileable
+    return isinstance(op, Join) and op not in needs.tileable
 
 
 def _phases_after(needs: Dependencies) -> dict[Op, int]:

@@ -7,22 +7,27 @@ to first, since what a later one loads becomes a duty of an earlier one.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.shapes import estimate, numel
-from oarlock.kernels.cpu import costs
-from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.ir.loops import Op, Reduce, Scatter
 from oarlock.kernels.passes.regions import Dependencies, Region
 
 _NEVER = 1 << 29
 _BUDGET = 1 << 27  # all finite capacities together, which keeps flows within int32
-_CACHED_DISCOUNT = 0.1
 
 
-def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machine) -> None:
+class Costs(Protocol):
+    """A device's prices for all of an op's result, in any one unit."""
+
+    def compute(self, op: Op) -> float: ...
+    def read(self, op: Op) -> float: ...
+    def write(self, op: Op) -> float: ...
+
+
+def rematerialize(regions: Sequence[Region], needs: Dependencies, costs: Costs) -> None:
     """Set each region's `ops`, and extend its `stored`."""
     sink_at = {op: i for i, region in enumerate(regions) for op in region.stored}
     stored_at = dict(sink_at)
@@ -49,11 +54,11 @@ def fill_regions(regions: Sequence[Region], needs: Dependencies, machine: Machin
         for op in cone:
             if op.into is None and op in needs.tileable and stored_at.get(op, earliest[op]) < i:
                 shared_by = max(len(users[op]) - 1, 1)
-                write = 0 if op in stored_at else costs.WRITE_PER_BYTE / shared_by
-                loads[op] = _traffic(op, machine) * (costs.READ_PER_BYTE + write)
+                write = 0 if op in stored_at else costs.write(op) / shared_by
+                loads[op] = costs.read(op) + write
         again = {op for op in cone if users[op] and users[op][0] < i}
         if loads:
-            computed = _cheapest(region.stored, cone, loads, again, needs, machine)
+            computed = _cheapest(region.stored, cone, loads, again, needs, costs)
             cone = _cone(region.stored, needs, computed.__contains__)
         region.ops = cone
         inside = set(cone)
@@ -76,14 +81,12 @@ def _cone(roots: Iterable[Op], needs: Dependencies, enters: Callable[[Op], bool]
     return sorted(seen, key=lambda op: op.number)
 
 
-def _traffic(op: Op, machine: Machine) -> float:
-    size = op.nbytes
-    fits = isinstance(size, int) and size < machine.cache_bytes // 4
-    return estimate(size) * (_CACHED_DISCOUNT if fits else 1)
-
-
 def _is_rounded_sum(op: Op) -> bool:
-    return op.kind == "store" and op.name in ("add", "mul") and op.dtype in dtypes.FLOATING
+    return (
+        isinstance(op, Reduce | Scatter)
+        and op.combiner in ("add", "mul")
+        and op.dtype in dtypes.FLOATING
+    )
 
 
 def _cheapest(
@@ -92,7 +95,7 @@ def _cheapest(
     loads: dict[Op, float],
     again: set[Op],
     needs: Dependencies,
-    machine: Machine,
+    costs: Costs,
 ) -> set[Op]:
     """The ops of `cone` to compute, given what loading others costs and which would run twice."""
     from scipy.sparse import csgraph, csr_array  # late: a slow import
@@ -108,12 +111,12 @@ def _cheapest(
     for op in cone:
         edges[vertex(op), vertex(op) + 1] = loads.get(op)
         if op in again:
-            work = estimate(numel(op.domain)) * costs.cycles_per_element(op, machine)
+            work = costs.compute(op)
             # Another loop order would round differently, and `x - mean(x)` needs one mean.
             edges[vertex(op) + 1, sink] = None if op in loads and _is_rounded_sum(op) else work
         for operand in (*needs.by_row[op], *needs.streams[op]):
             if operand not in needed:  # made elsewhere, so it can only be read
-                edges[vertex(operand), sink] = _traffic(operand, machine) * costs.READ_PER_BYTE
+                edges[vertex(operand), sink] = costs.read(operand)
             edges[vertex(op) + 1, vertex(operand)] = None
     for op in roots:
         edges[source, vertex(op) + 1] = None

@@ -1,4 +1,4 @@
-"""Renders a `Product` kernel: a tile of results held in registers, or a call to BLAS."""
+"""Renders a `Gemm` kernel: a tile of results held in registers, or a call to BLAS."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from oarlock.backends.cpu.codegen.addresses import known, plus, pointer, terms, 
 from oarlock.backends.cpu.codegen.code import Code, Integer, Value
 from oarlock.backends.cpu.codegen.elements import in_memory
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.kernel import Access, Product
+from oarlock.kernels.ir.kernel import Access, Gemm
 
 _HEIGHT = 6  # rows of the register tile
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
@@ -15,7 +15,7 @@ _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 Counters = dict[str, Integer]
 
 
-def render_product(kernel: Product, machine: Machine) -> Code:
+def render_gemm(kernel: Gemm, machine: Machine) -> Code:
     renderer = _Renderer(kernel, machine)
     each = renderer.blas if kernel.blas else renderer.tiles
     outer = [axis for axis in renderer.axes if axis == "b" or axis.startswith("mm")]
@@ -24,7 +24,7 @@ def render_product(kernel: Product, machine: Machine) -> Code:
 
 
 class _Renderer:
-    def __init__(self, kernel: Product, machine: Machine) -> None:
+    def __init__(self, kernel: Gemm, machine: Machine) -> None:
         self.kernel = kernel
         self.code = code = Code()
         self.element = in_memory(kernel.dtype)

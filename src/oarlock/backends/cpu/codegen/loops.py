@@ -9,12 +9,22 @@ from oarlock.backends.cpu.codegen import elements
 from oarlock.backends.cpu.codegen.addresses import known, plus, pointer, terms, times
 from oarlock.backends.cpu.codegen.code import Code, Integer, Value, packed
 from oarlock.backends.cpu.codegen.functions import apply
-from oarlock.backends.cpu.codegen.spills import SpilledRows
+from oarlock.backends.cpu.codegen.spills import SpilledSlices
 from oarlock.backends.cpu.codegen.vectorize import Variation, choose_vectors
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.kernel import Access, Instruction, Loop, Write
+from oarlock.kernels.ir.kernel import (
+    Access,
+    Apply,
+    Constant,
+    InRange,
+    Instruction,
+    Load,
+    Loop,
+    Mode,
+    Write,
+)
 from oarlock.kernels.ir.loops import neutral
 
 Totals = dict[Write, Value]
@@ -58,17 +68,17 @@ class _Renderer:
         for write in self.kernel.writes:
             if (spill := write.spill) is not None and level == spill.level:
                 count = self._first_pointer(spill.counts, dtypes.int32)
-                row = self._first_pointer(write.target, write.dtype)
-                SpilledRows(self.code, spill.totals, self.machine).count_term(count, row)
+                start = self._first_pointer(write.target, write.dtype)
+                SpilledSlices(self.code, spill.totals, self.machine).count_term(count, start)
         if level == last:
             return self._results(totals)
         starting = [
-            write for write, at in self.levels.items() if (at - (write.mode == "scan") == level)
+            write for write, at in self.levels.items() if (at - (write.mode == Mode.SCAN) == level)
         ]
         totals = self._loop(level + 1, totals | {write: self._start(write) for write in starting})
         for write in starting:
             total = totals.pop(write)
-            if write.mode != "scan":
+            if write.mode != Mode.SCAN:
                 self._write(write, total)
         return totals
 
@@ -76,9 +86,9 @@ class _Renderer:
         totals = dict(totals)
         for write in self.levels:
             x, *others = (self._widened(write, i) for i in reversed(write.operands))
-            if write.combine in ("linear", "logaddexp"):
+            if write.combiner in ("linear", "logaddexp"):
                 is_first = self.code.integer(self.counters[-1]).compare("eq", 0)
-                if write.combine == "linear":
+                if write.combiner == "linear":
                     x = is_first.choose(0, others[0]) * totals[write] + x
                 else:  # combining it with -inf would clear the sign of a -0
                     x = is_first.choose(x, self._combine(write, totals[write], x))
@@ -86,7 +96,7 @@ class _Renderer:
                 x = self._combine(write, totals[write], x)
             if write in totals:
                 totals[write] = x
-            if write.mode == "scan" or write not in totals:
+            if write.mode == Mode.SCAN or write not in totals:
                 self._write(write, x)
         return totals
 
@@ -131,16 +141,16 @@ class _Renderer:
         }
 
     def _start(self, write: Write) -> Value:
-        is_partial = write.mode != "set" or write.is_partial
-        is_sum = write.combine in ("add", "linear")
-        first = -0.0 if is_partial and is_sum else neutral(write.combine, write.wide)
-        return elements.constant(self.code, first, write.wide).spread(self.lanes)
+        is_partial = write.mode != Mode.SET or write.is_partial
+        is_sum = write.combiner in ("add", "linear")
+        first = -0.0 if is_partial and is_sum else neutral(write.combiner, write.accumulator)
+        return elements.constant(self.code, first, write.accumulator).spread(self.lanes)
 
     def _widened(self, write: Write, i: int) -> Value:
-        return elements.converted(self.values[i], self.kernel.body[i].dtype, write.wide)
+        return elements.converted(self.values[i], self.kernel.body[i].dtype, write.accumulator)
 
     def _combine(self, write: Write, a: Value, b: Value) -> Value:
-        return apply(write.combine, (a, b), write.wide, write.wide)
+        return apply(write.combiner, (a, b), write.accumulator, write.accumulator)
 
     def _across(self, write: Write, x: Value) -> Value:
         while x.lanes % 2 == 0:
@@ -152,13 +162,13 @@ class _Renderer:
         code, dtype, x = self.code, write.dtype, x.spread(self.lanes)
         pointers, width = self._pointers(write.target, dtype)
         if len(pointers) * width < x.lanes:
-            x = x.lane(x.lanes - 1) if write.combine == "copy" else self._across(write, x)
-        x = elements.converted(x, write.wide, dtype)
+            x = x.lane(x.lanes - 1) if write.combiner == "copy" else self._across(write, x)
+        x = elements.converted(x, write.accumulator, dtype)
         for lane, address in enumerate(pointers):
             part = x if width > 1 else x.lane(lane)
-            if write.mode == "update":
+            if write.mode == Mode.UPDATE:
                 old = code.load(address, elements.in_memory(dtype), width, changing=True)
-                part = apply(write.combine, (elements.unpacked(old, dtype), part), dtype, dtype)
+                part = apply(write.combiner, (elements.unpacked(old, dtype), part), dtype, dtype)
             code.store(elements.storable(part, dtype), address)
 
     def _pointers(self, access: Access, dtype: DType) -> tuple[list[Value], int]:
@@ -183,26 +193,32 @@ class _Renderer:
     def _lane(self, i: int, lane: int) -> Value:
         """One lane of an index. Loading it alone is quicker than taking it from a vector."""
         instruction, value = self.kernel.body[i], self.values[i]
-        if value.lanes == 1 or instruction.name != "load" or instruction.detail.buffer is None:
+        if (
+            value.lanes == 1
+            or not isinstance(instruction, Load)
+            or instruction.access.buffer is None
+        ):
             return value.lane(lane)
-        pointers, width = self._pointers(instruction.detail, instruction.dtype)
+        pointers, width = self._pointers(instruction.access, instruction.dtype)
         address = self.code.offset(pointers[0], lane, "i64") if width > 1 else pointers[lane]
         return self.code.load(address, "i64")
 
     def _instruction(self, instruction: Instruction) -> Value:
-        name, dtype, numbers, detail = instruction
-        operands = [self.values[i] for i in numbers]
-        if name == "literal":
-            return elements.constant(self.code, np.frombuffer(detail, dtype)[0], dtype)
-        if name == "load" and detail.buffer is None:
-            return self._position(detail)
-        if name == "load":
-            pointers, width = self._pointers(detail, dtype)
-            loaded = [self.code.load(p, elements.in_memory(dtype), width) for p in pointers]
-            return elements.unpacked(packed(loaded), dtype)
-        if name == "index":
-            return self._checked(operands, detail[0].number, detail[1].number)
-        return apply(name, operands, self.kernel.body[numbers[0]].dtype, dtype)
+        operands, dtype = [self.values[i] for i in instruction.operands], instruction.dtype
+        match instruction:
+            case Apply():
+                source = self.kernel.body[instruction.operands[0]].dtype
+                return apply(instruction.function, operands, source, dtype)
+            case Load(access=access) if access.buffer is None:
+                return self._position(access)
+            case Load(access=access):
+                pointers, width = self._pointers(access, dtype)
+                loaded = [self.code.load(p, elements.in_memory(dtype), width) for p in pointers]
+                return elements.unpacked(packed(loaded), dtype)
+            case Constant(data=data):
+                return elements.constant(self.code, np.frombuffer(data, dtype)[0], dtype)
+        assert isinstance(instruction, InRange), "the other instructions are for GPUs"
+        return self._checked(operands, instruction.fault.number, instruction.check.number)
 
     def _position(self, access: Access) -> Value:
         code, axis = self.code, self.vectors.axis

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from oarlock.ir import dtypes
 from oarlock.kernels.cpu.costs import half_cycles
-from oarlock.kernels.ir.kernel import Access, Loop, Write
+from oarlock.kernels.ir.kernel import Access, Apply, InRange, Load, Loop, Mode, Write
 
 _USUAL_EXTENT = 64
 _LANE_BY_LANE = 2  # half cycles to move one lane between a vector and memory
@@ -28,7 +28,9 @@ class Variation:
         self.of: list[frozenset[int]] = []
         for instruction in kernel.body:
             axes = frozenset[int]().union(*(self.of[i] for i in instruction.operands))
-            self.of.append(self.address(instruction.detail) if instruction.name == "load" else axes)
+            self.of.append(
+                self.address(instruction.access) if isinstance(instruction, Load) else axes
+            )
 
     def lookups(self, access: Access) -> frozenset[int]:
         return frozenset[int]().union(*(self.of[i] for i, _ in access.lookups))
@@ -42,9 +44,9 @@ class Variation:
 
     def level(self, write: Write) -> int:
         """The innermost loop that the write stores in. Results of deeper ones meet in registers."""
-        if write.mode == "scan" or write.combine == "copy":
+        if write.mode == Mode.SCAN or write.combiner == "copy":
             return len(self.kernel.extents) - 1
-        return max(self.address(write.target), default=0 if write.mode == "set" else -1)
+        return max(self.address(write.target), default=0 if write.mode == Mode.SET else -1)
 
 
 def choose_vectors(variation: Variation, vector_bytes: int) -> Vectors:
@@ -53,7 +55,7 @@ def choose_vectors(variation: Variation, vector_bytes: int) -> Vectors:
     widths = [dtype.itemsize for dtype in used if dtype in dtypes.FLOATING]
     lanes = vector_bytes // max(4, min(widths or [dtype.itemsize for dtype in used]))
     allowed = [axis for axis in range(len(kernel.extents)) if _keeps_order(variation, axis)]
-    scans = [write.target for write in kernel.writes if write.mode == "scan"]
+    scans = [write.target for write in kernel.writes if write.mode == Mode.SCAN]
     options = [Vectors(None, 1)]
     for axis in reversed(allowed):
         is_apart = not all(variation.is_contiguous(target, axis) for target in scans)
@@ -70,9 +72,9 @@ def _keeps_order(variation: Variation, axis: int) -> bool:
         if write.spill is not None and axis <= write.spill.level:
             return False
         collides = write.target.strides[axis] == 0 or axis in variation.lookups(write.target)
-        if write.mode == "scan" and (is_last or collides):
+        if write.mode == Mode.SCAN and (is_last or collides):
             return False
-        if write.combine == "copy" and collides and not is_last:
+        if write.combiner == "copy" and collides and not is_last:
             return False
     return True
 
@@ -106,13 +108,18 @@ def _cost(variation: Variation, vectors: Vectors) -> float:
 
     total = sum(runs(level) for level in range(len(trips)))
     for instruction, axes in zip(kernel.body, variation.of):
-        is_access = instruction.name == "load" and instruction.detail.buffer is not None
-        each = moving(instruction.detail) if is_access else half_cycles(instruction.name)
+        each = 1.0
+        if isinstance(instruction, Apply):
+            each = half_cycles(instruction.function)
+        elif isinstance(instruction, InRange):
+            each = half_cycles("index")
+        elif isinstance(instruction, Load) and instruction.access.buffer is not None:
+            each = moving(instruction.access)
         total += runs(max(axes, default=-1)) * each
     for write in kernel.writes:
         level = variation.level(write)
-        total += runs(level) * moving(write.target) * (3 if write.mode == "update" else 1.5)
-        if level < len(trips) - 1 or write.mode == "scan":
+        total += runs(level) * moving(write.target) * (3 if write.mode == Mode.UPDATE else 1.5)
+        if level < len(trips) - 1 or write.mode == Mode.SCAN:
             total += 4 * runs(len(trips))  # each step waits for the one before
         if axis is not None and axis not in variation.address(write.target):
             total += runs(axis - 1 if axis > level else level) * _ACROSS_LANES
