@@ -10,6 +10,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 pytest_plugins = ["tests.backends.cuda.plugin", "tests.devices"]
 
 
+def pytest_configure():
+    from oarlock.ir import verifier  # late: Oarlock reads the variables above
+
+    verifier.pass_observers.append(verifier.verify_pass)
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--opinfo-samples",

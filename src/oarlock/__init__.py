@@ -12,10 +12,12 @@ from oarlock import nn as nn
 from oarlock import optim as optim
 from oarlock.amp.mode import *
 from oarlock.autograd.grad_mode import *
+from oarlock.backends.eager import run as _run_eagerly
 from oarlock.checkpoint import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
 from oarlock.extension.definition import *
+from oarlock.ir.dispatch import use_backend as _use_backend
 from oarlock.ops.conversion import *
 from oarlock.ops.dispatch.devices import *
 from oarlock.ops.elementwise.arithmetic import *
@@ -70,6 +72,8 @@ from oarlock.ops.shape.slicing import *
 from oarlock.spectrograms import *
 from oarlock.tensor import Tensor as Tensor
 from oarlock.version import __version__ as __version__
+
+_use_backend(_run_eagerly)
 
 _NAMESPACES = ("amp", "autograd", "distributed", "fft", "func", "linalg", "nn", "optim")
 _public = {

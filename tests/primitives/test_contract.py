@@ -24,7 +24,7 @@ from tests.primitives.samples import ELEMENTWISE, SAMPLES
 
 for family in pkgutil.iter_modules(primitives.__path__):
     importlib.import_module(f"{primitives.__name__}.{family.name}")
-PRIMITIVES = dict(Primitive.registry)
+PRIMITIVES = {name: x for name, x in Primitive.registry.items() if not x.is_structural}
 DTYPES = sorted(dtypes.ALL, key=str)
 PRECISE = (dtypes.float64, dtypes.complex128)
 EXACT = {"neg", "abs", "sign", "floor", "rint", "copysign", "nextafter", "select", "convert"}
@@ -99,7 +99,9 @@ def missing_rules(primitive, calls):
     rules = {"infer", "reference", "jvp", "batch", "shard", *["restore"] * primitive.is_view}
     if any(primitive.transposes(i, call.kwargs) for call in calls for i in range(len(call.args))):
         rules.add("transpose")
-    return {rule for rule in rules if not callable(getattr(primitive, rule, None))}
+    own = {rule: getattr(primitive, rule, None) for rule in rules}
+    own = {rule: getattr(method, "__func__", method) for rule, method in own.items()}
+    return {rule for rule in rules if own[rule] is getattr(Primitive, rule, None)}
 
 
 def test_every_primitive_has_samples():

@@ -3,23 +3,20 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from numpy import ndarray
 
 from oarlock.backends import numpy
 from oarlock.backends.gpu.devices import opened
-from oarlock.ir.dispatch import Context, Params, Value, context
+from oarlock.ir.dispatch import Params, Value, context
 from oarlock.ir.graph import Node, escaped
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Primitive, Structural
 from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import copy, transfer
 
 LARGE = 1 << 16  # elements
-
-# NumPy's `pow` knows the usual exponents, and its moves are as fast as memory.
-_GENERATED = {"copy", "reduce", "argreduce", "scan", "linear_scan", "gather", "index_put"}
-_GENERATED |= {"matmul", "contract"}
 
 
 def interprets() -> bool:
@@ -27,6 +24,8 @@ def interprets() -> bool:
 
 
 def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+    if primitive.is_structural:
+        return cast(Structural, primitive).evaluate(run, operands, params)
     most = 1  # no result is larger than the product of its operands' sizes
     for x in operands:
         if type(x) is Node:
@@ -36,7 +35,7 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         (device := primitive.device(operands, params)) != "cpu" or primitive is transfer
     ):
         return _on_gpu(primitive, operands, params, device)
-    if most >= LARGE and not primitive.is_view:
+    if most >= LARGE and primitive.has_slow_reference and not primitive.is_view:
         result = _generated(primitive, operands, params)
         if result is not None:
             return result
@@ -53,14 +52,10 @@ def _on_gpu(primitive: Primitive, operands: Sequence[Any], params: Params, devic
 def _generated(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
     if isinstance(primitive, Elementwise):
         first = operands[0]
-        if primitive.name == "pow" or (
-            first.size < LARGE and all(x.shape in (first.shape, ()) for x in operands)
-        ):
+        if first.size < LARGE and all(x.shape in (first.shape, ()) for x in operands):
             return None
-    elif primitive.name not in _GENERATED:
-        return None
     shape: Any = primitive.infer(*operands, **params).shape
-    read = operands[1:] if primitive.name == "gather" else operands
+    read = operands[1:] if primitive is gather else operands
     if max(math.prod(shape), *(x.size for x in read)) < LARGE or interprets():
         return None
     from oarlock.backends.cpu import single  # late: LLVM is a slow import
@@ -78,6 +73,3 @@ def fused(function: Callable[..., Value], *operands: Value, **params: Any) -> Va
         if (result := single.run(function, flat, params, first.shape)) is not None:
             return result
     return function(*operands, **params)
-
-
-Context.run = run

@@ -4,12 +4,12 @@ import contextvars
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from oarlock.ir.dispatch import Params
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Primitive, Structural
 from oarlock.primitives.elementwise import Elementwise
 
 
@@ -38,6 +38,8 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
     """The primitive's result: a view if it is one, and otherwise fresh and C-contiguous."""
     # NumPy checks an elementwise primitive's shapes itself, so its rule runs once per dtype.
     if type(primitive) is not Elementwise or (primitive, operands[0].dtype) not in _checked:
+        if primitive.is_structural:
+            return cast(Structural, primitive).evaluate(run, operands, params)
         primitive.infer(*operands, **params)
         if type(primitive) is Elementwise:
             _checked.add((primitive, operands[0].dtype))
@@ -47,5 +49,5 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         primitive.infer(*operands, **params)  # says it in the same words as a compiled call
         raise
     if type(out) is not np.ndarray:
-        return np.array(out)
+        return tuple(np.array(x, order="C") for x in out) if type(out) is tuple else np.array(out)
     return out if primitive.is_view or out.flags.c_contiguous else np.array(out, order="C")

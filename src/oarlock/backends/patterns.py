@@ -7,6 +7,7 @@ schedule also looks at each size's order of magnitude.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from oarlock.ir.calls import inlined
 from oarlock.ir.dispatch import Params, Value, changed
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Builder, Graph
@@ -94,5 +95,5 @@ def graph_of(pattern: Pattern, device: str) -> tuple[Graph, list[Shape]]:
         layouts.append(strides)
     with changed(record=builder.record, device=device):
         results = pattern.function(*inputs, **_with_sizes(pattern.params, symbol))
-    graph = Graph(scope, inputs, results if isinstance(results, tuple) else [results])
+    graph = inlined(Graph(scope, inputs, results if isinstance(results, tuple) else [results]))
     return graph, [tuple(map(resolved, strides)) for strides in layouts]

@@ -6,6 +6,7 @@ from typing import Any
 from oarlock.capture.variations import Variations
 from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.nests import leaves
+from oarlock.ir.calls import inlined
 from oarlock.ir.dispatch import raw
 from oarlock.ir.graph import Graph
 from oarlock.tensor import Tensor
@@ -35,4 +36,4 @@ def decompose(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         results += [x.grad for x, known in trace.inputs.items() if known.sets_grad]
         outputs = [trace.builder.node(raw(x.value)) for x in results if isinstance(x, Tensor)]
     counts = [(size, node) for node, size in trace.builder.counts.items()]
-    print(Graph(trace.scope, trace.traced.arrays, outputs, counts))
+    print(inlined(Graph(trace.scope, trace.traced.arrays, outputs, counts)))

@@ -11,7 +11,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import ndarray
 
@@ -40,8 +40,7 @@ BASE_LEVEL.differentiates_in_reverse = True
 class Context(threading.local):
     """What is going on in this thread."""
 
-    run: ClassVar[Handler]  # the back ends install it
-    record: Handler | None = None  # takes the place of `run` while a graph is being built
+    record: Handler | None = None  # takes the back end's place while a graph is being built
     trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
@@ -131,8 +130,22 @@ def with_raw(value: Value, data: Value) -> Value:
     return value.around(with_raw(value.inner, data)) if isinstance(value, Wrapped) else data
 
 
+def _by_reference(primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+    return primitive.reference(*operands, **params)
+
+
+_backend: Handler = _by_reference
+
+
+def use_backend(run: Handler) -> Handler:
+    """Have `run` apply the primitives that nothing records, in every thread. Returns the last."""
+    global _backend
+    last, _backend = _backend, run
+    return last
+
+
 def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
-    """Apply a primitive."""
+    """Apply a primitive. One with several results gives a tuple."""
     top = None
     for x in operands:
         if type(x) is not ndarray and isinstance(x, Wrapped):
@@ -140,8 +153,8 @@ def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
                 return bind(primitive, *[x.leftover() if y is x else y for y in operands], **params)
             if top is None or x.level > top.level:
                 top = x
-    if primitive.expand is not None and (top is None or top.level < BASE_LEVEL):
-        return primitive.expand(*operands, **params)
+    if primitive.is_composite and (top is None or top.level < BASE_LEVEL):
+        return primitive.lowered(operands, params)  # type: ignore[attr-defined]
     if top is not None:
         return top.handle(primitive, operands, params)
-    return (context.record or Context.run)(primitive, operands, params)
+    return (context.record or _backend)(primitive, operands, params)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 
-from oarlock.ir.dispatch import Params, Value
+from oarlock.ir.dispatch import Handler, Params, Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import BUNDLE, Primitive, Several, Spec, Structural
 from oarlock.ir.shapes import Shape
+from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Scope, Symbolic, SymInt
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
-    """A primitive applied to other nodes. With no primitive: a constant `data`, or an input."""
+    """A primitive applied to other nodes. With no primitive: a constant `data`, or an input.
+
+    A node with several `results` has the spec `BUNDLE`. Its value is a tuple, which only `pick`
+    nodes read. A parameter may be a `Graph`, whose inputs stand for the node's operands.
+    """
 
     builder: Builder
     number: int  # operands have lower numbers
@@ -30,18 +37,53 @@ class Node:
     operands: tuple[Node, ...] = ()
     params: Any = None
     data: Any = None
+    results: tuple[Spec, ...] = ()
 
     def __repr__(self) -> str:
         return f"%{self.number}: {spell_spec(self)}"
 
 
+class Pick(Structural):
+    """One of a node's several results."""
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        return operands[0][params["index"]]
+
+    def infer(self, bundle: Node, *, index: int) -> Spec:
+        return bundle.results[index]
+
+    def evaluate(self, run: Handler, operands: Sequence[Value], params: Params) -> Value:
+        return self(*operands, **params)
+
+    def device(self, operands: Sequence[Value], params: Params) -> str:
+        return operands[0].device  # type: ignore[no-any-return]
+
+    def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
+        return is_worth_saving(operands[0])
+
+
+pick = Pick("pick")
+
+
+def is_worth_saving(node: Node) -> bool:
+    primitive = node.primitive
+    return primitive is not None and primitive.is_worth_saving(node.operands, node.params)
+
+
+def residuals_among(nodes: Iterable[Node]) -> list[Node]:
+    """Those worth saving for a backward pass. Of a tuple that is all results, read or not."""
+    costly = filter(is_worth_saving, nodes)
+    return list(dict.fromkeys(y for x in costly for y in x.builder.picks(x) or [x]))
+
+
 class Builder:
-    """Makes nodes. Equal requests get the same node, so no subexpression is computed twice."""
+    """Makes nodes. Equal requests get the same node, which eliminates common subexpressions."""
 
     def __init__(self, scope: Scope | None = None) -> None:
         self.scope = Scope() if scope is None else scope
         self.line: str | None = None  # a pass sets it, to keep the lines of the nodes it rewrites
         self.counts: dict[Node, Any] = {}  # sizes and other numbers that the program computes
+        self.bodies: dict[Any, Graph] = {}  # subgraphs, each traced once for all its calls
         self._nodes: dict[Any, Node] = {}
 
     def _make(self, key: Any, spec: Spec, *rest: Any) -> Node:
@@ -65,15 +107,26 @@ class Builder:
         data = np.frombuffer(key[2], value.dtype).reshape(value.shape)
         return self._make(key, Spec(value.shape, value.dtype), "cpu", None, (), None, data)
 
-    def record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
+    def add(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
+        """The one node that applies a primitive, however many results that has."""
         nodes = tuple(map(self.node, operands))
         # A constant has no memory that a view would have to stay on.
         device = primitive.device([x if x.data is None else np.False_ for x in nodes], params)
         key = (primitive, nodes, device, *sorted(params.items()))
-        if key in self._nodes:
-            return self._nodes[key]
-        spec = primitive.infer(*nodes, **params)
-        return self._make(key, spec, device, primitive, nodes, params)
+        if (node := self._nodes.get(key)) is not None:
+            return node
+        if isinstance(primitive, Several):
+            results = primitive.infer_each(*nodes, **params)
+            return self._make(key, BUNDLE, device, primitive, nodes, params, None, results)
+        return self._make(key, primitive.infer(*nodes, **params), device, primitive, nodes, params)
+
+    def record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        """What `bind` gives: a node, or a tuple of them."""
+        node = self.add(primitive, operands, params)
+        return self.picks(node) if isinstance(primitive, Several) else node
+
+    def picks(self, bundle: Node) -> tuple[Node, ...]:
+        return tuple(self.add(pick, [bundle], {"index": i}) for i in range(len(bundle.results)))
 
     def size_from(self, count: Node) -> SymInt:
         """A symbol for the value that the 0-d node `count` will have."""
@@ -110,7 +163,7 @@ def ancestors(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None)
     return sorted(seen, key=lambda node: node.number)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     """A function from `inputs` to `outputs`, which on the way finds the sizes in `counts`."""
 
@@ -120,25 +173,42 @@ class Graph:
     counts: Sequence[tuple[Symbolic, Node]] = ()
     effects: Sequence[Node] = ()  # collectives, which run in this order whether used or not
 
-    def nodes(self) -> list[Node]:
+    @cached_property
+    def _nodes(self) -> list[Node]:
         return ancestors([*self.outputs, *self.effects, *(node for _, node in self.counts)])
+
+    def nodes(self) -> list[Node]:
+        """All that the outputs, effects and counts need, operands first."""
+        return self._nodes.copy()
+
+    @cached_property
+    def free_symbols(self) -> list[int]:
+        """The symbols whose values the graph must be given. A node lists those of its subgraph."""
+        used = symbols_in([(node.shape, node.params) for node in self._nodes])
+        return sorted(used - {size.symbol for size, _ in self.counts})
 
     def __str__(self) -> str:
         names = {node: f"x{i}" for i, node in enumerate(self.inputs)}
         lines = [f"inputs {', '.join(f'{names[x]}: {spell_spec(x)}' for x in self.inputs)}"]
-        for node in self.nodes():
+        for node in self._nodes:
             if node.data is not None:
                 names[node] = f"constant({spell_spec(node)})" if node.shape else str(node.data)
             elif node.primitive is not None:
                 names[node] = f"v{len(lines) - 1}"
                 arguments = [names[x] for x in node.operands]
-                arguments += [f"{name}={value}" for name, value in node.params.items()]
+                arguments += [f"{name}={_spell_parameter(x)}" for name, x in node.params.items()]
                 call = f"{node.primitive.name}({', '.join(arguments)})"
                 lines.append(f"  {names[node]}: {spell_spec(node)} = {call}")
         lines += [f"  {size} = {names[node]}" for size, node in self.counts]
         return "\n".join([*lines, f"return {', '.join(names[x] for x in self.outputs)}"])
 
 
+def _spell_parameter(value: Any) -> str:
+    return f"{{\n{indent(str(value), '    ')}\n  }}" if isinstance(value, Graph) else f"{value}"
+
+
 def spell_spec(value: Value) -> str:
     place = "" if value.device == "cpu" else f" on {value.device}"
+    if type(value) is Node and value.results:
+        return f"({', '.join(map(spell_spec, value.results))}){place}"
     return f"{value.dtype}[{', '.join(map(str, value.shape))}]{place}"

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from oarlock.ir.dispatch import Value, bind, context
+import numpy as np
+
+from oarlock.ir.dispatch import Handler, Params, Value, bind, context
 from oarlock.ir.dtypes import DType
+from oarlock.ir.placements import Factors
 from oarlock.ir.shapes import Shape
+from oarlock.ir.symbolic import Size
 
 RESULT = -1  # stands for the result where operands are named by position
 
@@ -36,36 +41,44 @@ def outline(value: Value) -> Outline:
     return Outline(value.shape, value.dtype, value.device)
 
 
+BUNDLE = Spec((), np.dtype(object))  # of a node whose value is a tuple of results
+
+
+class Linearity(Enum):
+    """How a result depends on the floating operands. Masks and indices count as parameters."""
+
+    NONE = auto()
+    ADDITIVE = auto()  # each element is a sum of theirs, with signs
+    BILINEAR = auto()  # each is a sum of products of one element of each of two
+
+
+class ZeroSign(Enum):
+    """What becomes of the difference between a real operand's 0 and -0."""
+
+    MATTERS = auto()  # as in `1 / x`
+    PASSES = auto()  # only the signs of the result's own zeros can differ
+    IGNORED = auto()  # as in `exp(x)`
+
+
 class Primitive:
-    """One operation, with all its rules.
+    """One operation, with all its rules and traits.
 
-    Operands are values and everything else is a hashable keyword parameter. There is one result.
-    Rules other than `reference` compute only by binding primitives, so they too can be
-    differentiated, batched and compiled. A tangent of None is a zero that costs nothing.
-
-    The rules' signatures are left open here because each primitive names its own operands:
-
-    - `infer(*operands, **params) -> Spec` checks the operands and gives the result's spec.
-    - `reference(*arrays, **params)` computes the result with NumPy.
-    - `jvp(tangents, out, *operands, **params)` gives the result's tangent.
-    - `transpose(i, g, out, *operands, **params)` gives operand i's cotangent, for the operands
-      that `transposes` accepts. For the others, the tape transposes what `jvp` does. Complex
-      cotangents are transposed, not conjugated.
-    - `batch(mapped, *operands, **params)` applies the primitive along a new first axis, which
-      the operands flagged in `mapped` have, and the result has too.
-    - `shard(out, *operands, **params)` gives the `Factors` that say along which axes the work can
-      be split among ranks. Its operands are sharded values, and it must give the same on all.
+    Operands are values and everything else is a hashable keyword parameter. Rules other than
+    `reference` compute only by binding primitives, so they too can be differentiated, batched and
+    compiled. A tangent of None is a zero that costs nothing. Each primitive names its own operands
+    and parameters, where the signatures here end in `*operands, **params`.
     """
 
     registry: ClassVar[dict[str, Primitive]] = {}
-    is_view = False  # whether the result shares the first operand's memory
-    expand: Any = None  # see `Composite`
-    infer: Any
-    reference: Any
-    jvp: Any
-    transpose: Any
-    batch: Any
-    shard: Any
+
+    is_view = False  # the result shares the first operand's memory
+    is_cheap = False  # a backward pass makes the result again, and does not save it
+    is_collective = False  # every rank must run it, in the same order
+    is_composite = False  # see `Composite`
+    is_structural = False  # see `Structural`
+    has_slow_reference = False  # a large eager call is faster with generated code
+    linearity = Linearity.NONE
+    zero_sign = ZeroSign.MATTERS
 
     def __init__(self, name: str) -> None:
         if Primitive.registry.setdefault(name, self) is not self:
@@ -78,7 +91,39 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
-    def device(self, operands: Sequence[Value], params: dict[str, Any]) -> str:
+    def infer(self, *operands: Any, **params: Any) -> Spec:
+        """Check the operands, and give the result's spec."""
+        raise NotImplementedError(f"{self.name} has no shape rule")
+
+    def reference(self, *arrays: Any, **params: Any) -> Any:
+        """The result, computed with NumPy."""
+        raise NotImplementedError(f"{self.name} has no reference")
+
+    def jvp(self, tangents: Sequence[Value], out: Value, /, *operands: Any, **params: Any) -> Value:
+        """The result's tangent."""
+        raise NotImplementedError(f"{self.name} has no derivative")
+
+    def transposes(self, i: int, params: Params) -> bool:
+        """Whether `transpose` serves operand i. If not, the tape transposes what `jvp` does."""
+        return False
+
+    def transpose(self, i: int, g: Value, out: Value, /, *operands: Any, **params: Any) -> Value:
+        """Operand i's cotangent. Complex cotangents are transposed, not conjugated."""
+        raise NotImplementedError(f"{self.name} has no transpose")
+
+    def reads(self, i: int, count: int, params: Params) -> Sequence[int]:
+        """Whose data operand i's derivative needs. Of the rest, the tape keeps only specs."""
+        return range(RESULT, count)
+
+    def batch(self, mapped: Sequence[bool], /, *operands: Any, **params: Any) -> Value:
+        """The primitive along a new first axis, which the `mapped` operands and the result have."""
+        raise NotImplementedError(f"{self.name} has no batching rule")
+
+    def shard(self, out: Value, /, *operands: Any, **params: Any) -> Factors:
+        """Along which axes ranks can share the work. It must give the same on all of them."""
+        raise NotImplementedError(f"{self.name} has no sharding rule")
+
+    def device(self, operands: Sequence[Value], params: Params) -> str:
         """Where the result is: with an operand that is on a GPU, or else where the operator runs.
 
         Operands in the host's memory are constants, masks and the like, and are brought there.
@@ -88,12 +133,39 @@ class Primitive:
                 return x.device  # type: ignore[no-any-return]
         return "cpu" if self.is_view and operands[0].shape else context.device
 
-    def transposes(self, i: int, params: dict[str, Any]) -> bool:
-        return False
+    def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
+        """Whether a compiled function keeps the result as a residual for its backward pass."""
+        return not (self.is_view or self.is_cheap)
 
-    def reads(self, i: int, count: int, params: dict[str, Any]) -> Sequence[int]:
-        """Whose data operand i's derivative needs. Of the rest, the tape keeps only specs."""
-        return range(RESULT, count)
+    def steps_per_element(self, operands: Sequence[Value]) -> Size:
+        """The multiply-adds that go into one element of the result."""
+        return 0
+
+
+class Several(Primitive):
+    """A primitive with several results, which `bind` gives as a tuple.
+
+    Its rules take and give tuples where others have one result, and a tangent in one may be None.
+    Reverse mode transposes `jvp`, and saves every operand and result.
+    """
+
+    def infer_each(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
+        """Check the operands, and give each result's spec."""
+        raise NotImplementedError(f"{self.name} has no shape rule")
+
+    def infer(self, *operands: Any, **params: Any) -> Spec:
+        self.infer_each(*operands, **params)
+        return BUNDLE
+
+
+class Structural(Primitive):
+    """A part of a graph's own structure, such as a call. No back end has code for one."""
+
+    is_structural = True
+
+    def evaluate(self, run: Handler, operands: Sequence[Value], params: Params) -> Value:
+        """The result, where `run` applies any other primitives that it takes."""
+        raise NotImplementedError
 
 
 class Linear(Primitive):
@@ -114,14 +186,3 @@ class Discrete(Primitive):
 
     def jvp(self, tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> None:
         return None
-
-
-class Composite(Primitive):
-    """A function of primitives that has a better derivative than theirs.
-
-    It is one step for derivatives and batching. Beneath those, `expand(*operands, **params)` binds
-    its primitives, so it needs no reference, sharding rule or code.
-    """
-
-    def __init__(self, name: str) -> None:
-        self.name = name  # not registered, since no back end ever meets it

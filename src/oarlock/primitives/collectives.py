@@ -19,7 +19,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context
 from oarlock.ir.mesh import Group, agree, signature
 from oarlock.ir.placements import Factors, Lengths, Span, stacks
-from oarlock.ir.primitive import Linear, Primitive, Spec
+from oarlock.ir.primitive import Linear, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size, size_max, size_min
 from oarlock.primitives.elementwise import add
@@ -57,13 +57,16 @@ def note_decision(*facts: object) -> tuple[int, int] | None:
 
 
 class Collective(Primitive):
-    """`traffic(*operands, **params)` gives its kind and the bytes that this rank sends."""
-
-    traffic: Any
+    is_collective = True
+    zero_sign = ZeroSign.PASSES
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         mark = note_decision(self.name, params["group"].axes)
         return super().__call__(*operands, **params | {"mark": mark})
+
+    def traffic(self, *operands: Any, **params: Any) -> tuple[str, Size]:
+        """Its kind, and the bytes that this rank sends."""
+        raise NotImplementedError
 
     def _begin(self, operands: Sequence[Any], sizes: object, params: dict[str, Any]) -> None:
         group = params["group"]
@@ -73,7 +76,7 @@ class Collective(Primitive):
             agree(group.mesh, signature(*facts))
         for log in logs.open:
             kind, sent = self.traffic(*operands, **params)
-            log.append(Traffic(kind, group.size, sent))
+            log.append(Traffic(kind, group.size, int(sent)))
 
     def fill(self, out: Any, operands: Sequence[Any], params: dict[str, Any]) -> None:
         """The reference, into contiguous memory that the operands do not share."""
@@ -218,6 +221,7 @@ class Replica(Primitive):
     """In a trace, marks a value that must be the same on the ranks of `group`."""
 
     is_view = True
+    zero_sign = ZeroSign.PASSES
 
     def __init__(self) -> None:
         self.name = "replica"  # not registered, since no transformation or back end meets it

@@ -8,6 +8,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import Linearity, ZeroSign
 from oarlock.primitives.elementwise import Elementwise, neg
 from oarlock.primitives.movement import broadcasted, dense, sum_to
 
@@ -62,11 +63,15 @@ def _complex(x: Any, y: Any) -> Any:
     return out
 
 
-convert = Convert("convert", lambda x, dtype: x.astype(dtype, order="C"), None)
-real = Part("real", np.real, None, accepts=dtypes.COMPLEX)
-imag = Part("imag", np.imag, None, accepts=dtypes.COMPLEX)
-complex_ = Complex("complex", _complex, None, None, accepts=_PARTS)
-conj: Elementwise = Elementwise("conj", np.conj, lambda g: conj(g), accepts=dtypes.COMPLEX)
+convert = Convert(
+    "convert", lambda x, dtype: x.astype(dtype, order="C"), None, zero_sign=ZeroSign.PASSES
+)
+real = Part("real", np.real, None, accepts=dtypes.COMPLEX, linearity=Linearity.ADDITIVE)
+imag = Part("imag", np.imag, None, accepts=dtypes.COMPLEX, linearity=Linearity.ADDITIVE)
+complex_ = Complex("complex", _complex, None, None, accepts=_PARTS, linearity=Linearity.ADDITIVE)
+conj: Elementwise = Elementwise(
+    "conj", np.conj, lambda g: conj(g), accepts=dtypes.COMPLEX, linearity=Linearity.ADDITIVE
+)
 
 
 def converted(x: Value, dtype: DType) -> Value:

@@ -14,6 +14,8 @@ from oarlock.primitives.movement import reshaped
 
 
 class Source(Discrete):
+    is_cheap = True
+
     def batch(self, mapped: Any, **params: Any) -> Value:
         """With no operands, nothing can be mapped."""
         raise AssertionError(f"{self.name} has no operands")

@@ -14,20 +14,17 @@ import ml_dtypes
 import numpy as np
 
 from oarlock.ir import dtypes
+from oarlock.ir.calls import Composite
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors, aligned, labels
-from oarlock.ir.primitive import RESULT, Composite, Primitive, Spec
+from oarlock.ir.primitive import RESULT, Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import broadcasted, sum_to, with_batched_rank
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": RESULT}
-# Products are not here: infinity times each term of a sum is NaN wherever one term is 0.
-_ADDITIVE: dict[str, Sequence[int]] = {"select": (1, 2)}
-_ADDITIVE |= dict.fromkeys(("add", "sub", "complex"), (0, 1))
-_ADDITIVE |= dict.fromkeys(("neg", "conj", "real", "imag"), (0,))
 _NUMBERS = (int, float, complex, Symbolic)
 
 
@@ -38,6 +35,8 @@ def _is_number(x: Any) -> bool:
 class Elementwise(Primitive):
     """Takes operands of one dtype in `accepts`. Rules may pass Python numbers for some."""
 
+    is_cheap = True
+
     def __init__(
         self,
         name: str,
@@ -45,9 +44,15 @@ class Elementwise(Primitive):
         *partials: Callable[..., Value] | None,
         accepts: frozenset[DType] = dtypes.ALL,
         returns: DType | None = None,
+        linearity: Linearity = Linearity.NONE,
+        zero_sign: ZeroSign = ZeroSign.MATTERS,
+        commutes: bool = False,
+        has_slow_reference: bool = True,
     ) -> None:
         super().__init__(name)
-        self.reference = reference
+        self.reference = reference  # type: ignore[method-assign]
+        self.linearity, self.zero_sign, self.commutes = linearity, zero_sign, commutes
+        self.has_slow_reference = has_slow_reference
         self.partials = partials
         self.accepts = accepts
         self.returns = returns
@@ -102,7 +107,10 @@ class Elementwise(Primitive):
 
     def shard(self, out: Value, *operands: Value, **params: Any) -> Factors:
         given = [aligned(x.shape, out.shape) for x in operands]
-        return Factors(given, labels(out), _ADDITIVE.get(self.name, ()))
+        # Not for products: infinity times each term of a sum is NaN wherever one term is 0.
+        is_additive = self.linearity is Linearity.ADDITIVE
+        terms = range(isinstance(self, Select), len(operands)) if is_additive else ()
+        return Factors(given, labels(out), terms)
 
 
 class Select(Elementwise):
@@ -235,22 +243,45 @@ _NUMERIC = dtypes.ALL - {dtypes.bool_}
 _BITS = dtypes.INTEGER | {dtypes.bool_}
 
 
-def _analytic(name: str, reference: Any, partial: Callable[..., Value]) -> Elementwise:
-    return Elementwise(name, reference, partial, accepts=dtypes.INEXACT)
+_ADDITIVE, _BILINEAR = Linearity.ADDITIVE, Linearity.BILINEAR
+_PASSES, _IGNORED = ZeroSign.PASSES, ZeroSign.IGNORED
 
 
-def _floating(name: str, reference: Any, *partials: Callable[..., Value] | None) -> Elementwise:
-    return Elementwise(name, reference, *partials, accepts=dtypes.FLOATING)
+def _analytic(
+    name: str, reference: Any, partial: Callable[..., Value], zero_sign: ZeroSign = ZeroSign.MATTERS
+) -> Elementwise:
+    return Elementwise(name, reference, partial, accepts=dtypes.INEXACT, zero_sign=zero_sign)
 
 
-def _comparison(name: str, reference: Any, accepts: frozenset[DType]) -> Elementwise:
-    return Elementwise(name, reference, None, None, accepts=accepts, returns=dtypes.bool_)
+def _floating(
+    name: str, reference: Any, *partials: Callable[..., Value] | None, **traits: Any
+) -> Elementwise:
+    return Elementwise(name, reference, *partials, accepts=dtypes.FLOATING, **traits)
 
 
-neg: Elementwise = Elementwise("neg", np.negative, lambda g: neg(g), accepts=_NUMERIC)
-add: Elementwise = Elementwise("add", np.add, _same, _same)
-sub: Elementwise = Elementwise("sub", np.subtract, _same, lambda g: neg(g), accepts=_NUMERIC)
-mul: Elementwise = Elementwise("mul", np.multiply, lambda g, y: mul(g, y), lambda g, x: mul(g, x))
+def _comparison(name: str, reference: Any, accepts: frozenset[DType], **traits: Any) -> Elementwise:
+    traits |= {"accepts": accepts, "returns": dtypes.bool_, "zero_sign": _IGNORED}
+    return Elementwise(name, reference, None, None, **traits)
+
+
+def _additive(
+    name: str, reference: Any, *partials: Callable[..., Value], **traits: Any
+) -> Elementwise:
+    return Elementwise(name, reference, *partials, linearity=_ADDITIVE, zero_sign=_PASSES, **traits)
+
+
+neg: Elementwise = _additive("neg", np.negative, lambda g: neg(g), accepts=_NUMERIC)
+add: Elementwise = _additive("add", np.add, _same, _same, commutes=True)
+sub: Elementwise = _additive("sub", np.subtract, _same, lambda g: neg(g), accepts=_NUMERIC)
+mul: Elementwise = Elementwise(
+    "mul",
+    np.multiply,
+    lambda g, y: mul(g, y),
+    lambda g, x: mul(g, x),
+    linearity=_BILINEAR,
+    zero_sign=_PASSES,
+    commutes=True,
+)
 div: Elementwise = Elementwise(
     "div",
     np.divide,
@@ -264,6 +295,7 @@ pow_: Elementwise = Elementwise(
     _power_by_base,
     lambda g, x, out: mul(g, mul(out, log(select(eq(x, 0), 1, x)))),
     accepts=_NUMERIC,
+    has_slow_reference=False,  # NumPy's knows the usual exponents
 )
 floor_divide = Elementwise("floor_divide", np.floor_divide, None, None, accepts=_REAL & _NUMERIC)
 remainder = Elementwise(
@@ -274,14 +306,21 @@ remainder = Elementwise(
     accepts=_REAL & _NUMERIC,
 )
 # Adding 0 clears the sign that bfloat16, unlike NumPy's own dtypes, leaves on -0.
-sign = Elementwise("sign", lambda x: np.sign(x) + x.dtype.type(0), None, accepts=_REAL & _NUMERIC)
-abs_ = Elementwise("abs", np.abs, lambda g, x: mul(g, sign(x)), accepts=_REAL)
+sign = Elementwise(
+    "sign",
+    lambda x: np.sign(x) + x.dtype.type(0),
+    None,
+    accepts=_REAL & _NUMERIC,
+    zero_sign=_IGNORED,
+)
+abs_ = Elementwise("abs", np.abs, lambda g, x: mul(g, sign(x)), accepts=_REAL, zero_sign=_IGNORED)
 maximum = Elementwise(
     "maximum",
     np.maximum,
     lambda g, x, y: _share(g, not_(lt(x, y)), eq(x, y)),
     lambda g, x, y: _share(g, not_(lt(y, x)), eq(x, y)),
     accepts=_REAL,
+    zero_sign=_PASSES,
 )
 minimum = Elementwise(
     "minimum",
@@ -289,51 +328,60 @@ minimum = Elementwise(
     lambda g, x, y: _share(g, not_(lt(y, x)), eq(x, y)),
     lambda g, x, y: _share(g, not_(lt(x, y)), eq(x, y)),
     accepts=_REAL,
+    zero_sign=_PASSES,
 )
 select: Elementwise = Select(
-    "select", np.where, None, lambda g, x: select(x, g, 0), lambda g, x: select(x, 0, g)
+    "select",
+    np.where,
+    None,
+    lambda g, x: select(x, g, 0),
+    lambda g, x: select(x, 0, g),
+    linearity=_ADDITIVE,
+    zero_sign=_PASSES,
 )
 
-eq: Elementwise = _comparison("eq", np.equal, dtypes.ALL)
-ne = _comparison("ne", np.not_equal, dtypes.ALL)
+eq: Elementwise = _comparison("eq", np.equal, dtypes.ALL, commutes=True)
+ne = _comparison("ne", np.not_equal, dtypes.ALL, commutes=True)
 lt: Elementwise = _comparison("lt", np.less, _REAL)
 le = _comparison("le", np.less_equal, _REAL)
 
 not_: Elementwise = Elementwise("not", np.invert, None, accepts=_BITS)
-and_ = Elementwise("and", np.bitwise_and, None, None, accepts=_BITS)
-or_ = Elementwise("or", np.bitwise_or, None, None, accepts=_BITS)
-xor = Elementwise("xor", np.bitwise_xor, None, None, accepts=_BITS)
+and_ = Elementwise("and", np.bitwise_and, None, None, accepts=_BITS, commutes=True)
+or_ = Elementwise("or", np.bitwise_or, None, None, accepts=_BITS, commutes=True)
+xor = Elementwise("xor", np.bitwise_xor, None, None, accepts=_BITS, commutes=True)
 shift_left = Elementwise("shift_left", np.left_shift, None, None, accepts=dtypes.INTEGER)
 shift_right = Elementwise("shift_right", np.right_shift, None, None, accepts=dtypes.INTEGER)
 
-floor = _floating("floor", np.floor, None)
-rint = _floating("rint", np.rint, None)
+floor = _floating("floor", np.floor, None, zero_sign=_PASSES)
+rint = _floating("rint", np.rint, None, zero_sign=_PASSES)
 copysign = _floating(
     "copysign", np.copysign, lambda g, x, out: mul(g, mul(sign(x), sign(out))), None
 )
 nextafter = _floating("nextafter", np.nextafter, _same, None)
 
-sqrt = _analytic("sqrt", np.sqrt, lambda g, out: mul(g, div(0.5, out)))
-exp = _analytic("exp", np.exp, lambda g, out: mul(g, out))
-expm1 = _analytic("expm1", _expm1, lambda g, x: mul(g, exp(x)))
-log: Elementwise = _analytic("log", np.log, lambda g, x: div(g, x))
+sqrt = _analytic("sqrt", np.sqrt, lambda g, out: mul(g, div(0.5, out)), _PASSES)
+exp = _analytic("exp", np.exp, lambda g, out: mul(g, out), _IGNORED)
+expm1 = _analytic("expm1", _expm1, lambda g, x: mul(g, exp(x)), _PASSES)
+log: Elementwise = _analytic("log", np.log, lambda g, x: div(g, x), _IGNORED)
 # Exact at powers of the base, which `log(x) / log(base)` is not.
 log2 = _analytic("log2", np.log2, lambda g, x: div(g, mul(x, math.log(2))))
 log10 = _analytic("log10", np.log10, lambda g, x: div(g, mul(x, math.log(10))))
-log1p = _analytic("log1p", _log1p, lambda g, x: div(g, add(x, 1)))
-sin: Elementwise = _analytic("sin", np.sin, lambda g, x: mul(g, cos(x)))
-cos: Elementwise = _analytic("cos", np.cos, lambda g, x: mul(g, neg(sin(x))))
+log1p = _analytic("log1p", _log1p, lambda g, x: div(g, add(x, 1)), _PASSES)
+sin: Elementwise = _analytic("sin", np.sin, lambda g, x: mul(g, cos(x)), _PASSES)
+cos: Elementwise = _analytic("cos", np.cos, lambda g, x: mul(g, neg(sin(x))), _IGNORED)
 tan = _analytic("tan", np.tan, lambda g, out: mul(g, add(1, mul(out, out))))
 sinh: Elementwise = _analytic("sinh", np.sinh, lambda g, x: mul(g, cosh(x)))
-cosh: Elementwise = _analytic("cosh", np.cosh, lambda g, x: mul(g, sinh(x)))
-tanh = _analytic("tanh", np.tanh, lambda g, out: mul(g, sub(1, mul(out, out))))
+cosh: Elementwise = _analytic("cosh", np.cosh, lambda g, x: mul(g, sinh(x)), _IGNORED)
+tanh = _analytic("tanh", np.tanh, lambda g, out: mul(g, sub(1, mul(out, out))), _PASSES)
 asin = _analytic("asin", np.arcsin, lambda g, x: div(g, sqrt(mul(sub(1, x), add(1, x)))))
 acos = _analytic("acos", np.arccos, lambda g, x: neg(div(g, sqrt(mul(sub(1, x), add(1, x))))))
 atan = _analytic("atan", np.arctan, _over_one_plus_square)
 asinh = _analytic("asinh", np.arcsinh, lambda g, out: div(g, cosh(out)))
 acosh = _analytic("acosh", np.arccosh, lambda g, out: div(g, sinh(out)))
 atanh = _analytic("atanh", np.arctanh, lambda g, x: div(g, mul(sub(1, x), add(1, x))))
-sigmoid = _floating("sigmoid", _sigmoid, lambda g, out: mul(g, mul(out, sub(1, out))))
+sigmoid = _floating(
+    "sigmoid", _sigmoid, lambda g, out: mul(g, mul(out, sub(1, out))), zero_sign=_IGNORED
+)
 atan2 = _floating(
     "atan2",
     np.arctan2,
@@ -345,6 +393,7 @@ hypot = _floating(
     np.hypot,
     lambda g, x, out: mul(g, _unit(x, out)),
     lambda g, y, out: mul(g, _unit(y, out)),
+    zero_sign=_IGNORED,
 )
 logaddexp = _floating(
     "logaddexp",

@@ -15,7 +15,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
 from oarlock.ir.placements import Factors, aligned, labels
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import Shape, broadcast_shapes, broadcasts_to, numel, replaced, same
 from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
@@ -136,6 +136,11 @@ def _own_rows(split: Split, x: Value, index: Value, axis: int, size: Size) -> tu
 
 
 class Gather(Primitive):
+    is_cheap = True
+    has_slow_reference = True
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.PASSES
+
     def infer(self, x: Value, *indices: Value, axis: int) -> Spec:
         return Spec(gathered_shape(x.shape, indices, axis), x.dtype)
 
@@ -181,6 +186,10 @@ class Gather(Primitive):
 
 class IndexPut(Primitive):
     """`x` with `values`, which broadcast, added or written at the indices. The last write wins."""
+
+    has_slow_reference = True
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.PASSES
 
     def infer(self, x: Value, values: Value, *indices: Value, axis: int, accumulate: bool) -> Spec:
         shape = gathered_shape(x.shape, indices, axis)

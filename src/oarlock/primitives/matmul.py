@@ -8,7 +8,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import Shape, numel, shapes_agree
 from oarlock.primitives.elementwise import add_all, mul
 from oarlock.primitives.movement import all_batched, permute, reshape, swapped
@@ -16,6 +16,10 @@ from oarlock.primitives.movement import all_batched, permute, reshape, swapped
 
 class Bilinear(Primitive):
     """A product of two operands."""
+
+    has_slow_reference = True
+    linearity = Linearity.BILINEAR
+    zero_sign = ZeroSign.IGNORED
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value, b: Value, **axes: int) -> Value:
         da, db = tangents

@@ -12,7 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Cut, Factors, Lengths, aligned, between, labels
-from oarlock.ir.primitive import Linear, Primitive, Spec
+from oarlock.ir.primitive import Linear, Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import (
     Shape,
     agree,
@@ -36,6 +36,7 @@ class View(Linear):
     """A move that needs no copy. `restore(x, new, **params)` is `x` after a write to the view."""
 
     is_view = True
+    zero_sign = ZeroSign.PASSES
 
     def restore(self, x: Value, new: Value, **params: Any) -> Value:
         return self.transpose(0, new, None, x, **params)
@@ -43,6 +44,11 @@ class View(Linear):
 
 class Copy(Linear):
     """The same elements in fresh, contiguous memory."""
+
+    is_cheap = True
+    has_slow_reference = True
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.PASSES
 
     def infer(self, x: Value) -> Spec:
         return Spec(x.shape, x.dtype)
@@ -62,6 +68,8 @@ class Copy(Linear):
 
 class Transfer(Copy):
     """A copy on another device."""
+
+    is_cheap = False
 
     def device(self, operands: Sequence[Value], params: dict[str, Any]) -> str:
         return params["device"]  # type: ignore[no-any-return]
@@ -224,6 +232,10 @@ class Slice(View):
 class Pad(Linear):
     """The transpose of `slice`: spreads `x` over an axis of `size` zeros."""
 
+    is_cheap = True
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.PASSES
+
     def infer(self, x: Value, *, axis: int, start: Size, size: Size, step: int) -> Spec:
         return Spec(replaced(x.shape, axis, size), x.dtype)
 
@@ -325,6 +337,10 @@ class Diagonal(View):
 
 
 class Concat(Primitive):
+    is_cheap = True
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.PASSES
+
     def infer(self, *parts: Value, axis: int) -> Spec:
         first = parts[0]
         for part in parts[1:]:

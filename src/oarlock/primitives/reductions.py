@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors, labels
-from oarlock.ir.primitive import Discrete, Primitive, Spec
+from oarlock.ir.primitive import Discrete, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import Shape, numel, replaced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.collectives import Split
@@ -28,6 +28,9 @@ def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
 
 class Reduce(Primitive):
     """Combines with add, mul, max or min along ascending `axes`. No elements give the identity."""
+
+    has_slow_reference = True
+    zero_sign = ZeroSign.PASSES
 
     def infer(self, x: Value, *, op: str, axes: tuple[int, ...]) -> Spec:
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
@@ -83,6 +86,9 @@ class Reduce(Primitive):
 
 class ArgReduce(Discrete):
     """The first position of the max or min along a non-empty axis, or of the first NaN."""
+
+    has_slow_reference = True
+    zero_sign = ZeroSign.IGNORED
 
     def infer(self, x: Value, *, op: str, axis: int) -> Spec:
         COMBINERS[op].result_dtype(x)

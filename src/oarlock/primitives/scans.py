@@ -13,7 +13,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors, labels
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import replaced, shapes_agree
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.collectives import Split
@@ -65,6 +65,9 @@ def _without_first(x: Value, dtype: DType, axis: int, reverse: bool) -> Value:
 
 class Scan(Primitive):
     """y[i] = op(y[i-1], x[i]), from the last element if `reverse`."""
+
+    has_slow_reference = True
+    zero_sign = ZeroSign.PASSES
 
     def infer(self, x: Value, *, op: str, axis: int, reverse: bool) -> Spec:
         return Spec(x.shape, COMBINERS[op].result_dtype(x))
@@ -118,6 +121,9 @@ class Scan(Primitive):
 
 class LinearScan(Primitive):
     """y[i] = a[i] * y[i-1] + b[i], from the last element if `reverse`. The first `a` is unused."""
+
+    has_slow_reference = True
+    zero_sign = ZeroSign.PASSES
 
     def infer(self, a: Value, b: Value, *, axis: int, reverse: bool) -> Spec:
         if not shapes_agree(a.shape, b.shape):

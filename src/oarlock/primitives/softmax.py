@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.ir.calls import Composite
 from oarlock.ir.dispatch import Value
-from oarlock.ir.primitive import RESULT, Composite, Spec
+from oarlock.ir.primitive import RESULT, Spec
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.movement import reshaped
 from oarlock.primitives.reductions import kept_shape, reduce

@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
+from oarlock.ir.primitive import ZeroSign
 from oarlock.primitives.elementwise import (
     Elementwise,
     add,
@@ -23,7 +24,9 @@ from oarlock.primitives.elementwise import (
 )
 
 
-def _special(name: str, partial: Callable[..., Value]) -> Elementwise:
+def _special(
+    name: str, partial: Callable[..., Value], zero_sign: ZeroSign = ZeroSign.MATTERS
+) -> Elementwise:
     def reference(x: Any, **params: int) -> Any:
         import scipy.special  # late: it takes longer to import than all of Oarlock
 
@@ -34,15 +37,15 @@ def _special(name: str, partial: Callable[..., Value]) -> Elementwise:
             result = np.where(np.abs(x.astype(np.float64)) < 1e-300, -np.log(np.abs(x)), result)
         return result.astype(x.dtype)
 
-    return Elementwise(name, reference, partial, accepts=dtypes.FLOATING)
+    return Elementwise(name, reference, partial, accepts=dtypes.FLOATING, zero_sign=zero_sign)
 
 
 def _bell(x: Value) -> Value:
     return mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi))
 
 
-erf = _special("erf", lambda g, x: mul(g, _bell(x)))
-erfc = _special("erfc", lambda g, x: mul(g, neg(_bell(x))))
+erf = _special("erf", lambda g, x: mul(g, _bell(x)), ZeroSign.PASSES)
+erfc = _special("erfc", lambda g, x: mul(g, neg(_bell(x))), ZeroSign.IGNORED)
 erfinv = _special("erfinv", lambda g, out: mul(g, mul(exp(mul(out, out)), math.sqrt(math.pi) / 2)))
 lgamma = _special("lgamma", lambda g, x: mul(g, polygamma(x, n=0)))
 polygamma: Elementwise = _special("polygamma", lambda g, x, *, n: mul(g, polygamma(x, n=n + 1)))

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.ir.calls import Composite
 from oarlock.ir.dispatch import Value, context
-from oarlock.ir.primitive import RESULT, Composite, Spec
+from oarlock.ir.primitive import RESULT, Spec
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import all_batched, reshaped

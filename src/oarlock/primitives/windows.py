@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors, labels
-from oarlock.ir.primitive import Linear, Spec
+from oarlock.ir.primitive import Linear, Linearity, Spec, ZeroSign
 from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.movement import UNWRITABLE, View
@@ -67,6 +67,9 @@ class Windows(View):
 
 class OverlapAdd(Linear):
     """Adds each window to its place among zeros, whose d axes have the sizes in `shape`."""
+
+    linearity = Linearity.ADDITIVE
+    zero_sign = ZeroSign.IGNORED
 
     def infer(self, x: Value, *, axis: int, shape: Shape, steps: Steps) -> Spec:
         return Spec((*x.shape[:axis], *shape, *x.shape[axis + len(steps) :]), add.result_dtype(x))

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from oarlock.backends import eager
 from oarlock.compiler.runtime.targets import Gpu
-from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Context, changed
+from oarlock.ir import dispatch, dtypes
+from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder
 from tests.ops.test_generic import (
     ALWAYS_PRECISE,
@@ -84,7 +85,7 @@ def with_gradient(sample):
 
 def test_the_operators_that_reach_the_host_from_real_tensors(device, monkeypatch):
     """The calls are made on the CPU, and WebGPU is asked what it would do with each primitive."""
-    found, answers, run = set(), {}, Context.run
+    found, answers, run = set(), {}, eager.run
 
     def watched(name, primitive, operands, params):
         key = primitive, params.get("op"), params.get("accumulate"), *(x.dtype for x in operands)
@@ -95,7 +96,7 @@ def test_the_operators_that_reach_the_host_from_real_tensors(device, monkeypatch
         return run(primitive, operands, params)
 
     for record in RECORDS:
-        monkeypatch.setattr(Context, "run", partial(watched, record.name))
+        monkeypatch.setattr(dispatch, "_backend", partial(watched, record.name))
         for sample in samples(record, None, USUAL, ["bool", "integer", "floating"], device):
             if is_real(sample):
                 with_gradient(sample.coarse)

@@ -10,14 +10,10 @@ from oarlock.backends.gpu.devices import driver_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, Value, context
 from oarlock.ir.dtypes import DType
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Linearity, Primitive
 from oarlock.ir.shapes import broadcast_shapes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import complex_, converted, imag, real
-
-_LINEAR = {"copy", "concat", "pad", "gather", "index_put", "overlap_add", "select"}
-_LINEAR |= {"add", "sub", "neg"}
-_BILINEAR = {"mul", "matmul", "contract"}
 
 
 def _parts(x: Value) -> tuple[Value, Value]:
@@ -60,8 +56,8 @@ _RULES: dict[str, Callable[..., Value]] = {
 
 def by_parts(primitive: Primitive, params: Params) -> Callable[..., Value] | None:
     """A primitive with a complex operand or result in terms of real ones, if it is that simple."""
-    if primitive.name in _LINEAR or params.get("op") == "add":
+    if primitive.name in _RULES:
+        return _RULES[primitive.name]
+    if primitive.linearity is Linearity.ADDITIVE or params.get("op") == "add":
         return partial(_separately, primitive)
-    if primitive.name in _BILINEAR:
-        return partial(_product, primitive)
-    return _RULES.get(primitive.name)
+    return partial(_product, primitive) if primitive.linearity is Linearity.BILINEAR else None

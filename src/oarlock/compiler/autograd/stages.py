@@ -27,12 +27,11 @@ from oarlock.capture.variations import History, Variations
 from oarlock.compiler.capture.flattening import Form, Parts, assembled, kind_of, settled, twin_of
 from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, context
-from oarlock.ir.graph import Graph, Node, ancestors
+from oarlock.ir.graph import Graph, Node, ancestors, residuals_among
 from oarlock.ir.origin import TraceError
 from oarlock.ir.placements import Lengths
 from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Scope, Size, SymInt
-from oarlock.primitives.elementwise import Elementwise
 from oarlock.tensor import wrap
 from oarlock.tensor.outside import ledger
 
@@ -41,15 +40,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=tracing._at_fork_reinit)  # type: ignore[attr-defined]
 
 MOST_VARIANTS = 32
-_CHEAP = {"concat", "copy", "gather", "iota", "pad", "random_bits", "scalar"}
 _NOBODY = wrap(None)
-
-
-def is_worth_saving(node: Node) -> bool:
-    primitive = node.primitive
-    if primitive is None or primitive.is_view or isinstance(primitive, Elementwise):
-        return False
-    return primitive.name not in _CHEAP
 
 
 def _is_input(node: Node) -> bool:
@@ -218,7 +209,7 @@ class Stage:
         needs: Sequence[Node],
     ) -> tuple[list[int], list[Node]]:
         """The positions of the inputs to keep, and the nodes to copy out of the program."""
-        costly = list(filter(is_worth_saving, ancestors(outputs)))
+        costly = residuals_among(ancestors(outputs))
         reached = cut_at(needs, costly)
         # Higher derivatives may read anything on the tape, and recompute it from the inputs.
         read = Parts(list(self._made.levels))

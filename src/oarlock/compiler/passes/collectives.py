@@ -14,13 +14,14 @@ from oarlock.compiler.runtime.replicas import Replicas
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import agree, signature
 from oarlock.ir.sizes.programs import evaluator, symbols_in
-from oarlock.primitives.collectives import Collective, all_reduce, replica
+from oarlock.ir.verifier import graph_pass
+from oarlock.primitives.collectives import all_reduce, replica
 from oarlock.primitives.movement import slice_
 from oarlock.tensor.versions import tick
 
 
 def is_collective(node: Node) -> bool:
-    return isinstance(node.primitive, Collective)
+    return node.primitive is not None and node.primitive.is_collective
 
 
 def _rounds(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
@@ -38,6 +39,7 @@ def _rounds(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
     return [rounds[depth] for depth in sorted(rounds)]
 
 
+@graph_pass
 def scheduled(graph: Graph) -> Graph:
     """The graph with its collectives as `effects`. The all-reduces of one round become one.
 

@@ -24,6 +24,7 @@ from oarlock.compiler.runtime.profile import Profile, Recorder
 from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.targets import target_of
+from oarlock.ir.calls import inlined
 from oarlock.ir.graph import Graph, Node, spell_spec
 from oarlock.ir.sizes.expressions import Expression
 from oarlock.ir.sizes.programs import evaluator
@@ -40,6 +41,7 @@ class Program:
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
         self.writes, self._unknown = writes, [None] * len(graph.scope.symbols)
+        graph = inlined(graph)
         replicas = replicas_of(graph, writes)
         make = partial(_Schedule, scheduled(graph), writes, replicas, eager.interprets())
         self._schedules = schedules = Plans(graph.scope, make)

@@ -68,7 +68,7 @@ class Rewriter:
         return Graph(graph.scope, inputs, outputs, counts, [new[x] for x in graph.effects])
 
     def _record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
-        node = self.builder.record(primitive, operands, params)
+        node = self.builder.add(primitive, operands, params)
         key = node, self.keeps_signs
         if key not in self._best:
             self._best[key] = node

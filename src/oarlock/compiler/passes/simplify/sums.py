@@ -54,7 +54,7 @@ def _chain(terms: Sequence[Node], rewriter: Rewriter) -> Node:
     if zeros := [term for term in needed if is_blank(term) and is_positive_zero(term)]:
         needed = [zeros[0], *(term for term in needed if term not in zeros)]  # one does it all
     terms = sorted(needed, key=lambda term: term.number) or terms[:1]
-    return reduce(lambda a, b: rewriter.builder.record(add, (a, b), {}), terms)
+    return reduce(lambda a, b: rewriter.builder.add(add, (a, b), {}), terms)
 
 
 def _total(values: Sequence[Node], rewriter: Rewriter) -> Node:

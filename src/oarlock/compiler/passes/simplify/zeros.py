@@ -14,16 +14,12 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node
-from oarlock.primitives.collectives import Collective
+from oarlock.ir.primitive import ZeroSign
+from oarlock.primitives.conversion import convert
+from oarlock.primitives.elementwise import div, pow_
+from oarlock.primitives.indexing import index_put
 from oarlock.primitives.movement import broadcast
-
-# These give the same for 0 and -0.
-_BLIND = {"matmul", "contract", "overlap_add", "argreduce", "eq", "ne", "lt", "le", "sign", "abs"}
-_BLIND |= {"exp", "log", "cos", "cosh", "sigmoid", "erfc", "hypot"}
-# Of these, only the signs of the result's own zeros can differ.
-_PASSING = {"add", "sub", "mul", "neg", "select", "maximum", "minimum", "convert", "floor", "rint"}
-_PASSING |= {"sqrt", "sin", "tanh", "erf", "expm1", "log1p", "reduce", "scan", "linear_scan"}
-_PASSING |= {"copy", "transfer", "concat", "pad", "gather", "index_put"}
+from oarlock.primitives.reductions import reduce
 
 
 def uniform(node: Node) -> Any:
@@ -59,19 +55,20 @@ def signed_nodes(graph: Graph) -> set[Node]:
 
 
 def _sees_sign(node: Node, position: int, is_signed: bool) -> bool:
-    assert node.primitive is not None
-    name, operands = node.primitive.name, node.operands
+    primitive, operands = node.primitive, node.operands
+    assert primitive is not None
     if operands[position].dtype in dtypes.COMPLEX:  # it may lie on a branch cut
         return True
-    if name in _BLIND or (name == "reduce" and node.params["op"] == "add"):
+    if primitive.zero_sign is ZeroSign.IGNORED:
         return False
-    if name == "convert" and node.dtype not in dtypes.FLOATING:
+    if primitive is reduce and node.params["op"] == "add":
+        return False
+    if primitive is convert and node.dtype not in dtypes.FLOATING:
         return node.dtype in dtypes.COMPLEX
-    if name == "index_put" and position == 1 and node.params["accumulate"]:
+    if primitive is index_put and position == 1 and node.params["accumulate"]:
         return is_signed and not is_positive_zero(operands[0])
-    if name == "div" and position == 0:
+    if primitive is div and position == 0:
         return is_signed
-    if name == "pow" and (exponent := uniform(operands[1])) is not None and exponent >= 0:
+    if primitive is pow_ and (exponent := uniform(operands[1])) is not None and exponent >= 0:
         return is_signed
-    is_move = node.primitive.is_view or isinstance(node.primitive, Collective)
-    return is_signed or not (name in _PASSING or is_move)
+    return is_signed or primitive.zero_sign is ZeroSign.MATTERS
