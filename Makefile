@@ -8,7 +8,7 @@ MODELS_mace := mace-torch==0.3.16
 MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
 MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 
-.PHONY: demo test test-models test-webgpu test-gpu conformance lint bench
+.PHONY: demo test test-models test-webgpu test-gpu conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
@@ -36,6 +36,10 @@ test-gpu: .venv/.test .venv/.cuda
 
 conformance: .venv/.test
 	$(BIN)/python tests/array_api/run.py
+
+generate: .venv/.core
+	$(BIN)/python tools/declare_methods.py
+	$(BIN)/python docs/generate_operators.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

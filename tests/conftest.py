@@ -7,6 +7,9 @@ os.environ.setdefault("OARLOCK_CACHE_DIR", str(Path(__file__).parents[1] / ".pyt
 # PyTorch's idle threads spin, which makes tests that share its cores tens of times slower.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# A test that fails should show where in Oarlock it did.
+os.environ.setdefault("OARLOCK_TRACEBACK", "full")
+
 pytest_plugins = ["tests.backends.cuda.plugin", "tests.devices"]
 
 

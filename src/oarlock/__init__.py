@@ -52,6 +52,7 @@ from oarlock.ops.linalg.norms import *
 from oarlock.ops.linalg.solving import *
 from oarlock.ops.methods.attach import attach_methods as _attach_methods
 from oarlock.ops.methods.attributes import *
+from oarlock.ops.methods.gradients import *
 from oarlock.ops.random.distributions import *
 from oarlock.ops.random.generator import *
 from oarlock.ops.random.rejection import *

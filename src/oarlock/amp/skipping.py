@@ -35,8 +35,8 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
     before = [dict(table) for table in tables]
     yield
     with no_grad():
-        for x, old in tensors.items():
-            x.copy_(where(overflowed.to(x.device), old, x))
+        for x, saved in tensors.items():
+            x.copy_(where(overflowed.to(x.device), saved, x))
         for table, earlier in zip(tables, before):
             for name, new in table.items():
                 old = earlier.get(name)

@@ -20,6 +20,7 @@ from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor.tensor import Tensor, current, wrap
 from oarlock.tensor.views import alias, set_history
 from oarlock.tensor.writes import assign
+from oarlock.tracebacks import hiding_frames
 
 
 def requires_grad(x: Tensor) -> bool:
@@ -148,6 +149,7 @@ def _listed(tensors: Tensor | Sequence[Tensor | None] | None, count: int = 0) ->
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)  # type: ignore[arg-type]
 
 
+@hiding_frames
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -184,6 +186,7 @@ def grad(
     return tuple(gradient for _, gradient in pairs)
 
 
+@hiding_frames
 def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,

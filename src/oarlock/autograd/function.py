@@ -20,6 +20,7 @@ from oarlock.primitives.movement import copy, dense, sum_to
 from oarlock.tensor import Tensor, versions, wrap
 from oarlock.tensor.views import alias
 from oarlock.tensor.writes import assign, followers
+from oarlock.tracebacks import hide_frames
 
 
 class FunctionCtx:
@@ -105,14 +106,18 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        call = _Call(cls, args)
-        inputs = [x for x in args if isinstance(x, Tensor)]
-        outputs = list(map(wrap, custom.apply(call, [x.value for x in inputs])))
-        for index, position in call.overwrites.items():
-            assign(inputs[position], outputs[index].value)
-            outputs[index] = inputs[position]
-        result = _filled(call.outputs, outputs)
-        return result[0] if call.single else tuple(result)
+        try:
+            call = _Call(cls, args)
+            inputs = [x for x in args if isinstance(x, Tensor)]
+            outputs = list(map(wrap, custom.apply(call, [x.value for x in inputs])))
+            for index, position in call.overwrites.items():
+                assign(inputs[position], outputs[index].value)
+                outputs[index] = inputs[position]
+            result = _filled(call.outputs, outputs)
+            return result[0] if call.single else tuple(result)
+        except Exception:
+            hide_frames()
+            raise
 
 
 def _specs(items: Sequence[Any]) -> list[Any]:

@@ -17,6 +17,7 @@ from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.conversion import asarray
 from oarlock.ops.dispatch.devices import usable
 from oarlock.tensor import Tensor
+from oarlock.tracebacks import hiding_frames
 
 FORMAT_VERSION = 1
 
@@ -27,6 +28,7 @@ _DTYPES = {"BOOL", "BF16", "F16", "F32", "F64", "C64"} | {
 _PICKLE_MARKS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # how the two formats of torch.save begin
 
 
+@hiding_frames
 def save(obj: Any, f: str | os.PathLike[str]) -> None:
     """Write tensors, or dicts, lists and tuples of tensors and plain values, to the file `f`.
 
@@ -63,6 +65,7 @@ def _write(path: Path, text: str, arrays: tree.Arrays) -> None:
         raise OSError(error.errno, f"save: {error.strerror}", str(path)) from None
 
 
+@hiding_frames
 def load(
     f: str | os.PathLike[str], map_location: str | None = None, *, weights_only: bool = True
 ) -> Any:

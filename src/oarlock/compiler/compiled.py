@@ -26,6 +26,7 @@ from oarlock.ir.dispatch import context
 from oarlock.ir.mesh import Disagreement
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.sizes.spelling import name_of
+from oarlock.tracebacks import hide_frames, hiding_frames
 
 __all__ = ["compile"]
 
@@ -67,20 +68,21 @@ class Compiled(Reads, Generic[Arguments, Returned]):
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        # `detect_anomaly` looks at every intermediate value.
-        if context.trace is not None or context.blame is not None:
-            return self._function(*args, **kwargs)  # type: ignore[no-any-return]
         cache = self._cache
-        cache.calls += 1
         try:
+            # `detect_anomaly` looks at every intermediate value.
+            if context.trace is not None or context.blame is not None:
+                return self._function(*args, **kwargs)  # type: ignore[no-any-return]
+            cache.calls += 1
             variant = cache.variants[0] if cache.variants else None
             if variant is None or type(bound := variant.bind(self._function, args, kwargs)) is int:
                 variant, bound = self._select(args, kwargs)
             if variant.has_writes:
                 return uninterrupted(variant.run, *bound)  # type: ignore[no-any-return]
             return variant.run(*bound)  # type: ignore[no-any-return]
-        except Disagreement as error:
-            if (world := error.among_programs) is None:
+        except Exception as error:
+            if not isinstance(error, Disagreement) or (world := error.among_programs) is None:
+                hide_frames()
                 raise
         # The ranks traced at different calls, and chose differently. Nothing has run yet.
         symbolic = [key for key, earlier in cache.history.items() if earlier is None]
@@ -161,6 +163,7 @@ class Compiled(Reads, Generic[Arguments, Returned]):
         derivatives = cache.dropped_derivatives + sum(x.trace.derivatives for x in cache.variants)
         return Stats(cache.calls, cache.traces, cache.traces + derivatives, tuple(cache.reasons))
 
+    @hiding_frames
     def explain(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         """The symbols, the guards and the program for these arguments. Nothing is run."""
         variant, (_, _, _, symbols, *_) = self._select(args, kwargs)
@@ -181,6 +184,7 @@ class Compiled(Reads, Generic[Arguments, Returned]):
             "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
         )
 
+    @hiding_frames
     def profile(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         """Time each kernel for these arguments. No tensor changes.
 

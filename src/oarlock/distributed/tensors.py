@@ -23,7 +23,7 @@ from oarlock.ir.placements import (
 )
 from oarlock.ir.shapes import Shape, normalize_axis, shapes_agree
 from oarlock.nn import Module, Parameter
-from oarlock.ops.dispatch.operator import explain, method
+from oarlock.ops.dispatch.operator import MEMBERS, explain, method
 from oarlock.ops.shape.creation import shape_from
 from oarlock.primitives.collectives import Split, exchange
 from oarlock.primitives.creation import number
@@ -261,13 +261,17 @@ def full_tensor(x: Tensor) -> Tensor:
     return wrap(copy(value))
 
 
-Tensor.placements = property(  # type: ignore[attr-defined]
-    lambda x: _sharding(x, "placements").placements,
-    doc="How a sharded tensor lies along each axis of its mesh.",
-)
-Tensor.device_mesh = property(  # type: ignore[attr-defined]
-    lambda x: _sharding(x, "device_mesh").mesh, doc="The mesh of a sharded tensor."
-)
+def _placements(x: Tensor) -> tuple[Placement, ...]:
+    """How a sharded tensor lies along each axis of its mesh."""
+    return _sharding(x, "placements").placements
+
+
+def _device_mesh(x: Tensor) -> DeviceMesh:
+    """The mesh of a sharded tensor."""
+    return _sharding(x, "device_mesh").mesh
+
+
+MEMBERS.update(placements=property(_placements), device_mesh=property(_device_mesh))
 
 
 def distribute_module(

@@ -9,9 +9,10 @@ from oarlock.compiler.nests import leaves
 from oarlock.extension.call import Call, packed, run_composite
 from oarlock.extension.derivatives import Run, with_derivatives
 from oarlock.extension.opaque import Opaque
-from oarlock.ops.dispatch.operator import explain
+from oarlock.ops.dispatch.operator import EXPLAINED, explain
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign, check_writable
+from oarlock.tracebacks import hide_frames
 
 __all__ = ["custom_op"]
 
@@ -61,8 +62,10 @@ def custom_op(
             for position, new in zip(call.written, outputs[count:]):
                 assign(arguments[position], new.value)
             return packed(outputs[:count])
-        except (TypeError, ValueError, IndexError, RuntimeError) as error:
-            explain(error, name, (*args, *kwargs.values()))
+        except Exception as error:
+            if isinstance(error, EXPLAINED):
+                explain(error, name, (*args, *kwargs.values()))
+            hide_frames()
             raise
 
     return operator

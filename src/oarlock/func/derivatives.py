@@ -26,6 +26,7 @@ from oarlock.primitives.movement import dense, filled_like
 from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import alias
+from oarlock.tracebacks import hiding_frames
 
 
 def _matching(
@@ -59,6 +60,7 @@ def push_forward(
     return result, nesting.unflatten(slopes), aux
 
 
+@hiding_frames
 def jvp(
     func: Callable[..., Any],
     primals: tuple[Any, ...],
@@ -106,6 +108,7 @@ class Recording:
         return self.structure.unflatten(map(fresh, placed_gradients(found, self.inputs)))
 
 
+@hiding_frames
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, and a function from its cotangents to a tuple of the arguments'.
 
@@ -115,6 +118,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     """
     call = Recording(func, primals, has_aux, "vjp")
 
+    @hiding_frames
     def pull_back(
         cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
     ) -> Any:
@@ -143,6 +147,7 @@ def grad_and_value(
 ) -> Callable[..., Any]:
     """Like `grad`, for a function that returns the gradient and then what `func` returns."""
 
+    @hiding_frames
     @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         gradient, value, aux = _gradient(*chosen(func, argnums, args, kwargs, "grad"), has_aux)
@@ -162,6 +167,7 @@ def grad(
     12.0
     """
 
+    @hiding_frames
     @functools.wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         gradient, _, aux = _gradient(*chosen(func, argnums, args, kwargs, "grad"), has_aux)

@@ -15,6 +15,7 @@ from oarlock.primitives.creation import positions
 from oarlock.primitives.elementwise import add, eq
 from oarlock.primitives.movement import moved, narrow, reshaped
 from oarlock.tensor import Tensor, wrap
+from oarlock.tracebacks import hiding_frames
 
 
 def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -61,6 +62,7 @@ def jacrev(
     [[4.0, 0.0], [3.0, 2.0]]
     """
 
+    @hiding_frames
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, selected = chosen(func, argnums, args, kwargs, "jacrev")
@@ -89,6 +91,7 @@ def jacfwd(
 ) -> Callable[..., Any]:
     """The Jacobian by forward mode, which suits few inputs. It is laid out as by `jacrev`."""
 
+    @hiding_frames
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         partial, selected = chosen(func, argnums, args, kwargs, "jacfwd")

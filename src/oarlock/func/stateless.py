@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.tensor import Tensor
+from oarlock.tracebacks import hide_frames
 
 
 def functional_call(
@@ -56,6 +57,9 @@ def functional_call(
         for name, (attributes, key) in slots.items():
             attributes[key] = given[name]
         return module(*args, **(kwargs or {}))
+    except Exception:
+        hide_frames()
+        raise
     finally:
         for name, (attributes, key) in slots.items():
             attributes[key] = held[name]

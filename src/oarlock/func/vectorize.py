@@ -12,6 +12,7 @@ from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, concat, moved, permute, slice_
 from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import alias, view
+from oarlock.tracebacks import hiding_frames
 
 
 def _axes(dims: Any, tree: Any, name: str) -> list[int | None]:
@@ -107,6 +108,7 @@ def vmap(
     if chunk_size is not None and randomness == "same":
         raise ValueError("vmap: chunks cannot share random draws; leave chunk_size out")
 
+    @hiding_frames
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args)

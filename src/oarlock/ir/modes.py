@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from oarlock.tracebacks import hide_frames
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -13,8 +15,12 @@ def decorated(function: Function, mode: Callable[[], AbstractContextManager[Any]
     """`function`, running in `mode()`. A suspended generator leaves its caller's mode alone."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with mode():
-            return function(*args, **kwargs)
+        try:
+            with mode():
+                return function(*args, **kwargs)
+        except Exception:
+            hide_frames()
+            raise
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator = function(*args, **kwargs)

@@ -94,7 +94,7 @@ class MultiheadAttention(Module):
             return mask
         shape = (batch, keys) if batched else (keys,)
         hidden = _additive(padding, "key_padding_mask", q.dtype, shape).reshape(batch, 1, 1, keys)
-        return hidden if mask is None else mask + hidden  # type: ignore[no-any-return]
+        return hidden if mask is None else mask + hidden
 
     def _extra_keys(self, like: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The pairs of a key and a value that every query sees, besides those it is given."""

@@ -16,6 +16,7 @@ from oarlock.nn.parameter import Buffer, Parameter
 from oarlock.ops.conversion import destination
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import rebind
+from oarlock.tracebacks import hide_frames
 
 
 class Role(Enum):
@@ -55,9 +56,13 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._call_hooks:
-            return call_with_hooks(self, self._call_hooks, args, kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            if self._call_hooks:
+                return call_with_hooks(self, self._call_hooks, args, kwargs)
+            return self.forward(*args, **kwargs)
+        except Exception:
+            hide_frames()
+            raise
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter | Module):

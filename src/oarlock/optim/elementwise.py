@@ -16,6 +16,7 @@ from oarlock.primitives.conversion import imag, real
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import view
 from oarlock.tensor.writes import rebind
+from oarlock.tracebacks import hide_frames
 
 # From a parameter, its gradient and its state, all real, to the new parameter. It replaces the
 # entries of the state that change, and writes to no tensor.
@@ -87,16 +88,20 @@ class Elementwise(Optimizer):
                         rebind(x, x.to(device))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None if closure is None else enable_grad(closure)()
-        self._follow_parameters()
-        for group in self.param_groups:
-            rule, maximize = self._rule(group), group["maximize"]
-            with set_grad_enabled(differentiable := bool(group["differentiable"])):
-                for x in group["params"]:
-                    if x.grad is not None:
-                        self._prepare(group, x)
-                        self._apply(rule, x, -x.grad if maximize else x.grad, differentiable)
-        return loss
+        try:
+            loss = None if closure is None else enable_grad(closure)()
+            self._follow_parameters()
+            for group in self.param_groups:
+                rule, maximize = self._rule(group), group["maximize"]
+                with set_grad_enabled(differentiable := bool(group["differentiable"])):
+                    for x in group["params"]:
+                        if x.grad is not None:
+                            self._prepare(group, x)
+                            self._apply(rule, x, -x.grad if maximize else x.grad, differentiable)
+            return loss
+        except Exception:
+            hide_frames()
+            raise
 
     def _apply(self, rule: Rule, param: Tensor, grad: Tensor, differentiable: bool) -> None:
         state, dtype = self.state[param], dtypes.working(param.dtype)
@@ -134,5 +139,5 @@ def if_nonzero(option: float | Symbolic, then: Tensor, otherwise: Tensor) -> Ten
     """A choice that costs no new trace when a schedule takes `option` through 0."""
     if isinstance(option, Symbolic):
         number = asarray(option, dtype=then.dtype, device=then.device)
-        return then.where(number != 0, otherwise)  # type: ignore[no-any-return]
+        return then.where(number != 0, otherwise)
     return then if option else otherwise

@@ -1,13 +1,21 @@
-"""The `Tensor` class. Its operators and most of its methods are attached by `oarlock.ops`."""
+"""The `Tensor` class.
+
+Its methods are operators, which are written in terms of it. So methods.pyi declares them, and
+`oarlock.ops.methods.attach` supplies them. Nothing beneath `oarlock.ops` calls one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from oarlock.ir.dispatch import Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape
+
+if TYPE_CHECKING:
+    from oarlock.tensor.methods import Methods
+else:
+    Methods = object
 
 
 class Link(Protocol):
@@ -17,7 +25,7 @@ class Link(Protocol):
         """Bring the tensor's value up to date with writes made through others."""
 
 
-class Tensor:
+class Tensor(Methods):
     """An n-dimensional array that records derivatives. Make one with `tensor` or `asarray`."""
 
     __slots__ = ("__weakref__", "_grad", "_leaf", "_link", "_value")
@@ -74,28 +82,6 @@ class Tensor:
 
     def __hash__(self) -> int:
         return id(self)
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, key: Any) -> Tensor: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
-        def __iter__(self) -> Iterator[Tensor]: ...
-        def __len__(self) -> int: ...
-        def __bool__(self) -> bool: ...
-        def __int__(self) -> int: ...
-        def __float__(self) -> float: ...
-        def __neg__(self) -> Tensor: ...
-        def __add__(self, other: Any) -> Tensor: ...
-        def __eq__(self, other: object) -> Tensor: ...  # type: ignore[override]
-        def __ne__(self, other: object) -> Tensor: ...  # type: ignore[override]
-
-        __pos__ = __abs__ = __invert__ = __neg__
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __add__
-        __matmul__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
-        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __add__
 
 
 _new = object.__new__

@@ -16,6 +16,7 @@ from oarlock.compiler import compiled as ours
 from oarlock.compiler.delegation import Writes
 from oarlock.torch.specialization import Variant
 from oarlock.torch.trace import Trace
+from oarlock.tracebacks import hide_frames, hiding_frames
 
 # Or `torch.jit.script` would take it for a part of a compiled module.
 torch.jit._recursive.ignored_attributes.append("_compiled_call_impl")
@@ -41,9 +42,13 @@ def _is_being_transformed() -> bool:
 
 class Compiled(ours.Compiled[..., Any]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_being_transformed():
-            return self._function(*args, **kwargs)
-        return super().__call__(*args, **kwargs)
+        try:
+            if _is_being_transformed():
+                return self._function(*args, **kwargs)
+            return super().__call__(*args, **kwargs)
+        except Exception:
+            hide_frames()
+            raise
 
     def _variant(self, args: Any, kwargs: dict[str, Any], variations: Variations) -> Any:
         return Variant(self._function, args, kwargs, Trace(variations, self._declared))
@@ -57,11 +62,13 @@ class Compiled(ours.Compiled[..., Any]):
         plan = variant.stage.plan  # type: ignore[attr-defined]
         return variant, plan.program, [arrays[i] for i in plan.used], symbols
 
+    @hiding_frames
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         variant, _, _, symbols = self._program(args, kwargs)
         programs = {title: x.plan.program.explain(symbols) for title, x in variant.stage.family()}
         return self._explained(variant.trace, programs)
 
+    @hiding_frames
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:
         _, program, arrays, symbols = self._program(args, kwargs)
         with torch.random.fork_rng(devices=[]):
@@ -119,11 +126,13 @@ def stats(model: Any, /) -> Stats:
     return _of(model).stats()
 
 
+@hiding_frames
 def explain(model: Any, /, *args: Any, **kwargs: Any) -> str:
     """The symbols, the guards and the programs for these arguments. No tensor changes."""
     return _of(model).explain(*args, **kwargs)
 
 
+@hiding_frames
 def profile(model: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Time each kernel of a call with these arguments. Print the report, or `save(path)` it."""
     return _of(model).profile(*args, **kwargs)

@@ -31,6 +31,7 @@ from oarlock.torch.arrays import array_of, tensor_of
 from oarlock.torch.engine import history, leaves_of
 from oarlock.torch.tensors import Traced, fresh
 from oarlock.torch.trace import Trace
+from oarlock.tracebacks import hiding_frames
 
 
 class _BadIndex(IndexError, RuntimeError):
@@ -279,6 +280,7 @@ class _Step(torch.autograd.Function):
         return made
 
     @staticmethod
+    @hiding_frames
     def backward(ctx: Any, *cotangents: Any) -> Any:
         record, creates = ctx.record, torch.is_grad_enabled()
         if record is None or any(

@@ -76,7 +76,7 @@ class Step:
     def _averaged(self, x: ol.Tensor) -> ol.Tensor:
         assert self._mesh is not None
         total = ol.distributed.from_local(x, self._mesh, [ol.distributed.Partial()])
-        return total.full_tensor() / self._mesh.size()  # type: ignore[no-any-return]
+        return total.full_tensor() / self._mesh.size()
 
     def _judged(self, outputs: Tensors, labels: Tensors, rate: Any) -> tuple[ol.Tensor, Tensors]:
         # The count of atoms goes unused, because `outputs` gives one for each frame.

@@ -28,7 +28,7 @@ Margins: TypeAlias = Sequence[tuple[Size, Size]]  # before and after each axis o
 def registered(function: Function, name: str) -> Function:
     """One of the operators that differ only in how many axes of space they take."""
     function.__name__ = function.__qualname__ = name
-    return operator(f"nn.functional.{name}")(function)
+    return operator(f"nn.functional.{name}")(function)  # type: ignore[return-value]
 
 
 def per_axis(given: Sizes, rank: int, name: str, least: int) -> Shape:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -23,14 +23,18 @@ from oarlock.ops.dispatch.placement import call_on_device
 from oarlock.primitives.conversion import converted
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import assign
+from oarlock.tracebacks import hide_frames
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Own = ParamSpec("Own")
+Result = TypeVar("Result", covariant=True)
 _PLAIN = Tensor | Symbolic | int | float | str | slice | np.dtype | EllipsisType | None
+EXPLAINED = (TypeError, ValueError, IndexError, OverflowError, RuntimeError)
 
 # PyTorch's keyword for the standard's, and the reverse for operators that only PyTorch has.
-_SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
-_SYNONYMS |= {"size": "shape", "steps": "num", "diagonal": "k", "end": "stop"}
-_SYNONYMS |= {theirs: ours for ours, theirs in _SYNONYMS.items()}
+SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
+SYNONYMS |= {"size": "shape", "steps": "num", "diagonal": "k", "end": "stop"}
+SYNONYMS |= {theirs: ours for ours, theirs in SYNONYMS.items()}
 # PyTorch's keywords for what the standard passes by position alone.
 _OPERAND_NAMES = {
     "input": ("x", "x1"),
@@ -43,6 +47,25 @@ _OPERAND_NAMES = {
 _ALL_OR_NONE = {"count_nonzero", "mean", "sum", "vector_norm"}
 
 
+class Public(Protocol[Own, Result]):
+    """An operator to a type checker: its own signature, or one of the keywords that all accept."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, *args: Own.args, **kwargs: Own.kwargs) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, dim: Any, **kwargs: Any) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, axis: Any, **kwargs: Any) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, keepdim: bool, **kwargs: Any) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, keepdims: bool, **kwargs: Any) -> Result: ...
+    @overload
+    def __call__(self, *args: Any, out: Any, **kwargs: Any) -> Result: ...
+
+
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
@@ -51,11 +74,12 @@ class Operator:
 
 
 OPERATORS: dict[str, Operator] = {}  # by name below `oarlock`: "add", "linalg.svd"
+MEMBERS: dict[str, Callable[..., Any] | property] = {}  # those of `Tensor` that are no operators
 
 
 def operator(
     name: str | None = None, *, method: bool = False, in_place: bool = False
-) -> Callable[[Function], Function]:
+) -> Callable[[Callable[Own, Result]], Public[Own, Result]]:
     """Register an operator, by its function's name unless `name` gives a dotted one.
 
     It then accepts `out=` and PyTorch's keywords, such as `dim=` for `axis=` and `input=` for `x`,
@@ -63,7 +87,7 @@ def operator(
     operands if `POLICY` names it. It runs on its tensors' device, or on the one in `device=`.
     """
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Callable[..., Any]) -> Any:
         title = name or function.__name__
         precision = POLICY.get(title)
         apply = functools.partial(_with_keywords, function)
@@ -71,9 +95,9 @@ def operator(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if precision is not None and context.autocast is not None:
-                return call_with_casts(call, precision, args, kwargs)
             try:
+                if precision is not None and context.autocast is not None:
+                    return call_with_casts(call, precision, args, kwargs)
                 for place, parameter, is_flag in places:
                     if place >= len(args):
                         break
@@ -84,14 +108,16 @@ def operator(
                 if context.trace is not None and _are_plain((*args, *kwargs.values())):
                     return unobserved(apply, args, kwargs)
                 return _with_keywords(function, args, kwargs) if kwargs else function(*args)
-            except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
-                explain(error, title, (*args, *kwargs.values()))
+            except Exception as error:
+                if isinstance(error, EXPLAINED):
+                    explain(error, title, (*args, *kwargs.values()))
+                hide_frames()
                 raise
 
         if title in OPERATORS:
             raise ValueError(f"there is already an operator named {title}")
         OPERATORS[title] = Operator(call, method, in_place)
-        return call  # type: ignore[return-value]
+        return call
 
     return decorate
 
@@ -105,7 +131,7 @@ def _are_plain(arguments: Iterable[Any]) -> bool:
 
 def method(function: Function) -> Function:
     """Make a function that is no operator, such as `item`, a method of `Tensor`."""
-    setattr(Tensor, function.__name__, function)
+    MEMBERS[function.__name__] = function
     return function
 
 
@@ -144,7 +170,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], frozense
 @functools.cache
 def _own_name(function: Callable[..., Any], keyword: str) -> str:
     unnamed, named = _parameters(function)
-    choices = keyword, _SYNONYMS.get(keyword, keyword), *_OPERAND_NAMES.get(keyword, ())
+    choices = keyword, SYNONYMS.get(keyword, keyword), *_OPERAND_NAMES.get(keyword, ())
     return next((name for name in choices if name in named or name in unnamed), keyword)
 
 

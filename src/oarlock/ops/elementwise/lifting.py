@@ -7,7 +7,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
 from oarlock.ops.dispatch.operands import Operand, as_operand, result_dtype
-from oarlock.ops.dispatch.operator import operator
+from oarlock.ops.dispatch.operator import Public, operator
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
 from oarlock.primitives.elementwise import Elementwise
@@ -48,7 +48,7 @@ def composite(
     return wrap(converted(formula(*[as_operand(x, wide) for x in operands]), dtype))
 
 
-def unary_operator(primitive: Elementwise, summary: str) -> Callable[[Operand], Tensor]:
+def unary_operator(primitive: Elementwise, summary: str) -> Public[[Operand], Tensor]:
     def function(x: Operand, /) -> Tensor:
         value = inexact_operand(x)
         # A derivative takes several steps, of which each would be rounded in a half type.

@@ -1,7 +1,7 @@
 """Choices between elements: by a condition, by which is larger, or by bounds."""
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -20,8 +20,9 @@ from oarlock.ops.dispatch.operands import (
     scalar_rank,
     value_of,
 )
-from oarlock.ops.dispatch.operator import OPERATORS, operator
+from oarlock.ops.dispatch.operator import operator
 from oarlock.ops.elementwise.lifting import binary
+from oarlock.ops.indexing.searching import nonzero
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import complex_, converted, imag, real
 from oarlock.primitives.movement import copy
@@ -43,6 +44,10 @@ __all__ = [
 ]
 
 
+@overload
+def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor: ...
 @operator()
 def where(condition: Tensor, x1: Operand | None = None, x2: Operand | None = None, /) -> Any:
     """`x1` where `condition` holds and `x2` elsewhere. With neither, `nonzero(condition)`.
@@ -51,7 +56,7 @@ def where(condition: Tensor, x1: Operand | None = None, x2: Operand | None = Non
     tensor([1., 6.])
     """
     if x1 is None and x2 is None:
-        return OPERATORS["nonzero"].function(condition)
+        return nonzero(condition)
     return wrap(ew.select(*promoted(condition), *promoted(x1, x2)))
 
 

@@ -1,6 +1,6 @@
 """Operators that find the positions of elements."""
 
-from typing import Literal
+from typing import Literal, overload
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -87,6 +87,10 @@ def nonzero_static(x: Tensor, /, *, size: Size, fill_value: int = -1) -> Tensor:
     return wrap(ew.select(is_missing, as_size(fill_value), _coordinate_rows(found, x.shape)))
 
 
+@overload
+def nonzero(x: Tensor, /, *, as_tuple: Literal[True] = True) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(x: Tensor, /, *, as_tuple: Literal[False]) -> Tensor: ...
 @operator()
 def nonzero(x: Tensor, /, *, as_tuple: bool = True) -> tuple[Tensor, ...] | Tensor:
     """The non-zero elements' positions along each axis; `as_tuple=False` gives `argwhere`.
@@ -102,6 +106,10 @@ def nonzero(x: Tensor, /, *, as_tuple: bool = True) -> tuple[Tensor, ...] | Tens
     return tuple(map(wrap, coordinates(mask)))
 
 
+@overload
+def nonzero_method(x: Tensor, /, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero_method(x: Tensor, /, *, as_tuple: Literal[False]) -> Tensor: ...
 @operator("Tensor.nonzero", method=True)
 def nonzero_method(x: Tensor, /, *, as_tuple: bool | None = None) -> tuple[Tensor, ...] | Tensor:
     """`ol.nonzero`. It needs `as_tuple=`, whose default is another in PyTorch."""
@@ -110,7 +118,7 @@ def nonzero_method(x: Tensor, /, *, as_tuple: bool | None = None) -> tuple[Tenso
             "PyTorch returns a matrix here and the Array API a tuple; write as_tuple=False or "
             "as_tuple=True"
         )
-    return nonzero(x, as_tuple=as_tuple)
+    return nonzero(x) if as_tuple else argwhere(x)
 
 
 def insertion_points(table: Value, values: Value, *, right: bool) -> Value:

@@ -1,7 +1,7 @@
 """Operators that treat a tensor as a set. Elements are the same if `==` says so: no NaN is."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, overload
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -133,6 +133,17 @@ def unique_values(x: Tensor, /) -> Tensor:
     return _Groups(x).values()
 
 
+@overload
+def unique(x: Tensor, /, sorted: bool = True, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique(
+    x: Tensor,
+    /,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any: ...
 @operator(method=True)
 def unique(
     x: Tensor,
@@ -150,6 +161,12 @@ def unique(
     return _Groups(x, dim).values_with(return_inverse, return_counts)
 
 
+@overload
+def unique_consecutive(x: Tensor, /, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique_consecutive(
+    x: Tensor, /, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any: ...
 @operator(method=True)
 def unique_consecutive(
     x: Tensor,

@@ -1,7 +1,7 @@
 """Operators that order elements. All sorts are stable, and NaN counts as the largest value."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -175,6 +175,10 @@ def _median(x: Tensor, dim: int | None, keepdim: bool, skip_nan: bool) -> Tensor
     return _chosen(x, _middle(value, axis, value.shape[axis], skip_nan), axis, keepdim)
 
 
+@overload
+def median(x: Tensor, /, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def median(x: Tensor, /, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @operator(method=True)
 def median(
     x: Tensor, /, dim: int | None = None, keepdim: bool = False
@@ -183,6 +187,10 @@ def median(
     return _median(x, dim, keepdim, skip_nan=False)
 
 
+@overload
+def nanmedian(x: Tensor, /, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def nanmedian(x: Tensor, /, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @operator(method=True)
 def nanmedian(
     x: Tensor, /, dim: int | None = None, keepdim: bool = False

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.gradients import detached
@@ -75,13 +76,13 @@ def shared_array_of(x: Tensor, reader: str) -> Any:
 
 
 @method
-def numpy(x: Tensor, *, force: bool = False) -> Any:
+def numpy(x: Tensor, *, force: bool = False) -> NDArray[Any]:
     """A NumPy array on the same memory. With `force`, it may require grad or be on a GPU."""
-    return lent((data_of if force else shared_data_of)(x, "numpy()"))
+    return lent((data_of if force else shared_data_of)(x, "numpy()"))  # type: ignore[no-any-return]
 
 
 @method
-def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
     data = shared_data_of(x, "conversion to NumPy")
     return np.asarray(data if copy else lent(data), dtype, copy=copy)
 

@@ -1,9 +1,11 @@
 """Attaches the operators to `Tensor`: as methods, in-place methods and Python's own operators."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
@@ -12,12 +14,14 @@ from oarlock.ir.modes import decorated
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.conversion import astype, clone
 from oarlock.ops.dispatch.autocast import POLICY
-from oarlock.ops.dispatch.operator import OPERATORS, explain, store
+from oarlock.ops.dispatch.operands import Operand
+from oarlock.ops.dispatch.operator import EXPLAINED, MEMBERS, OPERATORS, explain, store
 from oarlock.ops.elementwise.selection import where
 from oarlock.tensor import Tensor
 from oarlock.tensor.writes import followers
+from oarlock.tracebacks import hide_frames, hiding_frames
 
-Method = Callable[..., Any]
+Method = Callable[..., Tensor]
 
 _ARITHMETIC = {  # each also reflected and in place
     "add": "add",
@@ -64,19 +68,37 @@ _CASTS = {
     "cfloat": dtypes.complex64,
     "cdouble": dtypes.complex128,
 }
+# These cannot fail, and are so quick that a handler's call would be felt.
+_QUERIES = {
+    "detach",
+    "dim",
+    "element_size",
+    "is_complex",
+    "is_contiguous",
+    "is_floating_point",
+    "numel",
+}
 _OPERANDS = (Tensor, float, int, complex, Symbolic, np.generic, np.ndarray)
 
 
 def _forward(function: Method) -> Method:
-    def forward(self: Tensor, other: Any, /) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+    def forward(self: Tensor, other: Operand | NDArray[Any], /) -> Tensor:
+        try:
+            return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        except Exception:
+            hide_frames()
+            raise
 
     return forward
 
 
 def _reflected(function: Method) -> Method:
-    def reflected(self: Tensor, other: Any, /) -> Any:
-        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+    def reflected(self: Tensor, other: Operand | NDArray[Any], /) -> Tensor:
+        try:
+            return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+        except Exception:
+            hide_frames()
+            raise
 
     return reflected
 
@@ -94,12 +116,15 @@ def _in_place(name: str, function: Method) -> Method:
             arguments = tuple(before if x is self else x for x in arguments)
         try:
             return store(self, function(*arguments, **kwargs))
-        except (TypeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
-            explain(error, f"{name}_", (*arguments, *kwargs.values()))
+        except Exception as error:
+            if isinstance(error, EXPLAINED):
+                explain(error, f"{name}_", (*arguments, *kwargs.values()))
+            hide_frames()
             raise
 
     in_place.__name__ = in_place.__qualname__ = f"{name}_"
     in_place.__doc__ = f"`{name}`, with the result written to this tensor."
+    in_place.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
     return in_place
 
 
@@ -120,26 +145,41 @@ def _as_type(self: Tensor, dtype: DType) -> Tensor:
     return astype(self, dtype, copy=False)
 
 
-def _transposed(x: Tensor) -> Any:
-    """The transpose of a matrix, as a view."""
-    if x.ndim != 2:
-        raise ValueError(f"T is for matrices, not for shape {x.shape}; use mT or permute")
-    return x.mT
-
-
-def _where(self: Tensor, condition: Tensor, other: Any) -> Any:
+def _where(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
     """This tensor where `condition` holds, and `other` elsewhere."""
     return where(condition, self, other)
 
 
-def attach_methods(public: Mapping[str, Any]) -> None:
-    """Attach each operator under its own name, and under any other that it has in `public`.
+def _hiding_frames(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Most methods take the tensor alone, and passing just that on is several times as quick."""
+    if function.__name__ in _QUERIES:
+        return function
+    code = function.__code__
+    if code.co_argcount + code.co_kwonlyargcount > 1:
+        return hiding_frames(function)
 
-    An operator named "Tensor.x" is the method `x`, where that differs from the function.
+    @functools.wraps(function)
+    def call(self: Tensor, /) -> Any:
+        try:
+            return function(self)
+        except Exception:
+            hide_frames()
+            raise
+
+    return call
+
+
+def attach_methods(public: Mapping[str, Any]) -> None:
+    """Give `Tensor` what tensor/methods.pyi declares. Nothing else changes the class.
+
+    An operator is attached under its own name, and under any other that it has in `public`. One
+    named "Tensor.x" is the method `x`, where that differs from the function.
     """
+    plain = MEMBERS | {name: _cast(dtype) for name, dtype in _CASTS.items()}
+    plain |= {"type": _as_type, "where": _where}
+    members = {k: x if isinstance(x, property) else _hiding_frames(x) for k, x in plain.items()}
     by_identity = {id(entry.function): entry for entry in OPERATORS.values()}
     aliases = {name: by_identity[id(x)] for name, x in public.items() if id(x) in by_identity}
-    members: dict[str, Any] = {name: _cast(dtype) for name, dtype in _CASTS.items()}
     named = sorted((OPERATORS | aliases).items(), key=lambda item: item[0].startswith("Tensor."))
     for title, entry in named:
         name = title.rpartition(".")[2]
@@ -148,16 +188,10 @@ def attach_methods(public: Mapping[str, Any]) -> None:
         if entry.in_place and f"{title}_" not in OPERATORS:
             members[f"{name}_"] = _in_place(name, entry.function)
     for dunder, name in (_ARITHMETIC | _COMPARISONS | _DIRECT).items():
-        if name not in OPERATORS:
-            continue
         function = OPERATORS[name].function
         members[f"__{dunder}__"] = function if dunder in _DIRECT else _forward(function)
         if dunder in _ARITHMETIC:
             members[f"__r{dunder}__"] = _reflected(function)
             members[f"__i{dunder}__"] = _forward(_in_place(name, function))
-    members["mT"] = property(lambda x: OPERATORS["matrix_transpose"].function(x))
-    members["mH"] = property(lambda x: x.mT.conj())
-    members["H"] = property(lambda x: x.T.conj())
-    members["T"], members["where"], members["type"] = property(_transposed), _where, _as_type
     for name, member in members.items():
         setattr(Tensor, name, member)

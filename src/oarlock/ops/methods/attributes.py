@@ -1,21 +1,22 @@
-"""What a tensor tells of its size and layout, and of its place in the tape."""
+"""What a tensor tells of its size and layout, and the views that are attributes."""
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
-from oarlock.autodiff import gradients
-from oarlock.autodiff.gradients import detach
 from oarlock.ir import shapes
 from oarlock.ir.shapes import Shape, normalize_axis
 from oarlock.ir.symbolic import Size, SymInt
-from oarlock.ops.dispatch.devices import DEVICES
-from oarlock.ops.dispatch.operator import method
-from oarlock.ops.elementwise.complex import imag, real
-from oarlock.ops.methods.gradients import _grad_fn, _set_data
+from oarlock.ops.conversion import copy_
+from oarlock.ops.dispatch.devices import DEVICES, device
+from oarlock.ops.dispatch.operands import Operand
+from oarlock.ops.dispatch.operator import MEMBERS, method
+from oarlock.ops.elementwise.complex import conj, imag, real
+from oarlock.ops.shape.manipulation import matrix_transpose
 from oarlock.tensor import Tensor, views
+from oarlock.tracebacks import hiding_frames
 
-__all__ = ["__array_api_version__", "detach", "numel"]
+__all__ = ["__array_api_version__", "numel"]
 
 __array_api_version__ = "2025.12"
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
@@ -26,11 +27,15 @@ class _Callable:
 
     _shape: Shape
 
+    @overload
+    def __call__(self, dim: None = None) -> Shape: ...
+    @overload
+    def __call__(self, dim: int) -> Size: ...
     def __call__(self, dim: int | None = None) -> Any:
         return self._shape if dim is None else self._shape[normalize_axis(dim, len(self._shape))]
 
 
-class _Count(_Callable, int):
+class Count(_Callable, int):
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
 
@@ -39,16 +44,14 @@ class _SymbolicCount(_Callable, SymInt):
     pass
 
 
-def _size(x: Tensor) -> Any:
+def _size(x: Tensor) -> Count:
     """The number of elements. Called, it gives the shape, or one axis's size."""
     count = numel(x)
-    size = (
-        _SymbolicCount(count.scope, count.expression)
-        if isinstance(count, SymInt)
-        else _Count(count)
+    size: Any = (
+        _SymbolicCount(count.scope, count.expression) if isinstance(count, SymInt) else Count(count)
     )
     size._shape = x.shape
-    return size
+    return size  # type: ignore[no-any-return]
 
 
 @method
@@ -69,6 +72,10 @@ def element_size(x: Tensor) -> int:
     return x.dtype.itemsize
 
 
+@overload
+def stride(x: Tensor, dim: None = None) -> tuple[int, ...]: ...
+@overload
+def stride(x: Tensor, dim: int) -> int: ...
 @method
 def stride(x: Tensor, dim: int | None = None) -> Any:
     """How many elements apart neighbours are in memory, along each axis or along one."""
@@ -77,9 +84,9 @@ def stride(x: Tensor, dim: int | None = None) -> Any:
 
 @method
 def __len__(x: Tensor) -> int:
-    if not x.ndim:
+    if not (shape := x.shape):
         raise TypeError("a 0-d tensor has no length, and cannot be iterated over")
-    return int(x.shape[0])
+    return int(shape[0])
 
 
 @method
@@ -99,27 +106,58 @@ def __array_namespace__(x: Tensor, /, *, api_version: str | None = None) -> Any:
     return sys.modules["oarlock"]
 
 
+def _device(x: Tensor) -> device:
+    return DEVICES[x.value.device]
+
+
+def _is_cpu(x: Tensor) -> bool:
+    return _device(x) == "cpu"
+
+
+def _is_cuda(x: Tensor) -> bool:
+    return _device(x) == "cuda"
+
+
+def _nbytes(x: Tensor) -> Size:
+    return numel(x) * element_size(x)
+
+
+def _transposed(x: Tensor) -> Tensor:
+    """The transpose of a matrix, as a view."""
+    if x.ndim != 2:
+        raise ValueError(f"T is for matrices, not for shape {x.shape}; use mT or permute")
+    return matrix_transpose(x)
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return conj(_transposed(x))
+
+
+def _adjoints(x: Tensor) -> Tensor:
+    return conj(matrix_transpose(x))
+
+
 def _part(get: Callable[[Tensor], Tensor]) -> property:
-    return property(get, lambda x, new: get(x).copy_(new))
+    def set_part(x: Tensor, new: Operand) -> None:
+        copy_(get(x), new)
+
+    return property(get, hiding_frames(set_part))
 
 
-for _function in (detach, gradients.requires_grad_, views.is_contiguous):
-    method(_function)
-
-for _name, _attribute in {
-    "size": property(_size),
-    "device": property(lambda x: DEVICES[x.value.device]),
-    "is_cpu": property(lambda x: x.device.type == "cpu"),
-    "is_cuda": property(lambda x: x.device.type == "cuda"),
-    "ndimension": dim,
-    "nelement": numel,
-    "itemsize": property(element_size),
-    "nbytes": property(lambda x: numel(x) * element_size(x)),
-    "real": _part(real),
-    "imag": _part(imag),
-    "requires_grad": property(gradients.requires_grad, gradients.requires_grad_),  # type: ignore[arg-type]
-    "is_leaf": property(gradients.is_leaf),
-    "grad_fn": property(_grad_fn),
-    "data": property(detach, _set_data),
-}.items():
-    setattr(Tensor, _name, _attribute)
+MEMBERS.update(
+    H=property(hiding_frames(_adjoint)),
+    T=property(hiding_frames(_transposed)),
+    device=property(_device),
+    imag=_part(imag),
+    is_contiguous=views.is_contiguous,
+    is_cpu=property(_is_cpu),
+    is_cuda=property(_is_cuda),
+    itemsize=property(element_size),
+    mH=property(hiding_frames(_adjoints)),
+    mT=property(matrix_transpose),
+    nbytes=property(_nbytes),
+    ndimension=dim,
+    nelement=numel,
+    real=_part(real),
+    size=property(_size),
+)

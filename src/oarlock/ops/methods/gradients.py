@@ -5,16 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from oarlock.autodiff import gradients
+from oarlock.autodiff.gradients import detach
 from oarlock.autodiff.tape import Entry, spelled_out, tracked
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, context, raw
 from oarlock.ir.primitive import Outline, outline
 from oarlock.ir.shapes import shapes_agree
-from oarlock.ops.dispatch.operator import method
+from oarlock.ops.dispatch.operator import MEMBERS, method
 from oarlock.primitives.conversion import conjugated
 from oarlock.primitives.movement import copy, transferred
 from oarlock.tensor import Tensor, views, wrap
 from oarlock.tensor.writes import rebind
+from oarlock.tracebacks import hiding_frames
+
+__all__ = ["detach"]
 
 
 @method
@@ -112,3 +116,13 @@ def retain_grad(x: Tensor) -> None:
     hooks = entry.hooks = [] if entry.hooks is None else entry.hooks
     if not gradients.is_leaf(x) and not any(isinstance(hook, _Retainer) for hook in hooks):
         hooks.append(_Retainer(weakref.ref(x)))
+
+
+MEMBERS.update(
+    data=property(detach, hiding_frames(_set_data)),
+    detach=detach,
+    grad_fn=property(_grad_fn),
+    is_leaf=property(gradients.is_leaf),
+    requires_grad=property(gradients.requires_grad, hiding_frames(gradients.requires_grad_)),  # type: ignore[arg-type]
+    requires_grad_=gradients.requires_grad_,
+)
