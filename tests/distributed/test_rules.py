@@ -13,7 +13,7 @@ from oarlock.sharding.values import Sharded
 from oarlock.tensor import wrap
 from tests.distributed.simulation import on_ranks, placements_of, spread
 from tests.numerics import assert_close
-from tests.primitives.samples import COLLECTIVES, ELEMENTWISE, SAMPLES
+from tests.primitives.samples import COLLECTIVES, ELEMENTWISE, SAMPLES, listed
 from tests.primitives.test_contract import applications, dtypes_of, preferred
 
 NAMES = [name for name in SAMPLES if name not in COLLECTIVES and SAMPLES[name].calls(3)[0].args]
@@ -31,24 +31,26 @@ def chosen_placements(arrays, mesh, most):
 
 def check(application, mesh, most):
     arrays = application.draw()
-    expected, choices = application.reference(arrays), chosen_placements(arrays, mesh, most)
+    references = listed(application.reference(arrays))
+    choices = chosen_placements(arrays, mesh, most)
     for seed, placements in enumerate(choices):
         with application.named():
             operands = [
                 spread(x, mesh, own, seed + i * (seed % 2))
                 for i, (x, own) in enumerate(zip(arrays, placements))
             ]
-            out = application.primitive(*[x.value for x in operands], **application.params)
-            assert type(out) is Sharded
-            assert out.inner.shape == out.sharding.local_shape(out.shape), placements
-            assert application.primitive.is_view or out.inner.flags.c_contiguous
-            found = wrap(out).numpy()
-            assert (found.shape, found.dtype) == (expected.shape, expected.dtype), placements
-            try:
-                assert_close(found, expected)
-            except AssertionError as error:
-                error.add_note(f"with {placements}")
-                raise
+            results = application.primitive(*[x.value for x in operands], **application.params)
+            for out, expected in zip(listed(results), references, strict=True):
+                assert type(out) is Sharded
+                assert out.inner.shape == out.sharding.local_shape(out.shape), placements
+                assert application.primitive.is_view or out.inner.flags.c_contiguous
+                found = wrap(out).numpy()
+                assert (found.shape, found.dtype) == (expected.shape, expected.dtype), placements
+                try:
+                    assert_close(found, expected)
+                except AssertionError as error:
+                    error.add_note(f"with {placements}")
+                    raise
 
 
 def check_all(name, shape, dtype, n, most=None):

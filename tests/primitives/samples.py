@@ -283,10 +283,15 @@ def orthonormal(rng, shape):
     return np.linalg.qr(rng.normal(size=shape)).Q
 
 
+def listed(out):
+    """A primitive's results, whether it has one or several."""
+    return list(out) if type(out) is tuple else [out]
+
+
 def of_vectors(function):
     def invariant(out):
-        vectors, values = out[..., :-1, :], out[..., -1:, :]
-        return ol.concat([function(vectors, vectors.sum(-2, keepdims=True)), values], axis=-2)
+        vectors = ol.concat(out[:-1], axis=-2)
+        return function(vectors, vectors.sum(-2, keepdims=True)), out[-1]
 
     return invariant
 

@@ -16,11 +16,11 @@ from oarlock.compiler.runtime.program import Program
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph
-from oarlock.ir.primitive import Linear, Primitive, Spec
+from oarlock.ir.primitive import Linear, Primitive, Several, Spec
 from oarlock.primitives.movement import copy
 from oarlock.tensor import wrap
 from tests.numerics import assert_close, check_derivatives, check_vmap, tensors
-from tests.primitives.samples import ELEMENTWISE, SAMPLES
+from tests.primitives.samples import ELEMENTWISE, SAMPLES, listed
 
 for family in pkgutil.iter_modules(primitives.__path__):
     importlib.import_module(f"{primitives.__name__}.{family.name}")
@@ -49,6 +49,12 @@ class Application:
     def specs(self):
         return [Spec(x.shape, np.dtype(x.dtype or self.dtype)) for x in self.call.args]
 
+    def results(self, operands):
+        """The spec of each."""
+        if isinstance(self.primitive, Several):
+            return list(self.primitive.infer_each(*operands, **self.params))
+        return [self.primitive.infer(*operands, **self.params)]
+
     def is_defined(self):
         try:
             result = self.primitive.infer(*self.specs(), **self.params)
@@ -66,7 +72,8 @@ class Application:
         return numpy.run(self.primitive, arrays, self.params)
 
     def __call__(self, *operands):
-        return wrap(copy(self.primitive(*[x.value for x in operands], **self.params)))
+        out = self.primitive(*[x.value for x in operands], **self.params)
+        return tuple(wrap(copy(y)) for y in out) if type(out) is tuple else wrap(copy(out))
 
     @contextmanager
     def named(self):
@@ -97,11 +104,14 @@ def preferred(name, *wanted):
 
 def missing_rules(primitive, calls):
     rules = {"infer", "reference", "jvp", "batch", "shard", *["restore"] * primitive.is_view}
+    if isinstance(primitive, Several):
+        rules ^= {"infer", "infer_each"}
     if any(primitive.transposes(i, call.kwargs) for call in calls for i in range(len(call.args))):
         rules.add("transpose")
+    base = Several if isinstance(primitive, Several) else Primitive
     own = {rule: getattr(primitive, rule, None) for rule in rules}
     own = {rule: getattr(method, "__func__", method) for rule, method in own.items()}
-    return {rule for rule in rules if own[rule] is getattr(Primitive, rule, None)}
+    return {rule for rule in rules if own[rule] is getattr(base, rule, None)}
 
 
 def test_every_primitive_has_samples():
@@ -131,13 +141,13 @@ def test_reference_has_the_inferred_spec_and_leaves_its_operands_alone(name):
         for application in applications(name, dtype, n):
             with application.named():
                 arrays = application.draw()
-                out = application.reference(arrays)
-                inferred = application.primitive.infer(*arrays, **application.params)
-                assert (out.shape, out.dtype) == inferred
+                outputs = listed(application.reference(arrays))
+                assert [(out.shape, out.dtype) for out in outputs] == application.results(arrays)
                 for after, before in zip(arrays, application.draw()):
                     assert after.tobytes() == before.tobytes()
-                shares = any(np.shares_memory(out, x) for x in arrays)
-                assert not out.size or shares == application.primitive.is_view
+                for i, out in enumerate(outputs):
+                    shares = any(np.shares_memory(out, x) for x in (*arrays, *outputs[:i]))
+                    assert not out.size or shares == application.primitive.is_view
 
 
 WRITABLE = SAMPLES.keys() - {"broadcast", "windows"}  # the elements of those two share memory
@@ -156,7 +166,7 @@ def test_restore_equals_a_write_through_the_view(name):
 
 
 def one_node(application, operands):
-    return [application.primitive(*operands, **application.params)]
+    return listed(application.primitive(*operands, **application.params))
 
 
 def compiled(group, function=one_node, *, symbolic):
@@ -183,12 +193,13 @@ def compiled(group, function=one_node, *, symbolic):
 
 def check_program(run, group, *sizes):
     operands = [application.draw() for application in group]
-    for application, arrays, (out,) in zip(group, operands, run(operands, *sizes), strict=True):
+    for application, arrays, results in zip(group, operands, run(operands, *sizes), strict=True):
         with application.named():
-            expected = application.reference(application.draw())
-            assert out.dtype == expected.dtype
-            assert out.flags.c_contiguous and not any(np.shares_memory(out, x) for x in arrays)
-            assert_close(out, expected, roundings=8 if application.name in ELEMENTWISE else 256)
+            references = listed(application.reference(application.draw()))
+            for out, expected in zip(results, references, strict=True):
+                assert out.dtype == expected.dtype
+                assert out.flags.c_contiguous and not any(np.shares_memory(out, x) for x in arrays)
+                assert_close(out, expected, roundings=8 if application.name in ELEMENTWISE else 256)
 
 
 def edge_values(dtype):
@@ -277,7 +288,7 @@ def differentiable(name, sizes=(0, 1, 3)):
     for dtype in set(dtypes_of(name)).intersection(PRECISE):
         for application in chain(*(applications(name, dtype, n) for n in sizes)):
             specs = application.specs()
-            result = application.primitive.infer(*specs, **application.params)
+            result = application.results(specs)[0]
             if result.dtype in PRECISE and any(spec.dtype in PRECISE for spec in specs):
                 yield application
 
@@ -298,7 +309,7 @@ def test_first_and_second_derivatives_equal_finite_differences(name):
                 first, *rest = (
                     dict(enumerate(tensors(arrays))) | dict(zip(varied, values))
                 ).values()
-                return (samples.invariant(application(samples.domain(first), *rest)),)
+                return tuple(listed(samples.invariant(application(samples.domain(first), *rest))))
 
             with application.named():
                 check_derivatives(function, [arrays[i] for i in varied])
@@ -315,7 +326,8 @@ def derivatives(application, values):
 
     out, pull_back = ol.func.vjp(function, *primals)
     tangent = ol.func.jvp(function, primals, tuple(map(ol.cos, primals)))[1]
-    return [x.value for x in (tangent, *pull_back(ol.tanh(out)))]
+    g = tuple(map(ol.tanh, out)) if type(out) is tuple else ol.tanh(out)
+    return [x.value for x in (*listed(tangent), *pull_back(g))]
 
 
 @each_primitive(DIFFERENTIABLE)
@@ -340,4 +352,4 @@ def test_batching_equals_a_loop(name):
         for mapped in product((False, True), repeat=len(examples[0])):
             if any(mapped):
                 with application.named():
-                    check_vmap(lambda *values, f=application: (f(*values),), examples, mapped)
+                    check_vmap(lambda *xs, f=application: tuple(listed(f(*xs))), examples, mapped)

@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.autodiff.tape import ZERO, Applied, Custom, Entry, Flat, Result, Tracked
+from oarlock.autodiff.tape import (
+    ZERO,
+    Applied,
+    AppliedSeveral,
+    Custom,
+    Entry,
+    Flat,
+    Result,
+    Tracked,
+    tracked_results,
+)
 from oarlock.autodiff.usage import values_read
 from oarlock.capture.suspension import unobserved
 from oarlock.ir import dtypes
@@ -17,12 +27,15 @@ from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context,
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Node
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import Primitive, Several, Spec
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.factorizations import Factorization
-from oarlock.sharding.values import following
+from oarlock.primitives.movement import dense
+from oarlock.sharding.values import following, sharding_of
 from oarlock.tensor import versions
+
+_WITH_RESULTS = Custom, AppliedSeveral
 
 
 def history(roots: Iterable[Entry], ends: Collection[Entry] = ()) -> list[Entry]:
@@ -70,7 +83,7 @@ def backpropagate(
         sums.add(entry, seed)
     while entries:
         entry = entries.pop()
-        if isinstance(entry, Custom):
+        if isinstance(entry, _WITH_RESULTS):
             g: Any = [sums.pop((entry, i)) for i in range(entry.count)]
             if all(part is None for part in g):
                 continue
@@ -92,11 +105,11 @@ def backpropagate(
             continue
         assert isinstance(entry, Applied | Custom)
         step = entry, g, wanted, create_graph, read.get(entry)
-        cotangents = plainly(pull_back, *step) if type(entry) is Applied else pull_back(*step)
+        cotangents = plainly(pull_back, *step) if isinstance(entry, Applied) else pull_back(*step)
         for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
             if cotangent is not None:
                 plainly(sums.add, parent, cotangent)
-            elif type(entry) is Applied:
+            elif isinstance(entry, Applied):
                 sums.add(parent, ZERO)
         if not retain_graph:
             _release(entry)
@@ -164,6 +177,8 @@ def _pull_back(
     if entry.device != context.device:  # the rule's constants belong with the result
         with changed(device=entry.device):
             return _pull_back(entry, g, wanted, create_graph, read)
+    if isinstance(entry, AppliedSeveral):
+        return _pull_back_several(entry, saved, g, wanted, create_graph, read)
     if create_graph:
         saved = [
             x if source is None or type(x) is Spec else Tracked(x, entry.level, source)
@@ -173,8 +188,6 @@ def _pull_back(
         g = following(g, entry.sharding)
     *operands, out = saved
     primitive, params = entry.primitive, entry.params
-    if isinstance(primitive, Factorization):
-        params = {"idle": primitive.idle(g, *operands, read)}
     indirect = [w and not primitive.transposes(i, params) for i, w in enumerate(wanted)]
     cotangents = [
         primitive.transpose(i, g, out, *operands, **params) if w and not indirect[i] else None
@@ -184,6 +197,30 @@ def _pull_back(
         for i, cotangent in _transposed_jvp(primitive, indirect, g, out, operands, params).items():
             cotangents[i] = cotangent
     return cotangents
+
+
+def _pull_back_several(
+    entry: AppliedSeveral,
+    saved: Sequence[Value],
+    cotangents: Sequence[Value],
+    wanted: list[bool],
+    create_graph: bool,
+    read: Value,
+) -> Sequence[Value]:
+    operands, out = saved[: -entry.count], tuple(saved[-entry.count :])
+    if create_graph:
+        pairs = zip(operands, entry.parents)
+        operands = [x if source is None else Tracked(x, entry.level, source) for x, source in pairs]
+        out = tracked_results(entry, out)
+    g = [None if part is ZERO else part for part in cotangents]
+    for i, sharding in enumerate(map(sharding_of, out)):
+        if sharding is not None and g[i] is not None:
+            g[i] = following(g[i], sharding)
+    primitive, params = entry.primitive, entry.params
+    if isinstance(primitive, Factorization):
+        params = {"idle": primitive.idle(list(map(dense, g, out)), read)}
+    found = _transposed_jvp(primitive, wanted, g, out, operands, params)
+    return list(map(found.get, range(len(operands))))
 
 
 def _pull_back_without_nan(
@@ -222,9 +259,11 @@ def _transposed_jvp(
             for i, x in enumerate(operands)
         ]
         tangent = primitive.jvp(tangents, out, *operands, **params)
-    if tangent is None:
+    pairs = zip(tangent, g) if type(out) is tuple else [(tangent, g)]
+    seeds = [(t.entry, part) for t, part in pairs if t is not None and part is not None]
+    if not seeds:
         return {}
-    found = backpropagate([(tangent.entry, g)], list(variables.values()), inside_rule=True)
+    found = backpropagate(seeds, list(variables.values()), inside_rule=True)
     return dict(zip(variables, found))
 
 
@@ -238,4 +277,6 @@ class _Unknown(Wrapped):
         self.inner, self.level = spec, self._ABOVE_ALL
 
     def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+        if isinstance(primitive, Several):
+            return tuple(map(_Unknown, primitive.infer_each(*operands, **params)))
         return _Unknown(primitive.infer(*operands, **params))

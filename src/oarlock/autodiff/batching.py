@@ -24,7 +24,8 @@ class Batched(Wrapped):
     def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
         mapped = [isinstance(x, Batched) and x.level is self.level for x in operands]
         inners = [x.inner if is_mapped else x for x, is_mapped in zip(operands, mapped)]
-        return Batched(primitive.batch(mapped, *inners, **params), self.level)
+        out = primitive.batch(mapped, *inners, **params)
+        return tuple(map(self.around, out)) if type(out) is tuple else Batched(out, self.level)
 
     def after_write(self, old: Wrapped | None, new: Wrapped | None) -> Wrapped | None:
         if old is None:

@@ -21,6 +21,9 @@ class Dual(Wrapped):
     def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
         primals, tangents = zip(*[split(x, self.level) for x in operands])
         out = bind(primitive, *primals, **params)
+        if type(out) is tuple:
+            pairs = zip(out, primitive.jvp(tangents, out, *primals, **params))
+            return tuple(y if t is None else Dual(y, self.level, t) for y, t in pairs)
         if out.dtype not in dtypes.INEXACT:
             return out
         tangent = primitive.jvp(tangents, out, *primals, **params)

@@ -79,6 +79,13 @@ class Applied(Entry):
         return self.primitive.name
 
 
+class AppliedSeveral(Applied):
+    """A primitive's `count` results, which end `saved` and each have a `Result` entry."""
+
+    __slots__ = ("count",)
+    count: int
+
+
 class Custom(Entry):
     """Several results at once, with a backward function of their own.
 
@@ -105,11 +112,11 @@ class Custom(Entry):
 
 
 class Result(Entry):
-    """One of a `Custom` entry's results."""
+    """One of the results of an entry that has several."""
 
     __slots__ = ("__weakref__", "index")
 
-    def __init__(self, call: Custom, index: int) -> None:
+    def __init__(self, call: Custom | AppliedSeveral, index: int) -> None:
         super().__init__((call,))
         self.index = index
 
@@ -139,7 +146,11 @@ class Tracked(Wrapped):
                 inners.append(x)
                 parents.append(None)
         out = bind(primitive, *inners, **params)
-        if level <= context.paused or out.dtype not in dtypes.INEXACT:
+        if level <= context.paused:
+            return out
+        if type(out) is tuple:
+            return _recorded_several(level, primitive, params, parents, inners, out)
+        if out.dtype not in dtypes.INEXACT:
             return out
         count = len(inners)
         inners.append(out)
@@ -169,6 +180,29 @@ class Tracked(Wrapped):
 
 
 _spec = tuple.__new__  # skips the Python-level constructor of a named tuple
+
+
+def _recorded_several(
+    level: Level,
+    primitive: Primitive,
+    params: Params,
+    parents: Sequence[Entry | None],
+    operands: Sequence[Value],
+    results: Sequence[Value],
+) -> tuple[Value, ...]:
+    entry = AppliedSeveral(parents)
+    entry.ledger = keeper = ledger()
+    entry.saved = [keeper.kept(x) for x in (*operands, *results)]
+    entry.level, entry.primitive, entry.params = level, primitive, params
+    entry.count, entry.device, entry.sharding = len(results), results[0].device, None
+    return tracked_results(entry, results)
+
+
+def tracked_results(entry: AppliedSeveral, results: Sequence[Value]) -> tuple[Value, ...]:
+    return tuple(
+        Tracked(y, entry.level, Result(entry, i)) if y.dtype in dtypes.INEXACT else y
+        for i, y in enumerate(results)
+    )
 
 
 def is_variable(entry: Entry) -> bool:

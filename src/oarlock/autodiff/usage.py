@@ -12,20 +12,21 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from oarlock.autodiff.tape import Applied, Entry
+from oarlock.autodiff.tape import Applied, AppliedSeveral, Entry
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import convert, real
-from oarlock.primitives.factorizations import Decomposition, spectrum
+from oarlock.primitives.factorizations import Decomposition, as_row, spectrum
 from oarlock.primitives.indexing import gather
-from oarlock.primitives.matrices import rows
-from oarlock.primitives.movement import View, copy, full, reshaped
+from oarlock.primitives.movement import View, copy, full
 
 
 def values_read(entries: Sequence[Entry], roots: Collection[Entry]) -> dict[Entry, Value]:
     """For each decomposition among `entries`, a row that marks the values that the roots read."""
-    wholes = [x for x in entries if type(x) is Applied and isinstance(x.primitive, Decomposition)]
+    wholes = [
+        x for x in entries if type(x) is AppliedSeveral and isinstance(x.primitive, Decomposition)
+    ]
     if not wholes:
         return {}
     readers: dict[Entry | None, list[Any]] = defaultdict(list)
@@ -52,14 +53,11 @@ def values_read(entries: Sequence[Entry], roots: Collection[Entry]) -> dict[Entr
         if whole.saved is None:
             continue
         shape = whole.saved[-1].shape
+        values = [x for x in readers[whole] if x.index == whole.count - 1]
+        values += filter(_is_spectrum, readers[whole.parents[0]])
         with changed(device=whole.device):
-            moves = [x for x in readers[whole] if not _is_spectrum(x)]
-            readers[whole] = moves
-            total = rows(reads(whole, shape), shape[-2] - 1, 1)
-            for other in filter(_is_spectrum, readers[whole.parents[0]]):
-                counts = reads(other, (*shape[:-2], shape[-1]))
-                total = ew.add(total, reshaped(counts, total.shape))
-            found[whole] = ew.ne(total, 0)
+            total = ew.add_all(full(shape, 0, dtypes.float32), *[reads(x, shape) for x in values])
+            found[whole] = as_row(ew.ne(total, 0))
     return found
 
 

@@ -49,5 +49,9 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         primitive.infer(*operands, **params)  # says it in the same words as a compiled call
         raise
     if type(out) is not np.ndarray:
-        return tuple(np.array(x, order="C") for x in out) if type(out) is tuple else np.array(out)
+        return (
+            tuple(np.asarray(x, order="C") for x in out)
+            if isinstance(out, tuple)
+            else np.array(out)
+        )
     return out if primitive.is_view or out.flags.c_contiguous else np.array(out, order="C")

@@ -1,6 +1,5 @@
 """A NumPy function as a primitive, which a compiled program runs between native segments."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +11,11 @@ from oarlock.compiler.capture.state import watch
 from oarlock.extension.call import Call, listed
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import spell_spec
 from oarlock.ir.placements import Factors, stacks
-from oarlock.ir.primitive import Primitive, Spec
-from oarlock.ir.shapes import Shape, as_size, at_least, numel
-from oarlock.ir.symbolic import Size, Symbolic
+from oarlock.ir.primitive import Several, Spec
+from oarlock.ir.shapes import Shape, as_size, at_least
+from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.movement import all_batched, batch_size
 from oarlock.tensor import Tensor, wrap
 
@@ -77,63 +75,33 @@ def _results(frozen: _Frozen, arrays: Sequence[Any], numbers: Any, specs: Sequen
     return results
 
 
-def _bytes(spec: Spec) -> Size:
-    return numel(spec.shape) * spec.dtype.itemsize
+class _Run(Several):
+    """Calls the function for each example along the axes `batch`.
 
-
-class _Unregistered(Primitive):
-    """Belongs to one operator of a user's. Derivatives never reach it: the operator has them."""
+    It belongs to one operator of a user's. Derivatives never reach it: the operator has them.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def infer_each(self, *operands: Value, batch: Shape, specs: Any, **_: Any) -> tuple[Spec, ...]:
+        return tuple(Spec((*batch, *shape), dtype) for shape, dtype in specs)
 
-class _Run(_Unregistered):
-    """Calls the function for each example along the axes `batch`.
-
-    A primitive has one result, so several are laid end to end as bytes.
-    """
-
-    def infer(self, *operands: Value, batch: Shape, shapes: Any, types: Any, **_: Any) -> Spec:
-        if len(shapes) == 1:
-            return Spec((*batch, *shapes[0]), types[0])
-        return Spec((*batch, sum(map(_bytes, map(Spec, shapes, types)))), dtypes.uint8)
-
-    def reference(self, *arrays: Any, frozen: _Frozen, numbers: Any, **params: Any) -> Any:
-        shape: Any
-        shape, dtype = self.infer(**params)
-        out, specs = np.empty(shape, dtype), list(map(Spec, params["shapes"], params["types"]))
-        for example in np.ndindex(params["batch"]):
+    def reference(self, *arrays: Any, frozen: _Frozen, numbers: Any, batch: Any, specs: Any) -> Any:
+        specs = [Spec(*spec) for spec in specs]
+        outputs = tuple(np.empty((*batch, *shape), dtype) for shape, dtype in specs)
+        for example in np.ndindex(batch):
             results = _results(frozen, [x[(*example, ...)] for x in arrays], numbers, specs)
-            if len(results) == 1:
-                out[example] = results[0]
-            else:
-                out[example] = np.frombuffer(b"".join(y.tobytes() for y in results), np.uint8)
-        return out
+            for out, y in zip(outputs, results):
+                out[example] = y
+        return outputs
 
     def batch(self, mapped: Sequence[bool], *operands: Value, batch: Shape, **params: Any) -> Value:
         batch = (batch_size(mapped, operands), *batch)
         return self(*all_batched(mapped, operands), batch=batch, **params)
 
-    def shard(self, out: Value, *operands: Value, batch: Shape, **params: Any) -> Factors:
+    def shard(self, out: Value, *operands: Value, **params: Any) -> Factors:
         return stacks(0, out, *operands)
-
-
-class _Unpack(_Unregistered):
-    """One of the results that lie along the last axis of some bytes."""
-
-    def infer(self, x: Value, *, start: Size, shape: Shape, dtype: DType) -> Spec:
-        return Spec((*x.shape[:-1], *shape), dtype)
-
-    def reference(self, x: Any, *, start: int, shape: tuple[int, ...], dtype: DType) -> Any:
-        own = np.array(x[..., start : start + math.prod(shape) * dtype.itemsize], order="C")
-        return np.ndarray((*x.shape[:-1], *shape), dtype, own)
-
-    def batch(self, mapped: Sequence[bool], x: Value, **params: Any) -> Value:
-        return self(x, **params)
-
-    def shard(self, out: Value, x: Value, **params: Any) -> Factors:
-        return stacks(len(x.shape) - 1, out, x)
 
 
 def _specs(answer: Any) -> list[Spec]:
@@ -158,27 +126,19 @@ class Opaque:
 
     def __init__(self, name: str, shape_rule: Callable[..., Any]) -> None:
         self._shape_rule = shape_rule
-        self._run, self._unpack = _Run(f"custom_op {name}"), _Unpack(f"result of {name}")
+        self._run = _Run(f"custom_op {name}")
 
     def __call__(self, call: Call, args: Sequence[Any]) -> list[Tensor]:
         described = [Spec(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in args]
         specs = _specs(self._shape_rule(*described, **call.keywords))
         specs += [described[i] for i in call.written]
-        out = self._run(
+        outputs = self._run(
             *[x.value for x in args if isinstance(x, Tensor)],
             frozen=_Frozen(call, args),
             numbers=tuple(
                 x for x in nests.leaves((args, call.keywords)) if isinstance(x, Symbolic)
             ),
             batch=(),
-            shapes=tuple(spec.shape for spec in specs),
-            types=tuple(spec.dtype for spec in specs),
+            specs=tuple(map(tuple, specs)),
         )
-        if len(specs) == 1:
-            return [wrap(out)]
-        outputs = []
-        start: Size = 0
-        for spec in specs:
-            outputs.append(wrap(self._unpack(out, start=start, shape=spec.shape, dtype=spec.dtype)))
-            start += _bytes(spec)
-        return outputs
+        return list(map(wrap, outputs))

@@ -133,7 +133,8 @@ class Factors:
     """A sharding rule: a label for each axis of the operands and of the result, as in `einsum`.
 
     The work may be split along any label. An axis labelled None is needed whole. Where the result
-    lacks the label, the ranks' results are combined by `combine`, so a sum is left `Partial`.
+    lacks the label, the ranks' results are combined by `combine`, so a sum is left `Partial`. With
+    several results, `result` labels the first axes of each, and has every label.
     """
 
     operands: Sequence[Labels]
@@ -164,5 +165,6 @@ def aligned(shape: Shape, target: Shape, names: Labels | None = None) -> list[in
 
 def stacks(rank: int, out: Value, *operands: Value) -> Factors:
     """The rule of a function that is applied at each index of the first `rank` axes."""
-    result, *given = (labels(x, range(rank, len(x.shape))) for x in (out, *operands))
-    return Factors(given, result)
+    given = [labels(x, range(rank, len(x.shape))) for x in operands]
+    is_several = type(out) is tuple
+    return Factors(given, range(rank) if is_several else labels(out, range(rank, len(out.shape))))

@@ -1,4 +1,4 @@
-"""Matrix factorizations. A primitive has one result, so factors are stacked on top of each other.
+"""Matrix factorizations.
 
 Eigenvectors and singular vectors are unique only up to a factor each. Their tangents leave that
 factor alone, which is exact at every order for whatever does not depend on it; the operators fix
@@ -9,14 +9,14 @@ those are left out, since their cotangents of 0 would otherwise be divided by 0.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.primitive import Spec
-from oarlock.ir.shapes import replaced
+from oarlock.ir.primitive import Several, Spec
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conj, converted, real
@@ -29,12 +29,11 @@ from oarlock.primitives.matrices import (
     columns,
     on_finite,
     real_part,
-    rows,
     solve,
     triangle,
     where_indices,
 )
-from oarlock.primitives.movement import concat, diagonal, reshaped, swapped
+from oarlock.primitives.movement import diagonal, reshaped, swapped
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.scans import scan
 
@@ -43,12 +42,8 @@ def _hermitian_part(a: Value) -> Value:
     return ew.mul(ew.add(a, adjoint(a)), 0.5)
 
 
-def _stacked(*factors: Value) -> Value:
-    return concat(*factors, axis=len(factors[0].shape) - 2)
-
-
-def _diagonal_row(a: Value) -> Value:
-    return reshaped(diagonal(a), (*a.shape[:-2], 1, a.shape[-1]))
+def as_row(values: Value) -> Value:
+    return reshaped(values, (*values.shape[:-1], 1, values.shape[-1]))
 
 
 def _column_is_zero(g: Value) -> Value:
@@ -91,38 +86,36 @@ class Cholesky(MatrixFunction):
         return matmul(out, ew.select(where_indices(ew.eq, a), ew.mul(whole, 0.5), whole))
 
 
-class Factorization(MatrixFunction):
-    """Its `jvp` also takes what `idle(g, a, read)` finds: the columns that nothing depends on.
+class Factorization(Several, MatrixFunction):
+    """Its `jvp` also takes what `idle` finds."""
 
-    `g` is the result's cotangent, and the row `read` marks the values that are used in any way.
-    """
-
-    idle: Any
+    def idle(self, cotangents: Sequence[Value], read: Value) -> Any:
+        """The columns that nothing depends on. The row `read` marks the values that are used."""
+        raise NotImplementedError
 
 
 class QR(Factorization):
-    """The reduced Q above the transpose of R."""
+    """The reduced Q, and R."""
 
     square = False
 
-    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
-        return (*a.shape[:-2], sum(a.shape[-2:]), _thin_size(a))
+    def infer_each(self, a: Value) -> tuple[Spec, ...]:
+        self.check(a)
+        (*batch, m, n), k = a.shape, _thin_size(a)
+        return Spec((*batch, m, k), a.dtype), Spec((*batch, k, n), a.dtype)
 
     def reference(self, a: Any) -> Any:
-        q, r = np.linalg.qr(a)
-        return np.concatenate([q, r.mT], -2)
+        return np.linalg.qr(a)
 
-    def factors(self, out: Value, a: Value) -> tuple[Value, Value]:
-        m, n = a.shape[-2:]
-        return rows(out, 0, m), swapped(rows(out, m, n))
-
-    def idle(self, g: Value, a: Value, read: None) -> Value:
+    def idle(self, cotangents: Sequence[Value], read: None) -> Value:
         """Each column depends on all those before it."""
-        used = converted(ew.not_(_column_is_zero(g)), dtypes.int64)
-        return ew.eq(scan(used, op="add", axis=len(g.shape) - 1, reverse=True), 0)
+        q, r = cotangents
+        is_zero = ew.and_(_column_is_zero(q), _column_is_zero(swapped(r)))
+        used = converted(ew.not_(is_zero), dtypes.int64)
+        return ew.eq(scan(used, op="add", axis=len(q.shape) - 1, reverse=True), 0)
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Value = None) -> Value:
-        (da,), (q, r), k = tangents, self.factors(out, a), out.shape[-1]
+        (da,), (q, r), k = tangents, out, out[0].shape[-1]
         leading, d_leading = (swapped(columns(x, 0, k)) for x in (r, da))
         if idle is not None:
             leading = _unless_idle(leading, ew.and_(idle, where_indices(ew.eq, leading)), 1)
@@ -133,7 +126,7 @@ class QR(Factorization):
         turn = ew.select(where_indices(ew.eq, turn), ew.mul(turn, 0.5), turn)
         dq = ew.add(moved, matmul(q, ew.sub(turn, inside)))
         dr = triangle(ew.sub(matmul(adjoint(q), da), matmul(turn, r)), "upper")
-        return _stacked(dq, swapped(dr))
+        return dq, dr
 
 
 class Complement(MatrixFunction):
@@ -154,47 +147,45 @@ class Complement(MatrixFunction):
 
 
 class Decomposition(Factorization):
-    """Vectors, above a last row with the value of each.
+    """Vectors as columns, and last the value of each, in the same dtype."""
 
-    `projected(da, out)` is the tangent in the vectors' basis, whose diagonal moves the values.
-    `values(array)` computes the values alone.
-    """
+    def infer_each(self, a: Value) -> tuple[Spec, ...]:
+        self.check(a)
+        return Spec(a.shape, a.dtype), Spec(a.shape[:-1], a.dtype)
 
-    projected: Any
-    values: Any
+    def values(self, a: Any) -> Any:
+        """The reference of the values alone."""
+        raise NotImplementedError
 
-    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
-        return (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1])
+    def projected(self, da: Value, out: Value) -> Value:
+        """The tangent in the vectors' basis, whose diagonal moves the values."""
+        raise NotImplementedError
 
     def value_tangents(self, projected: Value) -> Value:
-        return real_part(_diagonal_row(projected))
+        return real_part(diagonal(projected))
 
-    def idle(self, g: Value, a: Value, read: Value) -> Any:
-        return ew.and_(_column_is_zero(g), ew.not_(read))
+    def idle(self, cotangents: Sequence[Value], read: Value) -> Any:
+        """For each set of vectors, since a null vector of one side has a derivative by itself."""
+        return [ew.and_(_column_is_zero(g), ew.not_(read)) for g in cotangents[:-1]]
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Value = None) -> Value:
-        n = a.shape[-1]
-        inside = self.projected(tangents[0], out)
-        turned = matmul(rows(out, 0, n), _over_gaps(inside, rows(out, n, 1), idle))
-        return _stacked(turned, self.value_tangents(inside))
-
-
-def _above(values: Any, *vectors: Any) -> Any:
-    return np.concatenate([*vectors, values[..., None, :]], -2)
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Any = (None,)) -> Value:
+        (vectors, values), inside = out, self.projected(tangents[0], out)
+        turned = matmul(vectors, _over_gaps(inside, as_row(values), *idle))
+        return turned, self.value_tangents(inside)
 
 
 class Eigh(Decomposition):
     """It reads the lower triangle, and takes tangents to be Hermitian."""
 
     def reference(self, a: Any) -> Any:
-        return on_finite(lambda a: _above(*np.linalg.eigh(a)), np.tril(a))
+        values, vectors = on_finite(np.linalg.eigh, np.tril(a))
+        return vectors, values.astype(a.dtype)
 
     def values(self, a: Any) -> Any:
         return on_finite(np.linalg.eigvalsh, np.tril(a))
 
     def projected(self, da: Value, out: Value) -> Value:
-        v = rows(out, 0, da.shape[-1])
-        return matmul(adjoint(v), matmul(_hermitian_part(da), v))
+        return matmul(adjoint(out[0]), matmul(_hermitian_part(da), out[0]))
 
 
 def _is_defective(vectors: Value, values: Value) -> Value:
@@ -211,57 +202,48 @@ def _is_defective(vectors: Value, values: Value) -> Value:
 class Eig(Decomposition):
     """Its results are complex, whatever its operand is."""
 
-    def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
-        return Spec(super().infer(a).shape, dtypes.to_complex(a.dtype))
+    def infer_each(self, a: Value) -> tuple[Spec, ...]:
+        return tuple(Spec(x.shape, dtypes.to_complex(a.dtype)) for x in super().infer_each(a))
 
     def reference(self, a: Any) -> Any:
-        return on_finite(lambda a: _above(*np.linalg.eig(a)), a).astype(dtypes.to_complex(a.dtype))
+        values, vectors = on_finite(np.linalg.eig, a)
+        return tuple(x.astype(dtypes.to_complex(a.dtype)) for x in (vectors, values))
 
     def values(self, a: Any) -> Any:
-        return self.reference(a)[..., -1, :]  # without the vectors, the order could differ
+        return self.reference(a)[-1]  # without the vectors, the order could differ
 
     def projected(self, da: Value, out: Value) -> Value:
-        v, values = rows(out, 0, n := da.shape[-1]), rows(out, n, 1)
+        v, values = out[0], as_row(out[1])
         inside = solve(v, matmul(converted(da, v.dtype), v), part="all")
         return ew.mul(inside, ew.select(_is_defective(v, values), math.nan, number(1, v.dtype)))
 
     def value_tangents(self, projected: Value) -> Value:
-        return _diagonal_row(projected)
+        return diagonal(projected)
 
 
 class SVD(Decomposition):
-    """The reduced U above V."""
+    """The reduced U, V and the singular values."""
 
     square = False
 
-    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
-        return (*a.shape[:-2], sum(a.shape[-2:]) + 1, _thin_size(a))
+    def infer_each(self, a: Value) -> tuple[Spec, ...]:
+        self.check(a)
+        (*batch, m, n), k = a.shape, _thin_size(a)
+        return tuple(Spec((*batch, *shape), a.dtype) for shape in ((m, k), (n, k), (k,)))
 
     def reference(self, a: Any) -> Any:
-        def stacked(a: Any) -> Any:
-            u, s, vh = np.linalg.svd(a, full_matrices=False)
-            return _above(s, u, vh.mT.conj())
-
-        return on_finite(stacked, a)
+        u, s, vh = on_finite(partial(np.linalg.svd, full_matrices=False), a)
+        return u, vh.mT.conj(), s.astype(a.dtype)
 
     def values(self, a: Any) -> Any:
         return on_finite(np.linalg.svdvals, a)
 
-    def factors(self, out: Value, a: Value) -> tuple[Value, Value, Value]:
-        m, n = a.shape[-2:]
-        return rows(out, 0, m), rows(out, m + n, 1), rows(out, m, n)
-
     def projected(self, da: Value, out: Value) -> Value:
-        u, _, v = self.factors(out, da)
+        u, v, _ = out
         return matmul(adjoint(u), matmul(da, v))
 
-    def idle(self, g: Value, a: Value, read: Value) -> Any:
-        """Those of U and those of V, since a null vector of one side has a derivative by itself."""
-        u, _, v = self.factors(g, a)
-        return Decomposition.idle(self, u, a, read), Decomposition.idle(self, v, a, read)
-
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value, idle: Any = None) -> Value:
-        (da,), (u, s, v) = tangents, self.factors(out, a)
+        (da,), (u, v, _), s = tangents, out, as_row(out[-1])
         idle_u, idle_v, both = (None,) * 3 if idle is None else (*idle, ew.and_(*idle))
         inside = self.projected(da, out)
         sums = _unless_idle(ew.add(s, swapped(s)), _pairs(both))
@@ -281,30 +263,21 @@ class SVD(Decomposition):
             matmul(v, ew.sub(together, apart)),
             leaving(v, matmul(adjoint(da), u), adjoint(inside), idle_v),
         )
-        return _stacked(du, dv, self.value_tangents(inside))
+        return du, dv, self.value_tangents(inside)
 
 
 class Spectrum(MatrixFunction):
-    """The values of the decomposition named `of`, read from its result if that is `known`.
-
-    Their derivative does not pass through the vectors', so it is finite where values repeat.
-    """
+    """The values of the decomposition named `of`, which cost less without its vectors."""
 
     def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
-        shape, dtype = _decomposition(params["of"]).infer(a)
-        return Spec(replaced(shape, len(shape) - 2), dtype)
+        return _decomposition(params["of"]).infer_each(a)[-1]
 
-    def reference(self, a: Any, *known: Any, of: str) -> Any:
-        if known:
-            return known[0][..., -1, :].copy()
+    def reference(self, a: Any, *, of: str) -> Any:
         return _decomposition(of).values(a).astype(self.infer(a, of=of).dtype)
 
-    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, *known: Value, of: str) -> Value:
-        if tangents[0] is None:
-            return None
+    def jvp(self, tangents: Sequence[Value], out: Value, a: Value, *, of: str) -> Value:
         whole = _decomposition(of)
-        inside = whole.projected(tangents[0], known[0] if known else whole(a))
-        return reshaped(whole.value_tangents(inside), out.shape)
+        return whole.value_tangents(whole.projected(tangents[0], whole(a)))
 
 
 def _decomposition(name: str) -> Decomposition:

@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors, stacks
-from oarlock.ir.primitive import RESULT, Primitive, Spec
+from oarlock.ir.primitive import RESULT, Primitive, Several, Spec
 from oarlock.ir.shapes import agree, numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
@@ -73,7 +73,8 @@ def on_finite(function: Callable[[Any], Any], a: Any) -> Any:
     finite = np.isfinite(a).all((-2, -1))
     if not finite.all():
         out = on_finite(function, np.where(finite[..., None, None], a, 0))
-        out[~finite] = np.nan
+        for part in out if isinstance(out, tuple) else [out]:
+            part[~finite] = np.nan
         return out
     try:
         return function(a)
@@ -86,11 +87,14 @@ class MatrixFunction(Primitive):
 
     square = True
 
-    def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
+    def check(self, a: Value) -> None:
         if len(a.shape) < 2 or (self.square and not agree(*a.shape[-2:])):
             raise ValueError(f"expected {'square ' * self.square}matrices, not shape {a.shape}")
         if a.dtype not in dtypes.INEXACT - dtypes.HALF:
             raise TypeError(f"{self.name} is not defined for {a.dtype}")
+
+    def infer(self, a: Value, *others: Value, **params: Any) -> Spec:
+        self.check(a)
         return Spec(self.result_shape(a, *others, **params), a.dtype)
 
     def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
@@ -238,23 +242,22 @@ def _diagonal_cofactors(s: Any, directions: Sequence[Any]) -> Any:
     return total
 
 
-class LogDet(MatrixFunction):
-    """The determinant's sign and the logarithm of its magnitude, along a last axis of size 2."""
+class LogDet(Several, MatrixFunction):
+    """The determinant's sign and the logarithm of its magnitude, both in the matrix's dtype."""
 
-    def result_shape(self, a: Value, *others: Value, **params: Any) -> Any:
-        return (*a.shape[:-2], 2)
+    def infer_each(self, a: Value) -> tuple[Spec, ...]:
+        self.check(a)
+        return (Spec(a.shape[:-2], a.dtype),) * 2
 
     def reference(self, a: Any) -> Any:
-        return np.stack(np.linalg.slogdet(a), -1)
+        return tuple(np.asarray(x, a.dtype) for x in np.linalg.slogdet(a))
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
         last = len(a.shape) - 2
         trace = reduce(diagonal(solve(a, tangents[0], part="all")), op="add", axes=(last,))
-        trace = reshaped(trace, (*trace.shape, 1))
         stretch = real_part(trace)
-        sign = narrow(out, last, 0, 1)
-        turn = ew.mul(ew.sub(trace, stretch), sign) if a.dtype in dtypes.COMPLEX else None
-        return concat(dense(turn, sign), stretch, axis=last)
+        turn = ew.mul(ew.sub(trace, stretch), out[0]) if a.dtype in dtypes.COMPLEX else None
+        return turn, stretch
 
 
 def real_part(x: Value) -> Value:

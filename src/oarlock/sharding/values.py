@@ -16,7 +16,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
 from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import PARTIAL, REPLICATE, Factors, Placement, Shard, Sharding
-from oarlock.ir.primitive import Linear, Primitive, Spec
+from oarlock.ir.primitive import BUNDLE, Linear, Primitive, Several, Spec
 from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.collectives import Split, note_decision
 from oarlock.primitives.conversion import converted
@@ -75,7 +75,11 @@ class Sharded(Wrapped):
         given = [lifted(x, self.sharding.mesh).latest() for x in operands]
         if all(x.sharding.is_replicated for x in given):
             local = bind(primitive, *[x.inner for x in given], **params)
+            if type(local) is tuple:
+                return tuple(on_mesh(x, self.sharding.mesh) for x in local)
             result = on_mesh(local, self.sharding.mesh)
+        elif isinstance(primitive, Several):
+            return _applied_several(primitive, given, params)
         else:
             # A rule may look at how an operand was computed, which a trace's marks would hide.
             unmarked = [on_mesh(x, self.sharding.mesh).latest() for x in operands]
@@ -110,6 +114,21 @@ def _applied(
     return Sharded(converted(local, out.dtype), out.shape, sharding.summed())
 
 
+def _applied_several(
+    primitive: Several, operands: Sequence[Sharded], params: Params
+) -> tuple[Sharded, ...]:
+    specs = primitive.infer_each(*operands, **params)
+    rule = primitive.shard(specs, *operands, **params)
+    chosen = plan(rule, BUNDLE, operands, [x.sharding for x in operands])
+    note_decision(primitive.name, chosen.choices)
+    parts = [x.part(target) for x, target in zip(operands, chosen.operands)]
+    how, results = chosen.result, []
+    for local, (shape, _) in zip(bind(primitive, *parts, **params), specs):
+        lengths = (*how.lengths, *[None] * (len(shape) - len(how.lengths)))
+        results.append(Sharded(local, shape, Sharding(how.mesh, how.placements, lengths)))
+    return tuple(results)
+
+
 def _locally(
     primitive: Primitive, rule: Factors, chosen: Plan, out: Spec, parts: list[Value], params: Params
 ) -> Value:
@@ -128,14 +147,15 @@ def _locally(
 class Boundary(Linear):
     """A primitive that changes only how a value is sharded. `cross` stands for its reference."""
 
-    cross: Any
-
     def __init__(self, name: str) -> None:
         self.name = name  # not registered, since no back end ever meets it
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         (x,) = operands
         return bind(self, with_core(x, self.lifted(core(x), params["sharding"].mesh)), **params)
+
+    def cross(self, x: Sharded, /, *_: Any, **params: Any) -> Value:
+        raise NotImplementedError
 
     def lifted(self, value: Value, mesh: DeviceMesh) -> Sharded:
         return lifted(value, mesh)

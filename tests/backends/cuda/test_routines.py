@@ -9,6 +9,7 @@ from oarlock.backends.gpu.memory import downloaded, uploaded
 from oarlock.ir import dtypes
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.matrices import LinAlgError
+from tests.primitives.samples import listed
 
 DTYPES = sorted(dtypes.INEXACT - dtypes.HALF, key=str)
 
@@ -26,7 +27,6 @@ def calls(dtype, *batch, n=3):
     yield from (("qr", [tall], {}), ("qr", [wide], {}), ("complement", [tall], {}))
     yield from (("cholesky", [a], {}), ("spectrum", [a], {"of": "eigh"}))
     yield "spectrum", [wide], {"of": "svd"}
-    yield "spectrum", [a, matrices(dtype, *batch, n + 1, n)], {"of": "eigh"}
     if dtype in dtypes.COMPLEX:
         for axes in (), (0,), (1, 0):
             yield from (("fft", [tall], {"axes": axes, "inverse": way}) for way in (False, True))
@@ -35,15 +35,16 @@ def calls(dtype, *batch, n=3):
 def on_device(cuda, name, arrays, params):
     routine = cuda.routine(Primitive.registry[name], arrays[0].dtype)
     result = routine(*(uploaded(cuda, x) for x in arrays), **params)
-    assert result.flags.c_contiguous
-    return downloaded(result)
+    assert all(x.flags.c_contiguous for x in listed(result))
+    return tuple(map(downloaded, result)) if type(result) is tuple else downloaded(result)
 
 
 def check(cuda, name, arrays, params):
     expected = numpy.run(Primitive.registry[name], arrays, params)
-    close = 200 * np.finfo(expected.dtype).eps
     found = on_device(cuda, name, arrays, params)
-    np.testing.assert_allclose(found, expected, close, close, err_msg=name, strict=True)
+    for ours, theirs in zip(listed(found), listed(expected), strict=True):
+        close = 200 * np.finfo(theirs.dtype).eps
+        np.testing.assert_allclose(ours, theirs, close, close, err_msg=name, strict=True)
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_a_matrix_that_is_not_finite_leaves_the_others_alone(cuda):
 def test_singular_matrices(cuda, batch):
     a = np.ones((*batch, 2, 2))
     assert not on_device(cuda, "det", [a], {}).any()
-    assert (on_device(cuda, "slogdet", [a], {}) == [0, -np.inf]).all()
+    assert (np.stack(on_device(cuda, "slogdet", [a], {}), -1) == [0, -np.inf]).all()
     with pytest.raises(LinAlgError, match="the matrix is singular"):
         on_device(cuda, "solve", [a, a], {"part": "all"})
     with pytest.raises(LinAlgError, match="not positive definite"):
@@ -86,11 +87,11 @@ def test_singular_matrices(cuda, batch):
 @pytest.mark.parametrize("batch", [(), (2,)], ids=str)
 def test_complex_vectors_rebuild_their_matrix(cuda, without_the_host, batch):
     a = matrices(dtypes.complex128, *batch, 4, 3)
-    u, v, s = np.split(on_device(cuda, "svd", [a], {}), [4, 7], -2)
-    np.testing.assert_allclose(u * s @ v.mT.conj(), a, atol=1e-12)
+    u, v, s = on_device(cuda, "svd", [a], {})
+    np.testing.assert_allclose(u * s[..., None, :] @ v.mT.conj(), a, atol=1e-12)
     a = a.mT.conj() @ a
-    v, w = np.split(on_device(cuda, "eigh", [np.tril(a)], {}), [3], -2)
-    np.testing.assert_allclose(v * w @ v.mT.conj(), a, atol=1e-11)
+    v, w = on_device(cuda, "eigh", [np.tril(a)], {})
+    np.testing.assert_allclose(v * w[..., None, :] @ v.mT.conj(), a, atol=1e-11)
 
 
 def test_real_vectors_are_left_to_lapack_whose_signs_they_have(cuda):

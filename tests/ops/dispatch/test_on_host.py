@@ -55,6 +55,7 @@ def is_on_host(device, primitive, specs, params):
     builder, target = Builder(), Gpu(device)
     with changed(record=builder.record, device=device):
         node = primitive(*(builder.input(x.shape, x.dtype, device) for x in specs), **params)
+    node = node[0].operands[0] if type(node) is tuple else node
     return not target.is_native(node) and "host" in target.route(node)
 
 

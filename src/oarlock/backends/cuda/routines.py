@@ -18,7 +18,7 @@ from oarlock.backends.gpu.driver import Pointer
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params
 from oarlock.ir.dtypes import DType
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Primitive, Several
 
 if TYPE_CHECKING:
     from oarlock.backends.cuda.driver import CUDA
@@ -57,8 +57,7 @@ def _det(cupy: Any, a: Any) -> Any:
 
 
 def _slogdet(cupy: Any, a: Any) -> Any:
-    sign, size = cupy.linalg.slogdet(_turned(_wide(a)))  # it factorizes the transpose
-    return cupy.stack([sign, size.astype(sign.dtype)], axis=-1)
+    return cupy.linalg.slogdet(_turned(_wide(a)))  # it factorizes the transpose
 
 
 def _cholesky(cupy: Any, a: Any) -> Any:
@@ -66,30 +65,23 @@ def _cholesky(cupy: Any, a: Any) -> Any:
 
 
 def _qr(cupy: Any, a: Any) -> Any:
-    q, r = cupy.linalg.qr(_wide(a))
-    return cupy.concatenate([q, _turned(r)], axis=-2)
+    return cupy.linalg.qr(_wide(a))
 
 
 def _complement(cupy: Any, q: Any) -> Any:
     return cupy.linalg.qr(_wide(q), "complete")[0][..., q.shape[-1] :]
 
 
-def _above(cupy: Any, values: Any, *vectors: Any) -> Any:
-    return cupy.concatenate([*vectors, values[..., None, :].astype(vectors[0].dtype)], axis=-2)
-
-
 def _eigh(cupy: Any, a: Any) -> Any:
-    return _above(cupy, *cupy.linalg.eigh(_wide(a)))
+    return cupy.linalg.eigh(_wide(a))[::-1]
 
 
 def _svd(cupy: Any, a: Any) -> Any:
     u, s, vh = cupy.linalg.svd(_wide(a), full_matrices=False)
-    return _above(cupy, s, u, _turned(vh).conj())
+    return u, _turned(vh).conj(), s
 
 
-def _spectrum(cupy: Any, a: Any, *known: Any, of: str) -> Any:
-    if known:
-        return known[0][..., -1, :].copy()
+def _spectrum(cupy: Any, a: Any, *, of: str) -> Any:
     if of == "svd":
         return cupy.linalg.svd(_wide(a), compute_uv=False)
     return cupy.linalg.eigvalsh(_wide(a)) if of == "eigh" else None
@@ -109,22 +101,27 @@ _ROUTINES: dict[str, Callable[..., Any]] = {
 }
 
 
-def find(driver: CUDA, primitive: Primitive, dtype: DType) -> Callable[..., DeviceArray] | None:
+def find(driver: CUDA, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
     # Operators fix the phase of a complex vector, but the sign of a real one is LAPACK's choice.
     if primitive.name in ("eigh", "svd") and dtype not in dtypes.COMPLEX:
         return None
     return partial(_run, driver, primitive) if primitive.name in _ROUTINES else None
 
 
-def _run(driver: CUDA, primitive: Primitive, *operands: DeviceArray, **params: Any) -> DeviceArray:
-    shape: Any
-    shape, dtype = primitive.infer(*operands, **params)
-    if all(shape) and all(x.size for x in operands):
+def _run(driver: CUDA, primitive: Primitive, *operands: DeviceArray, **params: Any) -> Any:
+    def own(result: Any, spec: Any) -> DeviceArray:
+        memory = result.astype(spec.dtype, order="C", copy=False).data
+        return DeviceArray(driver, memory, spec.dtype, spec.shape)
+
+    if isinstance(primitive, Several):
+        specs = primitive.infer_each(*operands, **params)
+    else:
+        specs = (primitive.infer(*operands, **params),)
+    if all(all(x.shape) for x in specs) and all(x.size for x in operands):
         with driver.libraries():
-            result = _on_device(driver.cupy, primitive.name, operands, params)
-            if result is not None:
-                memory = result.astype(dtype, order="C", copy=False).data
-                return DeviceArray(driver, memory, dtype, tuple(shape))
+            out = _on_device(driver.cupy, primitive.name, operands, params)
+            if out is not None:
+                return tuple(map(own, out, specs)) if isinstance(out, tuple) else own(out, *specs)
     return _on_host(driver, primitive, operands, params)
 
 
@@ -145,13 +142,17 @@ def _on_device(cupy: Any, name: str, operands: Sequence[DeviceArray], params: Pa
 
 def _on_host(
     driver: CUDA, primitive: Primitive, operands: Sequence[DeviceArray], params: Params
-) -> DeviceArray:
+) -> Any:
     driver.raise_fault()  # a bad index may be why these operands are not ordinary
     arrays = [
         driver.read(Pointer(x.base, x.offset // x.itemsize, x.dtype), x.size).reshape(x.shape)
         for x in operands
     ]
-    array = numpy.run(primitive, arrays, params)
+    out = numpy.run(primitive, arrays, params)
+    return tuple(_sent(driver, x) for x in out) if type(out) is tuple else _sent(driver, out)
+
+
+def _sent(driver: CUDA, array: Any) -> DeviceArray:
     result = empty(driver, array.shape, array.dtype)
     driver.write(result.base, array.reshape(-1))
     return result

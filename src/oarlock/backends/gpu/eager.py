@@ -69,7 +69,8 @@ def routine(
 
 def on_host(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
     """The reference's result, on the device."""
-    return copied(numpy.run(primitive, list(map(np.asarray, operands)), params), device)
+    out = numpy.run(primitive, list(map(np.asarray, operands)), params)
+    return tuple(copied(x, device) for x in out) if type(out) is tuple else copied(out, device)
 
 
 def _is_passed(x: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from oarlock.compiler.runtime.targets import Host
 from oarlock.disk import atomic
 from oarlock.ir.dispatch import Params
-from oarlock.ir.graph import Node
+from oarlock.ir.graph import Node, pick
 from oarlock.ir.sizes.programs import evaluator
 from oarlock.kernels import printing
 from oarlock.kernels.cpu import costs
@@ -95,8 +95,11 @@ class Recorder:
         start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         result = self._target.run(node, operands, params)
         span = 0, start, time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        traffic = sum(x.nbytes for x in (*operands, result))
-        name = f"{self._target.route(node)} {node.primitive} {list(result.shape)}"
+        if node.primitive is pick:
+            return result
+        made = result if node.results else [result]
+        traffic = sum(x.nbytes for x in (*operands, *made))
+        name = f"{self._target.route(node)} {node.primitive} {list(made[0].shape)}"
         row = _Row(name, traffic=traffic, spans=[span])
         self._rows[id(row)] = row
         return result

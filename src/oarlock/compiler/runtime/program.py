@@ -25,7 +25,7 @@ from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.targets import target_of
 from oarlock.ir.calls import inlined
-from oarlock.ir.graph import Graph, Node, spell_spec
+from oarlock.ir.graph import Graph, Node, pick, spell_spec
 from oarlock.ir.sizes.expressions import Expression
 from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size
@@ -229,7 +229,7 @@ class _Schedule:
                 lines.append(f"find {step.size}, {self.graph.scope.describe(step.size)}")
             elif is_collective(step):
                 lines.append(describe_collective(step, known))
-            elif step.primitive is not scalar:
+            elif step.primitive not in (scalar, pick):
                 route = self._target.route(step)
                 lines.append(f"{route} {step.primitive}: {spell_spec(step)}, at {step.line}")
         if self._within:

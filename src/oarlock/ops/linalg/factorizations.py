@@ -14,7 +14,7 @@ from oarlock.primitives import elementwise as ew
 from oarlock.primitives import factorizations
 from oarlock.primitives.conversion import conj, converted
 from oarlock.primitives.factorizations import complement, singular_values, spectrum
-from oarlock.primitives.matrices import adjoint, rows
+from oarlock.primitives.matrices import adjoint
 from oarlock.primitives.movement import concat, full
 from oarlock.primitives.scans import scan
 from oarlock.tensor import Tensor, wrap
@@ -65,7 +65,7 @@ def qr(x: Tensor, /, mode: str = "reduced") -> QRResult:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     a, dtype = matrices_of(x)
-    q, r = factorizations.qr.factors(factorizations.qr(a), a)
+    q, r = factorizations.qr(a)
     if mode == "complete":
         zeros = full((*a.shape[:-2], a.shape[-2] - r.shape[-2], a.shape[-1]), 0, a.dtype)
         q, r = _completed(q), concat(r, zeros, axis=len(a.shape) - 2)
@@ -105,9 +105,9 @@ def eigh(x: Tensor, /, UPLO: str = "L") -> EigResult:
     [1.0, 3.0]
     """
     a, dtype = _hermitian(x, UPLO)
-    whole = factorizations.eigh(a)
-    values, (vectors,) = spectrum(a, whole, of="eigh"), _turned(rows(whole, 0, a.shape[-1]))
-    return EigResult(wrap(converted(values, dtypes.to_real(dtype))), owned(vectors, dtype))
+    vectors, values = factorizations.eigh(a)
+    (vectors,) = _turned(vectors)
+    return EigResult(owned(values, dtypes.to_real(dtype)), owned(vectors, dtype))
 
 
 @operator("linalg.eigvalsh")
@@ -125,11 +125,11 @@ def eig(x: Tensor, /) -> EigResult:
     has too few of them, all derivatives are NaN.
     """
     a, _ = matrices_of(x)
-    whole = factorizations.eig(a)
-    (vectors,) = _turned(rows(whole, 0, a.shape[-1]))
+    vectors, values = factorizations.eig(a)
+    (vectors,) = _turned(vectors)
     # The length is 1 already, but the primitive's tangent does not keep it so.
     vectors = ew.div(vectors, converted(p_norm(vectors, 2, -2, True), vectors.dtype))
-    return EigResult(wrap(spectrum(a, whole, of="eig")), wrap(vectors))
+    return EigResult(owned(values, values.dtype), wrap(vectors))
 
 
 @operator("linalg.eigvals")
@@ -147,13 +147,13 @@ def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
     is real and positive.
     """
     a, dtype = matrices_of(x)
-    whole = factorizations.svd(a)
-    u, _, v = factorizations.svd.factors(whole, a)
+    u, v, values = factorizations.svd(a)
     u, v = _turned(u, v)
     if full_matrices:
         u, v = _completed(u), _completed(v)
-    values = converted(spectrum(a, whole, of="svd"), dtypes.to_real(dtype))
-    return SVDResult(owned(u, dtype), wrap(values), owned(adjoint(v), dtype))
+    return SVDResult(
+        owned(u, dtype), owned(values, dtypes.to_real(dtype)), owned(adjoint(v), dtype)
+    )
 
 
 @operator("linalg.svdvals")

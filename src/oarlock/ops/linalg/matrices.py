@@ -67,11 +67,6 @@ def det(x: Tensor, /) -> Tensor:
     return wrap(converted(matrices.det(a), dtype))
 
 
-def _sign_and_logarithm(a: Value) -> list[Value]:
-    both = matrices.slogdet(a)
-    return [reshaped(matrices.columns(both, i, 1), a.shape[:-2]) for i in range(2)]
-
-
 @operator("linalg.slogdet", method=True)
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """The determinant's sign and the logarithm of its magnitude, which cannot overflow.
@@ -79,7 +74,7 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     At a singular matrix they are 0 and -inf, and a derivative is a `LinAlgError`.
     """
     a, dtype = matrices_of(x)
-    sign, logarithm = _sign_and_logarithm(a)
+    sign, logarithm = matrices.slogdet(a)
     return SlogdetResult(owned(sign, dtype), owned(logarithm, dtypes.to_real(dtype)))
 
 
@@ -87,7 +82,7 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, which is NaN if that is real and negative."""
     a, dtype = matrices_of(input)
-    sign, logarithm = _sign_and_logarithm(a)
+    sign, logarithm = matrices.slogdet(a)
     if dtype in dtypes.COMPLEX:
         return wrap(ew.add(logarithm, ew.log(sign)))
     return wrap(converted(ew.select(ew.lt(sign, 0), math.nan, logarithm), dtype))

@@ -21,7 +21,7 @@ from oarlock.ops.shape.manipulation import Axes
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.factorizations import singular_values
-from oarlock.primitives.matrices import columns, identity_like, slogdet
+from oarlock.primitives.matrices import identity_like, slogdet
 from oarlock.primitives.movement import copy, permute, reshaped, swapped
 from oarlock.primitives.reductions import kept_shape
 from oarlock.tensor import Tensor, wrap
@@ -181,8 +181,8 @@ def cond(x: Tensor, /, p: float | str | None = None) -> Tensor:
         values = singular_values(value)
         low, high = (_extreme(values, ord, -1, False) for ord in (-1, 1))
         return wrap(converted(ew.div(low, high) if p == -2 else ew.div(high, low), dtype))
-    singular = ew.eq(columns(slogdet(detached(value)), 0, 1), 0)
-    regular = ew.select(reshaped(singular, (*singular.shape, 1)), identity_like(value), value)
+    singular = ew.eq(slogdet(detached(value))[0], 0)
+    regular = ew.select(reshaped(singular, (*singular.shape, 1, 1)), identity_like(value), value)
     product = ew.mul(*(matrix_norm(wrap(a), p).value for a in (regular, inverted(regular))))
     return wrap(converted(ew.select(reshaped(singular, product.shape), math.inf, product), dtype))
 
