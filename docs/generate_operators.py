@@ -1,22 +1,85 @@
-"""Writes operators.md, beside this file, from the operators' signatures and docstrings."""
+"""Writes operators.md and operators/*.md, beside this file, from signatures and docstrings."""
 
 import inspect
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import oarlock as ol
 from oarlock.ops.dispatch.operator import OPERATORS
 
-PAGE = Path(__file__).with_name("operators.md")
+DOCS = Path(__file__).parent
 NAMESPACES = {"ol": ol, "ol.linalg": ol.linalg, "ol.fft": ol.fft, "F": ol.nn.functional}
-TITLES = {"datatypes": "Dtypes", "dlpack": "DLPack", "fft": "Fourier transforms"}
-TITLES |= {"functional": "Neural network functions"}
+
+
+class Topic(NamedTuple):
+    title: str
+    summary: str
+    modules: str  # a module is on the first page that names it, or a package that it is in
+
+
+TOPICS = {
+    "creation": Topic(
+        "Making tensors",
+        "from data, sizes and ranges; casts and copies",
+        "ops.conversion ops.shape.creation ops.shape.grids",
+    ),
+    "tensor": Topic(
+        "Tensors, dtypes and devices",
+        "attributes, methods that are no functions, constants, printing",
+        "autodiff.gradients ops.dispatch ops.interop ops.methods",
+    ),
+    "elementwise": Topic(
+        "Elementwise operators",
+        "arithmetic, comparison, logic, rounding, special functions",
+        "ops.elementwise",
+    ),
+    "shape": Topic("Shapes", "reshaping, joining, slicing, padding, repeating", "ops.shape"),
+    "indexing": Topic(
+        "Indexing",
+        "subscripts, gather and scatter, masks, searching, sorting, sets",
+        "ops.indexing",
+    ),
+    "reductions": Topic("Reductions", "sums, statistics, scans, softmax", "ops.reductions"),
+    "linalg": Topic(
+        "Linear algebra", "products, factorizations, linear systems, norms", "ops.linalg primitives"
+    ),
+    "fft": Topic("Fourier transforms", "`ol.fft` and spectrograms", "fft spectrograms"),
+    "random": Topic("Random numbers", "distributions, sampling, seeds", "ops.random"),
+    "losses": Topic(
+        "Losses",
+        "classification, regression, margins and distances, in `F`",
+        " ".join(
+            f"nn.functional.{name}"
+            for name in ("alignment", "classification", "distances", "margins", "regression")
+        ),
+    ),
+    "functional": Topic(
+        "Neural network functions",
+        "activations, attention, convolutions, pooling and normalization, in `F`",
+        "nn.functional",
+    ),
+    "programs": Topic(
+        "Compiling, modes and files",
+        "`compile`, `custom_op`, `no_grad`, `autocast`, `save` and `load`",
+        "amp autograd checkpoint compiler extension",
+    ),
+}
+TITLES = {  # of the sections whose module's name makes none
+    "compiled": "Compiling",
+    "datatypes": "Dtypes",
+    "definition": "Custom operators",
+    "fft": "Transforms",
+    "lu": "LU",
+    "matmul": "Products",
+    "mode": "Autocast",
+}
 
 INTRODUCTION = """\
 # Operators
 
-`python docs/generate_operators.py` writes this page from the code, and its examples run as tests.
+`make generate` writes these pages from the code, and their examples run as tests.
 
 ```python
 import oarlock as ol
@@ -119,12 +182,20 @@ def tensor_section(described):
     return section(introduction, [pair for pair in members if pair[0].__doc__])
 
 
-def page():
+def topic_of(module):
+    for name, topic in TOPICS.items():
+        if any(f"{module.__name__}.".startswith(f"oarlock.{x}.") for x in topic.modules.split()):
+            return name
+    raise ValueError(f"no page in TOPICS has {module.__name__}")
+
+
+def sections_by_topic():
     names = public_members()
     by_module = defaultdict(list)
     for member, spellings in names.items():
         by_module[inspect.getmodule(member)].append((member, spellings))
-    sections = {}
+    described = {name for row in names.values() for name in (*row, *in_place_forms(row))}
+    found = {name: [] for name in TOPICS}
     for module, members in by_module.items():
         family = module.__name__.rpartition(".")[2]
         title = TITLES.get(family, family.replace("_", " ").capitalize())
@@ -132,20 +203,34 @@ def page():
         is_public = module in NAMESPACES.values()
         introduction = module.__doc__.strip() if is_public else module.__doc__.split("\n\n")[0]
         if all(map(is_exception, dict(members))):
-            title, introduction = f"Errors of {title.lower()}", "What those operators raise."
-        sections[title] = section(introduction, members)
-    sections = dict(sorted(sections.items(), key=lambda item: item[0].lower()))
+            title, introduction = "Errors", "What these operators raise."
+        found[topic_of(module)].append((title, section(introduction, members)))
+    for sections in found.values():
+        sections.sort(key=lambda pair: pair[0].lower())
 
-    described = {name for row in names.values() for name in (*row, *in_place_forms(row))}
-    sections["Tensor"] = tensor_section(described)
     values = {f"ol.{name}": getattr(ol, name) for name in ol.__all__ if name[0] != "_"}
     rest = [name for name, x in values.items() if name not in described and x is not ol.Tensor]
-    sections["Constants and types"] = listed(x for x in rest if not inspect.ismodule(values[x]))
+    constants = listed(x for x in rest if not inspect.ismodule(values[x]))
+    found["tensor"][:0] = ("Tensor", tensor_section(described)), ("Constants and types", constants)
+    return found
 
-    links = [f"[{title}](#{re.sub(r'[^a-z]', '-', title.lower())})" for title in sections]
-    bodies = [f"## {title}\n\n{body}\n" for title, body in sections.items()]
-    return "\n".join([INTRODUCTION, " ·\n".join(links) + "\n", *bodies])
+
+def pages():
+    """The text of each page, by its path."""
+    index, found = [INTRODUCTION, row("Page", "Holds"), "|---|---|"], {}
+    for name, sections in sections_by_topic().items():
+        topic = TOPICS[name]
+        index.append(row(f"[{topic.title}](operators/{name}.md)", topic.summary))
+        links = [f"[{title}](#{re.sub(r'[^a-z]', '-', title.lower())})" for title, _ in sections]
+        top = f"# {topic.title}\n\nPart of the [operator reference](../operators.md).\n"
+        bodies = [f"## {title}\n\n{body}\n" for title, body in sections]
+        found[DOCS / "operators" / f"{name}.md"] = "\n".join(
+            [top, " ·\n".join(links) + "\n", *bodies]
+        )
+    return {DOCS / "operators.md": "\n".join(index) + "\n", **found}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for path, text in pages().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")

@@ -20,12 +20,21 @@ WITH_EXAMPLES = [
 ]
 
 
-def test_the_page_is_current():
-    written = GENERATOR["PAGE"].read_text(encoding="utf-8").splitlines()
-    assert written == GENERATOR["page"]().splitlines(), "run python docs/generate_operators.py"
+def test_the_pages_are_current():
+    pages, docs = GENERATOR["pages"](), GENERATOR["DOCS"]
+    assert {docs / "operators.md", *docs.glob("operators/*")} == pages.keys()
+    for path, text in pages.items():
+        written = path.read_text(encoding="utf-8").splitlines()
+        assert written == text.splitlines(), "run make generate"
 
 
-def test_the_page_describes_every_operator():
+def test_every_public_name_is_on_a_page():
+    text = "".join(GENERATOR["pages"]().values())
+    names = [name for names in GENERATOR["public_members"]().values() for name in names]
+    assert [x for x in names if f"`{x}(" not in text and f"`{x}`" not in text] == []
+
+
+def test_the_reference_describes_every_operator():
     described = GENERATOR["public_members"]()
     assert [name for name, entry in OPERATORS.items() if entry.function not in described] == []
 

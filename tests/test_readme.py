@@ -16,6 +16,6 @@ def test_the_example_learns_with_one_compile():
 
 
 def test_links_between_pages_lead_to_files():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for target in re.findall(r"\]\(([\w./]+\.(?:md|svg|py))[#)]", page.read_text()):
             assert (page.parent / target).is_file(), f"{page.name} links to {target}"

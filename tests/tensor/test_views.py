@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oarlock.tensor import versions
+from oarlock.backends import versions
 from tests.stories import same_as_pytorch
 
 

@@ -4,13 +4,13 @@ import pytest
 from typer.testing import CliRunner
 
 from oarlock.cli import app
-from oarlock.verify import registry
+from oarlock.verify import loading
 
 
 @pytest.fixture(scope="session")
 def planted():
     path = Path(__file__).with_name("planted.py")
-    registry.load([path])
+    loading.load([path])
     return path
 
 

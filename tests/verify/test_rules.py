@@ -9,13 +9,13 @@ from unittest import mock
 
 import pytest
 
-from oarlock.verify import lines, registry
+from oarlock.verify import lines, loading, registry
 from oarlock.verify.judge import judge
 from oarlock.verify.settings import Settings
 
 HERE = Path(__file__).parent
 RECORDED = HERE.parents[2] / "shared" / "data" / "paddle-cases" / "cases.txt"
-registry.load()
+loading.load()
 RULES = {api: rule for api, rule in registry.RULES.items() if rule.family != "planted"}
 SMALL = 1 << 22  # bytes, as the judge counts them
 WRONG = ("mismatch", "grad_mismatch")
@@ -60,7 +60,7 @@ def test_there_are_rules_for_600_apis():
 def test_a_built_in_family_may_not_repeat_a_name(monkeypatch):
     monkeypatch.delitem(sys.modules, "oarlock.verify.rules.diagonals")
     with pytest.raises(ValueError, match=r"diagonals failed to load.*tril already has a rule"):
-        registry.load()
+        loading.load()
 
 
 def test_the_documented_file_of_rules_replaces_the_built_in_ones(tmp_path):
@@ -68,7 +68,7 @@ def test_the_documented_file_of_rules_replaces_the_built_in_ones(tmp_path):
     (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])
     line = 'paddle.index_sample(Tensor([2, 5],"float32"), Tensor([2, 3],"int32"), )'
     with mock.patch.dict(registry.RULES):
-        registry.load([tmp_path / "mine.py"])
+        loading.load([tmp_path / "mine.py"])
         assert registry.RULES["paddle.index_sample"].family == "mine"
         assert judge(line, Settings(values="edge")).verdict == "pass"
 

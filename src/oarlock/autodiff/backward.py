@@ -21,6 +21,7 @@ from oarlock.autodiff.tape import (
     tracked_results,
 )
 from oarlock.autodiff.usage import values_read
+from oarlock.backends import versions
 from oarlock.capture.suspension import unobserved
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context, new_level, raw
@@ -33,7 +34,6 @@ from oarlock.primitives.elementwise import add
 from oarlock.primitives.factorizations import Factorization
 from oarlock.primitives.movement import dense
 from oarlock.sharding.values import following, sharding_of
-from oarlock.tensor import versions
 
 _WITH_RESULTS = Custom, AppliedSeveral
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy import ndarray
 
+from oarlock.backends.versions import tick
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context, settled
 from oarlock.ir.placements import Sharding
@@ -17,7 +18,6 @@ from oarlock.primitives.movement import dense
 from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor
 from oarlock.tensor.outside import Ledger, ledger
-from oarlock.tensor.versions import tick
 
 
 class Symbol(Enum):

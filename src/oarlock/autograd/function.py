@@ -10,6 +10,7 @@ from oarlock.autodiff import custom
 from oarlock.autodiff.custom import Values
 from oarlock.autodiff.gradients import detached, requires_grad
 from oarlock.autograd.grad_mode import no_grad
+from oarlock.backends import versions
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, raw, settled
 from oarlock.ir.graph import spell_spec
@@ -17,7 +18,7 @@ from oarlock.ir.primitive import Outline, outline
 from oarlock.ir.shapes import broadcasts_to, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.movement import copy, dense, sum_to
-from oarlock.tensor import Tensor, versions, wrap
+from oarlock.tensor import Tensor, wrap
 from oarlock.tensor.views import alias
 from oarlock.tensor.writes import assign, followers
 from oarlock.tracebacks import hide_frames

@@ -165,9 +165,9 @@ def _matches(patterns: str | None) -> Iterator[Path]:
 
 
 def _loaded(files: list[Path]) -> tuple[str, ...]:
-    from oarlock.verify import registry
+    from oarlock.verify import loading
 
-    registry.load(files)
+    loading.load(files)
     return tuple(str(file.resolve()) for file in files)
 
 

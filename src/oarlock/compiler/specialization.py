@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.backends.versions import note_writes
 from oarlock.capture.replay import Replay
 from oarlock.compiler.autograd.stages import Stage, rehearse
 from oarlock.compiler.capture.effects import Call, Outcome
@@ -13,7 +14,6 @@ from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, raw
 from oarlock.ops.random.generator import advancing
 from oarlock.primitives.random import random_bits
-from oarlock.tensor.versions import note_writes
 
 _call = tuple.__new__  # skips the Python-level constructor of a named tuple
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oarlock.backends import versions
 from oarlock.ir.dispatch import raw
 from oarlock.primitives.movement import copy
-from oarlock.tensor import Tensor, versions, wrap
+from oarlock.tensor import Tensor, wrap
 
 
 @dataclass(frozen=True)

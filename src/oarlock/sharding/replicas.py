@@ -10,22 +10,29 @@ import weakref
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from oarlock.backends import versions
 from oarlock.ir.dispatch import Value, context, raw
 from oarlock.ir.fingerprints import Fingerprint, fingerprint
 from oarlock.ir.mesh import Claim, Communicator, DeviceMesh, agree, group_of, shared, signature
 from oarlock.ir.origin import user_line
 from oarlock.primitives.collectives import replica
-from oarlock.tensor import versions
-from oarlock.tensor.tensor import Tensor
 
 MOST_CLAIMS = 4096  # that may wait for a collective
 
+
+class Holder(Protocol):
+    """A tensor, of which this layer knows only that it holds a value."""
+
+    @property
+    def value(self) -> Value: ...
+
+
 # The tensors of the process's models, and a function from one of them to its optimizers' state.
-Inventory: TypeAlias = tuple[Sequence[Tensor], Callable[[Tensor], list[Tensor]]]
+Inventory: TypeAlias = tuple[Sequence[Holder], Callable[[Any], Sequence[Holder]]]
 
 
 def claimed(value: Value, mesh: DeviceMesh, axes: Sequence[int]) -> Value:
@@ -52,7 +59,7 @@ def check_claims(mesh: DeviceMesh) -> None:
 class ModelMemory:
     """A block of memory that holds weights or buffers. They are seldom written, but often read."""
 
-    tensors: list[weakref.ref[Tensor]] = field(default_factory=list)
+    tensors: list[weakref.ref[Holder]] = field(default_factory=list)
     is_broadcast: bool = False
     _time: int = 0
     _fingerprints: dict[Any, Fingerprint] = field(default_factory=dict)  # of views, since then
@@ -98,7 +105,7 @@ class Models:
 models: weakref.WeakKeyDictionary[DeviceMesh, Models] = weakref.WeakKeyDictionary()
 
 
-def _storage(x: Tensor) -> int:
+def _storage(x: Holder) -> int:
     return versions.storage_id(raw(x.value))
 
 

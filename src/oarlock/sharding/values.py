@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.backends import versions
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
 from oarlock.ir.mesh import DeviceMesh
@@ -26,7 +27,6 @@ from oarlock.primitives.reductions import combined
 from oarlock.sharding.redistribution import moved, real_group
 from oarlock.sharding.replicas import check_claims, claimed
 from oarlock.sharding.strategies import Plan, plan
-from oarlock.tensor import versions
 
 _BENEATH_ALL = Level(-1)
 

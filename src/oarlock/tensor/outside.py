@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.backends.gpu.arrays import DeviceArray
+from oarlock.backends.versions import storage_id, tick
 from oarlock.ir.dispatch import Value, Wrapped, raw, with_raw
-from oarlock.ir.meta import hollow
-from oarlock.tensor.versions import storage_id, tick
+from oarlock.ir.meta import meta_array
 
 _SHARED_FROM = 1 << 12  # bytes; a copy of fewer is not worth looking for
 
@@ -130,7 +130,7 @@ def _export(array: Any) -> _Export:
     def part(other: Any) -> Any:
         if type(other) is DeviceArray:
             return np.asarray(DeviceArray(other.driver, other.base, dtype, shape, strides, start))
-        return hollow(shape, dtype, strides, start, other)
+        return meta_array(shape, dtype, strides, start, other)
 
     return _Export(tick(), part, _checksum(part(array)))
 

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.backends import versions
 from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.ir.dispatch import Params, Value, Wrapped, bind, changed, context, raw, with_raw
-from oarlock.ir.meta import hollow
+from oarlock.ir.meta import meta_array, reshaped_view
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import broadcast, copy, reshape
 from oarlock.sharding.values import Sharded, core
-from oarlock.tensor import versions
 from oarlock.tensor.tensor import Tensor, current, wrap
 
 
@@ -156,16 +156,12 @@ def _whole(x: Tensor, *further: Step) -> Any:
     """The layout that a sharded tensor would have on one rank, or None if it would be a copy."""
     link = x._link
     base, steps = (link.base, link.steps()) if isinstance(link, ViewOf) else (x, [])
-    array = hollow(base.shape, base.dtype)
+    array = meta_array(base.shape, base.dtype)
     for _, primitive, params in (*steps, *further):
-        try:
-            array = (
-                array.reshape(params["shape"], copy=False)
-                if primitive is reshape
-                else primitive.reference(array, **params)
-            )
-        except ValueError:
-            return None
+        if primitive is not reshape:
+            array = primitive.reference(array, **params)
+        elif (array := reshaped_view(array, params["shape"])) is None:
+            break
     return array
 
 
@@ -213,7 +209,7 @@ def is_contiguous(x: Tensor) -> bool:
     if not isinstance(data, ARRAYS):
         return bool(context.trace.layouts.is_contiguous(current(x)))
     mapped = data.ndim - x.ndim
-    example = hollow(data.shape[mapped:], data.dtype, data.strides[mapped:]) if mapped else data
+    example = meta_array(data.shape[mapped:], data.dtype, data.strides[mapped:]) if mapped else data
     return data.size == 0 or bool(example.flags.c_contiguous)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from oarlock.backends.gpu.arrays import ARRAYS
 from oarlock.backends.numpy import quiet
+from oarlock.backends.versions import note_write
 from oarlock.ir.dispatch import Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.graph import Node, escaped
 from oarlock.ir.origin import TraceError, user_line
@@ -14,7 +15,6 @@ from oarlock.primitives.indexing import index_put
 from oarlock.primitives.movement import UNWRITABLE, broadcasted, transferred
 from oarlock.sharding.values import Sharded, core, placed_like, with_core
 from oarlock.tensor.tensor import Tensor, current
-from oarlock.tensor.versions import note_write
 from oarlock.tensor.views import DataOf, PickedFrom, ViewOf
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from oarlock.ir import dtypes
-from oarlock.ir.meta import hollow
+from oarlock.ir.meta import meta_array
 from oarlock.torch.dtypes import OURS, THEIRS
 
 
@@ -19,7 +19,7 @@ def array_of(tensor: torch.Tensor) -> Any:
     dtype = OURS[held.dtype]
     if not held.numel():
         return np.empty(held.shape, dtype)
-    return hollow(tuple(held.shape), dtype, None, held.data_ptr(), held).view(dtype)
+    return meta_array(tuple(held.shape), dtype, None, held.data_ptr(), held).view(dtype)
 
 
 def tensor_of(array: Any) -> torch.Tensor:

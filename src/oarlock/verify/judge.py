@@ -16,8 +16,9 @@ from oarlock.verify.comparison import Tolerance, is_numeric
 from oarlock.verify.distributions import distribution_difference, repeats
 from oarlock.verify.evaluation import Call, Outcome, Values, evaluator, gradient_name, sources
 from oarlock.verify.frameworks import Shapes, framework
+from oarlock.verify.loading import load
 from oarlock.verify.parser import ParseError, parse
-from oarlock.verify.registry import RULES, Invalid, Unsupported, load, setting
+from oarlock.verify.registry import RULES, Invalid, Unsupported, setting
 from oarlock.verify.results import FAULTS, Finding
 from oarlock.verify.settings import Settings
 from oarlock.verify.values import EDGES, drawn, seed_of

@@ -1,12 +1,8 @@
 """Rules: what a Paddle API means, as portable code over a namespace `xp`."""
 
-import importlib
 import inspect
-import pkgutil
-import runpy
 import sys
-import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -14,7 +10,6 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from oarlock.verify.case import Case
-from oarlock.verify.settings import Refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
@@ -156,21 +151,3 @@ def _renamed(path: str) -> Callable[..., Any]:
 def setting(option: Any, arguments: SimpleNamespace) -> Any:
     """The value of an option that may be a function of the call's arguments."""
     return option(arguments) if callable(option) else option
-
-
-def load(files: Iterable[Path] = ()) -> None:
-    """Register every family, then the user's files, whose rules replace those of the same name."""
-    from oarlock.verify import rules
-
-    for module in pkgutil.iter_modules(rules.__path__):
-        try:
-            importlib.import_module(f"{rules.__name__}.{module.name}")
-        except Exception as error:
-            raise Refusal(f"the rules in {module.name} failed to load: {error!r}") from error
-    for file in files:
-        try:
-            runpy.run_path(str(file))
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            numbers = [f":{frame.lineno}" for frame in frames if frame.filename == str(file)]
-            raise Refusal(f"{file}{''.join(numbers[-1:])}: {error!r}") from error

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from oarlock.verify import registry
+from oarlock.verify import loading
 from oarlock.verify.frameworks import framework
 from oarlock.verify.judge import judge
 from oarlock.verify.results import Finding
@@ -78,7 +78,7 @@ def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> 
     os.dup2(output, 2)
     warnings.simplefilter("ignore")
     try:
-        registry.load(map(Path, settings.rules))
+        loading.load(map(Path, settings.rules))
         framework(settings.target, settings)
         if not settings.target_only:
             framework("torch", settings)

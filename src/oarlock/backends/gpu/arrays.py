@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from oarlock.ir.dtypes import DType
-from oarlock.ir.meta import hollow
+from oarlock.ir.meta import meta_array
 
 if TYPE_CHECKING:
     from oarlock.backends.gpu.driver import Driver
@@ -49,7 +49,7 @@ class DeviceArray:
             self.flags = Flags(True, writeable)
         else:
             self.strides = strides
-            self.flags = Flags(hollow(shape, dtype, strides).flags.c_contiguous, writeable)
+            self.flags = Flags(meta_array(shape, dtype, strides).flags.c_contiguous, writeable)
 
     @property
     def device(self) -> str:
@@ -79,7 +79,7 @@ class DeviceArray:
     def layout(self) -> Any:
         """A NumPy array that lies where this one does, and whose elements must not be touched."""
         address = self.driver.address(self.base) + self.offset
-        return hollow(self.shape, self.dtype, self.strides, address, self.base)
+        return meta_array(self.shape, self.dtype, self.strides, address, self.base)
 
     def laid_out(self, layout: Any, dtype: DType) -> DeviceArray:
         """The view that `layout` is of `self.layout()`."""

@@ -14,6 +14,7 @@ from oarlock.backends.gpu.memory import downloaded, mirrored, uploaded
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.dtypes import DType
+from oarlock.ir.meta import reshaped_view
 from oarlock.ir.primitive import Primitive
 from oarlock.primitives.conversion import imag, real
 from oarlock.primitives.elementwise import Elementwise
@@ -92,10 +93,9 @@ def _view(primitive: Primitive, x: DeviceArray, params: Params, dtype: DType) ->
     if primitive is not reshape:
         return x.laid_out(primitive.reference(x.layout(), **params), dtype)
     if not x.flags.c_contiguous:
-        try:
-            return x.laid_out(x.layout().reshape(params["shape"], copy=False), dtype)
-        except ValueError:
-            x = contiguous(x)
+        if (layout := reshaped_view(x.layout(), params["shape"])) is not None:
+            return x.laid_out(layout, dtype)
+        x = contiguous(x)
     return _reshaped(x, params["shape"])
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from operator import is_
 from typing import Any, NamedTuple
 
+from oarlock.backends.versions import storage_id
 from oarlock.compiler.capture.overlap import FOREIGN, Relations, owner, relations
-from oarlock.tensor.versions import storage_id
 
 _MOST_REPLACEMENTS = 4
 

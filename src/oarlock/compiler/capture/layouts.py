@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from oarlock.capture.guards import Guards
 from oarlock.ir.dispatch import Params, raw
-from oarlock.ir.meta import hollow
+from oarlock.ir.meta import meta_array, reshaped_view
 from oarlock.ir.placements import Sharding
 from oarlock.ir.shapes import Shape, replaced, resolved
 from oarlock.ir.sizes.expressions import Expression
@@ -61,11 +61,8 @@ class Evaluator:
 
 def _reshaped(array: Any, shape: Any) -> Any:
     if array.flags.c_contiguous:  # whatever was guessed of sizes that data decides
-        return hollow(shape, array.dtype)
-    try:
-        return array.reshape(shape, copy=False)
-    except ValueError:
-        return None
+        return meta_array(shape, array.dtype)
+    return reshaped_view(array, shape)
 
 
 @dataclass(eq=False)
@@ -90,11 +87,11 @@ class Question:
 
         shape = evaluated(self.shape, value_of)
         strides = None if memory is None else memory.strides[memory.ndim - len(shape) :]
-        array = hollow(shape, self.dtype, strides)
+        array = meta_array(shape, self.dtype, strides)
         for primitive, symbolic in self.steps:
             if primitive is None:  # any one position of an axis, such as an example of a batch
                 sizes, steps = (replaced(x, symbolic["axis"]) for x in (array.shape, array.strides))
-                array = hollow(sizes, array.dtype, steps)
+                array = meta_array(sizes, array.dtype, steps)
             elif primitive is not reshape:
                 array = primitive.reference(array, **evaluated(symbolic, value_of))
             elif (array := _reshaped(array, **evaluated(symbolic, value_of))) is None:

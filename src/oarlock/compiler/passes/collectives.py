@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
+from oarlock.backends.versions import tick
 from oarlock.compiler.runtime.replicas import Replicas
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import agree, signature
@@ -17,7 +18,6 @@ from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.verifier import graph_pass
 from oarlock.primitives.collectives import all_reduce, replica
 from oarlock.primitives.movement import slice_
-from oarlock.tensor.versions import tick
 
 
 def is_collective(node: Node) -> bool:

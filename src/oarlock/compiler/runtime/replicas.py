@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends import eager
+from oarlock.backends import eager, versions
 from oarlock.ir.fingerprints import fingerprint
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import Claim, Group, compare, share_of, signature
@@ -22,7 +22,6 @@ from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.collectives import Collective, replica
 from oarlock.sharding.replicas import broadcast, checksum, model_memory
-from oarlock.tensor import versions
 
 PERIOD = 64  # calls, after which everything is read again and any drift by rounding is undone
 

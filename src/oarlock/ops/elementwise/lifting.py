@@ -48,7 +48,9 @@ def composite(
     return wrap(converted(formula(*[as_operand(x, wide) for x in operands]), dtype))
 
 
-def unary_operator(primitive: Elementwise, summary: str) -> Public[[Operand], Tensor]:
+def unary_operator(module: str, primitive: Elementwise, summary: str) -> Public[[Operand], Tensor]:
+    """A primitive as an operator of `module`, where pickle will look for it."""
+
     def function(x: Operand, /) -> Tensor:
         value = inexact_operand(x)
         # A derivative takes several steps, of which each would be rounded in a half type.
@@ -56,5 +58,5 @@ def unary_operator(primitive: Elementwise, summary: str) -> Public[[Operand], Te
         return wrap(converted(bind(primitive, wide), value.dtype))
 
     function.__name__ = function.__qualname__ = primitive.name
-    function.__doc__ = summary
+    function.__module__, function.__doc__ = module, summary
     return operator(method=True, in_place=True)(function)

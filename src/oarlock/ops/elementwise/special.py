@@ -78,10 +78,11 @@ def mvlgamma(x: Tensor, /, p: int) -> Tensor:
     return composite(total, x, inexact=True)
 
 
-erf = unary_operator(special.erf, "The error function.")
-erfc = unary_operator(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
-erfinv = unary_operator(special.erfinv, "The inverse of the error function.")
-lgamma = unary_operator(special.lgamma, "The logarithm of the gamma function's magnitude.")
+_unary = partial(unary_operator, __name__)
+erf = _unary(special.erf, "The error function.")
+erfc = _unary(special.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfinv = _unary(special.erfinv, "The inverse of the error function.")
+lgamma = _unary(special.lgamma, "The logarithm of the gamma function's magnitude.")
 
 
 @operator(method=True, in_place=True)

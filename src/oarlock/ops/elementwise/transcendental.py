@@ -1,6 +1,7 @@
 """Roots, exponentials, logarithms and trigonometry. Integers become float32."""
 
 import math
+from functools import partial
 
 from oarlock.ir.dispatch import Value
 from oarlock.ops.dispatch.operands import Operand
@@ -52,28 +53,27 @@ __all__ = [
 ]
 
 
-sqrt = unary_operator(ew.sqrt, "The principal square root.")
-exp = unary_operator(ew.exp, "`e ** x`.")
-expm1 = unary_operator(ew.expm1, "`exp(x) - 1`, accurate near 0.")
-log = unary_operator(ew.log, "The natural logarithm.")
-log1p = unary_operator(ew.log1p, "`log(1 + x)`, accurate near 0.")
-log2 = unary_operator(ew.log2, "The logarithm to base 2.")
-log10 = unary_operator(ew.log10, "The logarithm to base 10.")
-sin = unary_operator(ew.sin, "The sine of angles in radians.")
-cos = unary_operator(ew.cos, "The cosine of angles in radians.")
-tan = unary_operator(ew.tan, "The tangent of angles in radians.")
-asin = arcsin = unary_operator(ew.asin, "The inverse sine.")
-acos = arccos = unary_operator(ew.acos, "The inverse cosine.")
-atan = arctan = unary_operator(ew.atan, "The inverse tangent.")
-sinh = unary_operator(ew.sinh, "The hyperbolic sine.")
-cosh = unary_operator(ew.cosh, "The hyperbolic cosine.")
-tanh = unary_operator(ew.tanh, "The hyperbolic tangent.")
-asinh = arcsinh = unary_operator(ew.asinh, "The inverse hyperbolic sine.")
-acosh = arccosh = unary_operator(ew.acosh, "The inverse hyperbolic cosine.")
-atanh = arctanh = unary_operator(ew.atanh, "The inverse hyperbolic tangent.")
-sigmoid = unary_operator(
-    ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`."
-)
+_unary = partial(unary_operator, __name__)
+sqrt = _unary(ew.sqrt, "The principal square root.")
+exp = _unary(ew.exp, "`e ** x`.")
+expm1 = _unary(ew.expm1, "`exp(x) - 1`, accurate near 0.")
+log = _unary(ew.log, "The natural logarithm.")
+log1p = _unary(ew.log1p, "`log(1 + x)`, accurate near 0.")
+log2 = _unary(ew.log2, "The logarithm to base 2.")
+log10 = _unary(ew.log10, "The logarithm to base 10.")
+sin = _unary(ew.sin, "The sine of angles in radians.")
+cos = _unary(ew.cos, "The cosine of angles in radians.")
+tan = _unary(ew.tan, "The tangent of angles in radians.")
+asin = arcsin = _unary(ew.asin, "The inverse sine.")
+acos = arccos = _unary(ew.acos, "The inverse cosine.")
+atan = arctan = _unary(ew.atan, "The inverse tangent.")
+sinh = _unary(ew.sinh, "The hyperbolic sine.")
+cosh = _unary(ew.cosh, "The hyperbolic cosine.")
+tanh = _unary(ew.tanh, "The hyperbolic tangent.")
+asinh = arcsinh = _unary(ew.asinh, "The inverse hyperbolic sine.")
+acosh = arccosh = _unary(ew.acosh, "The inverse hyperbolic cosine.")
+atanh = arctanh = _unary(ew.atanh, "The inverse hyperbolic tangent.")
+sigmoid = _unary(ew.sigmoid, "`1 / (1 + exp(-x))`, with finite derivatives at any real `x`.")
 
 
 @operator(method=True, in_place=True)
