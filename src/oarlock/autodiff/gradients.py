@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from oarlock.autodiff.backward import backpropagate, history
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual
+from oarlock.autodiff.sharded import placed_gradients
 from oarlock.autodiff.tape import ZERO, Entry, Flat, Leaf, Tracked, is_variable, tracked
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
@@ -16,7 +17,6 @@ from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.movement import copy, filled_like
-from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor.tensor import Tensor, current, wrap
 from oarlock.tensor.views import alias, set_history
 from oarlock.tensor.writes import assign

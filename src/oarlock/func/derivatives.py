@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.autodiff.backward import backpropagate
 from oarlock.autodiff.forward import Dual, split
+from oarlock.autodiff.sharded import placed_gradients
 from oarlock.autodiff.tape import Entry, Tracked, peeled, spelled_out
 from oarlock.func.boundary import (
     Argnums,
@@ -23,7 +24,6 @@ from oarlock.ir.graph import spell_spec
 from oarlock.ir.shapes import shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.movement import dense, filled_like
-from oarlock.sharding.gradients import placed_gradients
 from oarlock.tensor import Tensor
 from oarlock.tensor.views import alias
 from oarlock.tracebacks import hiding_frames
