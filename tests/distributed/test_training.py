@@ -13,7 +13,6 @@ from oarlock.distributed import (
     from_local,
     record_collectives,
 )
-from oarlock.sharding import gradients
 from tests.distributed.checks import columns_then_rows, network, trained
 from tests.distributed.simulation import (
     assert_whole,
@@ -53,7 +52,7 @@ def test_a_bucket_has_a_limit(monkeypatch):
             ol.sum(model(sharded(numbers(7, 4), mesh))).backward()
         return len(log)
 
-    monkeypatch.setattr(gradients, "BUCKET_BYTES", 100)
+    monkeypatch.setattr("oarlock.autodiff.sharded.BUCKET_BYTES", 100)
     assert on_ranks((2,), count) == [3, 3]  # of 192, of 48 + 144, and of 24 bytes
 
 
