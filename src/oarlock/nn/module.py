@@ -279,6 +279,11 @@ class Module:
         self, state_dict: Mapping[str, Tensor], strict: bool = True
     ) -> IncompatibleKeys:
         """Copy values into the parameters and buffers. After an error, none has changed."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"load_state_dict: expected a mapping, not {type(state_dict).__name__}; "
+                "pass module.state_dict() or ol.load(path)"
+            )
         own = self._saved()
         keys = IncompatibleKeys(
             [name for name in own if name not in state_dict],
@@ -322,9 +327,8 @@ def _hold(module: Module, name: str, value: Any, role: Role) -> None:
         raise AttributeError(f"call super().__init__() before assigning the {role.value} {name}")
     kind = {Role.PARAMETER: Parameter, Role.MODULE: Module}.get(role, Tensor)
     if value is not None and not isinstance(value, kind):
-        raise TypeError(
-            f"the {role.value} {name} must be a {kind.__name__} or None, not {type(value).__name__}"
-        )
+        given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise TypeError(f"the {role.value} {name} must be a {kind.__name__} or None, not {given}")
     if callable(getattr(type(module), name, None)):
         raise KeyError(f"the {role.value} {name} would hide the method of that name")
     held["_roles"][name], held[name] = role, value

@@ -63,9 +63,22 @@ def _stacked(data: Any, dtype: DType) -> Value:
     return movement.concat(*[movement.reshaped(x, (1, *x.shape)) for x in parts], axis=0)
 
 
+def _check_regular(data: Any) -> tuple[int, ...]:
+    """The shape of nested lists, if they have one."""
+    if not isinstance(data, _NESTED):
+        return tuple(np.shape(data))
+    first, *others = dict.fromkeys(map(_check_regular, data)) or [()]
+    if others:
+        raise ValueError(f"the items have different shapes: {first} and {others[0]}") from None
+    return len(data), *first
+
+
 def _from_numbers(data: Any, dtype: DType | None) -> Value:
     """A number, or nested lists of numbers and tensors, as a fresh value."""
     leaves = list(_examples(data))
+    for x in leaves:
+        if x is None or isinstance(x, str):
+            raise TypeError(f"the items must be numbers or tensors, not {x!r}")
     kinds = (x.hint if isinstance(x, Symbolic) and x.hint is not None else x for x in leaves)
     strong = [np.asarray(x) if isinstance(x, np.generic) else x for x in kinds]
     if dtype is None:
@@ -74,7 +87,11 @@ def _from_numbers(data: Any, dtype: DType | None) -> Value:
         check_cast(result_dtype(x), dtype)
     if any(isinstance(x, Tensor | Symbolic) for x in leaves):
         return movement.copy(_stacked(data, dtype))
-    array = quiet.run(np.array, data, dtype)
+    try:
+        array = quiet.run(np.array, data, dtype)
+    except ValueError:
+        _check_regular(data)
+        raise
     return array if context.record is None else movement.copy(array)
 
 

@@ -161,6 +161,8 @@ class Optimizer:
 def _ordered(params: Any) -> list[Any]:
     if isinstance(params, Tensor | set | Mapping):
         raise TypeError(f"params must be an ordered iterable, not a {type(params).__name__}")
+    if callable(params) and not isinstance(params, Iterable):
+        raise TypeError(f"params cannot be a {type(params).__name__}; pass model.parameters()")
     return list(params)
 
 

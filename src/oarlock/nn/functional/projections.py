@@ -6,7 +6,7 @@ from oarlock.autodiff.gradients import detached
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
-from oarlock.ir.shapes import shapes_agree
+from oarlock.ir.shapes import agree, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.ops.dispatch.operands import promoted, value_of
 from oarlock.ops.dispatch.operator import operator
@@ -29,6 +29,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     x, w, *b = promoted(input, weight, *([] if bias is None else [bias]))
     if len(w.shape) not in (1, 2):
         raise ValueError("the weight must have one or two dimensions")
+    if x.shape and not agree(x.shape[-1], w.shape[-1]):
+        raise ValueError(f"the weight is for {w.shape[-1]} input features, not {x.shape[-1]}")
     product = matrix_product(x, swapped(w) if len(w.shape) == 2 else w)
     return wrap(ew.add_all(product, *b))
 

@@ -221,5 +221,5 @@ def explain(error: Exception, name: str, arguments: tuple[Any, ...]) -> None:
     tensors = [x for x in flat if isinstance(x, Tensor)][:8]
     specs = ", ".join(spell_spec(x._value if context.trace is None else x.value) for x in tensors)
     line = user_line()
-    reason = reason.removeprefix(f"{line}: ")
+    reason = reason.removeprefix(f"{line}: ").removeprefix(f"{name.rpartition('.')[2]}() ")
     error.args = (f"{name}: {reason} ({f'given {specs}, ' if specs else ''}at {line})",)

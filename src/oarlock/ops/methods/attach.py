@@ -78,6 +78,7 @@ _QUERIES = {
     "is_floating_point",
     "numel",
 }
+_LIKE_OPERATORS = {"cuda", "stride", "to", "type_as"}  # whose errors are reworded as theirs are
 _OPERANDS = (Tensor, float, int, complex, Symbolic, np.generic, np.ndarray)
 
 
@@ -132,10 +133,11 @@ def _followed(*arguments: Any) -> bool:
     return any(isinstance(x, Tensor) and followers(x.value) for x in arguments)
 
 
-def _cast(dtype: DType) -> Method:
+def _cast(name: str, dtype: DType) -> Method:
     def cast(self: Tensor) -> Tensor:
         return astype(self, dtype, copy=False)
 
+    cast.__name__ = cast.__qualname__ = name
     cast.__doc__ = f"This tensor as {dtype}."
     return cast
 
@@ -150,10 +152,26 @@ def _where(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
     return where(condition, self, other)
 
 
+def _explained(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, EXPLAINED):
+                explain(error, function.__name__, args)
+            hide_frames()
+            raise
+
+    return call
+
+
 def _hiding_frames(function: Callable[..., Any]) -> Callable[..., Any]:
     """Most methods take the tensor alone, and passing just that on is several times as quick."""
     if function.__name__ in _QUERIES:
         return function
+    if function.__name__.startswith("new_") or function.__name__ in _LIKE_OPERATORS:
+        return _explained(function)
     code = function.__code__
     if code.co_argcount + code.co_kwonlyargcount > 1:
         return hiding_frames(function)
@@ -175,7 +193,7 @@ def attach_methods(public: Mapping[str, Any]) -> None:
     An operator is attached under its own name, and under any other that it has in `public`. One
     named "Tensor.x" is the method `x`, where that differs from the function.
     """
-    plain = MEMBERS | {name: _cast(dtype) for name, dtype in _CASTS.items()}
+    plain = MEMBERS | {name: _cast(name, dtype) for name, dtype in _CASTS.items()}
     plain |= {"type": _as_type, "where": _where}
     members = {k: x if isinstance(x, property) else _hiding_frames(x) for k, x in plain.items()}
     by_identity = {id(entry.function): entry for entry in OPERATORS.values()}

@@ -15,7 +15,7 @@ from oarlock.ir.shapes import Shape, as_size, at_least, same
 from oarlock.ir.symbolic import Size, SymInt, size_max, size_min
 from oarlock.ops.dispatch.construction import created, created_like, dtype_or, filling
 from oarlock.ops.dispatch.operands import Operand, Scalar, as_operand, result_dtype, value_of
-from oarlock.ops.dispatch.operator import explain, method, operator
+from oarlock.ops.dispatch.operator import method, operator
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import iota, positions
@@ -75,11 +75,7 @@ def new_full(
 ) -> Tensor:
     """Like `full`, with the dtype of this tensor. Under vmap, each example gets its own."""
     example = value_of(x)
-    try:
-        value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
-    except (TypeError, ValueError, OverflowError) as error:
-        explain(error, "new_full", (x, fill_value))
-        raise
+    value = broadcasted(filling(fill_value, dtype_or(dtype, example.dtype)), shape_from(size))
     return created_like(value, example, device, requires_grad)
 
 
