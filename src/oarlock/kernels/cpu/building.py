@@ -153,7 +153,7 @@ class ThreadedBuilder(LoopBuilder):
             return self.converted(self.scatter(base, source, target, rows, how), dtype)
         loops = or_one(unsqueezed_axes(target.shape))
         source, target = source.arranged(loops), target.arranged(loops)
-        by_rows = walks_rows(target, base.shape) or not target.lookups
+        by_rows = walks_rows(target, size) or not target.lookups
         name = COMBINERS[how].name if how else "copy"
         is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
         if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):

@@ -62,6 +62,6 @@ class Cycles:
         return self._traffic(op) * _WRITE_PER_BYTE
 
     def _traffic(self, op: Op) -> float:
-        size = op.nbytes
-        fits = isinstance(size, int) and size < self._machine.cache_bytes // 4
-        return estimate(size) * (_CACHED_DISCOUNT if fits else 1)
+        size = op.likely_bytes
+        fits = isinstance(op.size, int) and size < self._machine.cache_bytes // 4
+        return size * (_CACHED_DISCOUNT if fits else 1)

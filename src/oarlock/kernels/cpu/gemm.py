@@ -106,7 +106,7 @@ def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:
         return None
     (source,), transposed = op.operands, not matrix.is_dense()
     stored = swapped(matrix) if transposed else matrix
-    if not stored.is_dense() or estimate(op.nbytes) <= estimate(source.op.nbytes):
+    if not stored.is_dense() or op.likely_bytes <= source.op.likely_bytes:
         return None
     axes = unsqueezed_axes(source.shape)
     for split in range(1, len(axes)):

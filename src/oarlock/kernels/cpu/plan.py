@@ -136,7 +136,7 @@ def _tile(region: Region, tiled: TiledRegion, machine: Machine) -> int:
         return -(-_BLAS_TILE // steps)
     each = sum(max(map(estimate, sizes)) for sizes in tiled.scratch.sizes)
     each += sum(
-        estimate(op.nbytes) // max(estimate(region.rows), 1)
+        op.likely_bytes // max(estimate(region.rows), 1)
         for op in region.stored
         if not op.per_thread
     )

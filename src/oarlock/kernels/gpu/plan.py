@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from oarlock.ir.shapes import numel
 from oarlock.kernels.gpu.kernel import AllPassed, Launch, loops_of, make_launch
 from oarlock.kernels.gpu.target import Target
 from oarlock.kernels.ir.arguments import Arguments
@@ -40,7 +39,7 @@ def make_gpu_plan(
     ]
     readers = Counter(x for op in ops for x in _sources(op))
     readers.update([*lowered.outputs, *lowered.commits])
-    early = fuse([op for op in ops if op not in in_place], demand)
+    early = fuse([op for op in ops if op not in in_place], demand, _MOST_OPS)
 
     def launches_of(groups: Sequence[Sequence[Op]], commits: bool) -> Iterator[Launch]:
         for group in groups:
@@ -63,7 +62,7 @@ def make_gpu_plan(
             if isinstance(argument, Op) and argument not in outside:
                 spans.setdefault(argument, []).append(position)
     slots = share(
-        Lifetime(op, numel(op.shape) * max(op.dtype.itemsize // 4, 1), span[0], span[-1])
+        Lifetime(op, op.size * max(op.dtype.itemsize // 4, 1), span[0], span[-1])
         for op, span in spans.items()
     )
     return GpuPlan(lowered, launches, len(last), slots)

@@ -5,7 +5,7 @@ Movement and gathers are not ops here. They have become the strides, offsets and
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
@@ -50,6 +50,7 @@ class Op:
     number: int = field(init=False, default=0)  # all that it needs have lower ones
     line: str = field(init=False, default="")
     reads: tuple[View, ...] = field(init=False)  # all views of buffers, those of indices too
+    size: Size = field(init=False)  # of the buffer, in elements
 
     def __post_init__(self) -> None:
         pending, reads = list(self.operands), []
@@ -61,14 +62,18 @@ class Op:
                 pending += [index for index, _ in view.lookups]
             if view.op.has_buffer:
                 reads.append(view)
-        self.reads = tuple(reads)
+        self.reads, self.size = tuple(reads), numel(self.shape)
 
     def __repr__(self) -> str:
         return f"%{self.number}:{type(self).__name__}{list(self.domain)}"
 
     @property
     def nbytes(self) -> Size:
-        return numel(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
+
+    @property
+    def likely_bytes(self) -> int:
+        return estimate(self.size) * self.dtype.itemsize
 
 
 @_op
@@ -216,16 +221,16 @@ class View(NamedTuple):
     offset: Size = 0
     lookups: tuple[tuple[View, Size], ...] = ()
 
-    def _with(self, shape: Shape, strides: Shape, offset: Size, method: str, *args: Any) -> View:
-        lookups = tuple((getattr(index, method)(*args), scale) for index, scale in self.lookups)
-        return View(self.op, shape, strides, offset, lookups)
-
     def arranged(self, axes: Sequence[int | None], shape: Shape | None = None) -> View:
         """Reorder and drop axes. None makes one that the elements repeat along."""
         if shape is None:
-            shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
-        strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
-        return self._with(shape, strides, self.offset, "arranged", axes, shape)
+            shape = tuple([1 if axis is None else self.shape[axis] for axis in axes])
+        strides = tuple([0 if axis is None else self.strides[axis] for axis in axes])
+        lookups = self.lookups and self._lookups(lambda index: index.arranged(axes, shape))
+        return View(self.op, shape, strides, self.offset, lookups)
+
+    def _lookups(self, change: Callable[[View], View]) -> tuple[tuple[View, Size], ...]:
+        return tuple((change(index), scale) for index, scale in self.lookups)
 
     def broadcast(self, shape: Shape) -> View:
         own = [None if same(size, 1) else axis for axis, size in enumerate(self.shape)]
@@ -237,15 +242,15 @@ class View(NamedTuple):
             replaced(self.shape, axis, size),
             replaced(self.strides, axis, stride * step),
         )
-        offset = self.offset + start * stride
-        return self._with(shape, strides, offset, "sliced", axis, start, size, step)
+        lookups = self._lookups(lambda index: index.sliced(axis, start, size, step))
+        return View(self.op, shape, strides, self.offset + start * stride, lookups)
 
     def flipped(self, axis: int) -> View:
         return self.sliced(axis, self.shape[axis] - 1, self.shape[axis], -1)
 
     def diagonal(self) -> View:
         strides = (*self.strides[:-2], self.strides[-2] + self.strides[-1])
-        return self._with(self.shape[:-1], strides, self.offset, "diagonal")
+        return View(self.op, self.shape[:-1], strides, self.offset, self._lookups(View.diagonal))
 
     def windows(self, axis: int, shape: Shape, steps: Sequence[int]) -> View:
         end = axis + len(steps) // 2
@@ -255,9 +260,9 @@ class View(NamedTuple):
         return self.restrided(result, [*kept[:axis], *own, *kept[end:]])
 
     def varies(self, axis: int) -> bool:
-        return not same(self.shape[axis], 1) and (
-            not same(self.strides[axis], 0) or any(i.varies(axis) for i, _ in self.lookups)
-        )
+        if same(self.strides[axis], 0) and not any(i.varies(axis) for i, _ in self.lookups):
+            return False
+        return not same(self.shape[axis], 1)
 
     def runs_on(self, outer: int, inner: int) -> bool:
         """Whether two axes can be walked as one."""
@@ -290,14 +295,15 @@ class View(NamedTuple):
 
     def restrided(self, shape: Shape, steps: Sequence[tuple[int | None, Size]]) -> View:
         strides = tuple(0 if axis is None else self.strides[axis] * n for axis, n in steps)
-        return self._with(shape, strides, self.offset, "restrided", shape, steps)
+        lookups = self._lookups(lambda index: index.restrided(shape, steps))
+        return View(self.op, shape, strides, self.offset, lookups)
 
     def is_dense(self) -> bool:
         """Whether this is the whole buffer, in order."""
         axes, dense = unsqueezed_axes(self.shape), dense_strides(self.shape)
         return (
             self.is_plain()
-            and same(numel(self.shape), numel(self.op.shape))
+            and same(numel(self.shape), self.op.size)
             and all(same(self.strides[axis], dense[axis]) for axis in axes)
         )
 
@@ -307,9 +313,11 @@ class View(NamedTuple):
 
     def is_elementwise(self) -> bool:
         """Whether each element is read at the loop position that computed it."""
-        return (
-            isinstance(self.op, Map) and same_shape(self.shape, self.op.shape) and self.is_dense()
-        )
+        op = self.op
+        if not isinstance(op, Map) or self.lookups or not same_shape(self.shape, op.shape):
+            return False
+        steps = zip(self.shape, self.strides, dense_strides(self.shape))
+        return all(same(stride, dense) or same(size, 1) for size, stride, dense in steps)
 
     def last_colliding_axis(self) -> int:
         """Later axes walk a slice, and two slices are either the same or apart."""
@@ -325,10 +333,10 @@ class View(NamedTuple):
 
 
 def dense_strides(shape: Shape) -> Shape:
-    strides: list[Size] = [1]
-    for size in reversed(shape):
-        strides.append(strides[-1] * size)
-    return tuple(reversed(strides[:-1]))
+    strides: list[Size] = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
 
 
 def whole(op: Op, shape: Shape | None = None) -> View:

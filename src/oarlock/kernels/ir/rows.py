@@ -8,7 +8,7 @@ the edges, and can run tile by tile together.
 import math
 from collections.abc import Sequence
 
-from oarlock.ir.shapes import numel, resolved, same
+from oarlock.ir.shapes import resolved, same
 from oarlock.ir.symbolic import Size, exact_quotient, size_max, terms_of
 from oarlock.kernels.ir.loops import ExternCall, Op, Scatter, View
 
@@ -43,7 +43,7 @@ def _units(ops: Sequence[Op], fewest: int) -> dict[int, int]:
             for view in op.reads:
                 if view.op.domain and isinstance(other := view.op.domain[0], int):
                     low, high = min(own, other), max(own, other)
-                    if fewest <= low < high and high % low == 0 and walks_rows(view, view.op.shape):
+                    if fewest <= low < high and high % low == 0 and walks_rows(view, view.op.size):
                         units.setdefault(high, low)
     return units
 
@@ -55,12 +55,12 @@ def owned_rows(op: Op) -> Size | None:
     return 1 if isinstance(op, ExternCall) else None
 
 
-def walks_rows(view: View, shape: Sequence[Size]) -> bool:
-    """Whether each step of the first axis stays in its own part of a buffer of this shape.
+def walks_rows(view: View, size: Size) -> bool:
+    """Whether each step of the first axis stays in its own part of a buffer of `size` elements.
 
     No address is out of bounds, so parts that tile the buffer exactly cannot overlap.
     """
-    return same(view.strides[0] * view.shape[0], numel(shape))
+    return same(view.strides[0] * view.shape[0], size)
 
 
 def per_row(size: Size, rows: Size) -> Size:

@@ -255,7 +255,9 @@ def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
     stored = [view for view in views if view.op.has_buffer]
     if not stored or len(axes) < 2:
         return axes
-    leader = max(stored, key=lambda view: (view.extent(), not isinstance(view.op, Input)))
+    leader = stored[0]
+    if len(stored) > 1:
+        leader = max(stored, key=lambda view: (view.extent(), not isinstance(view.op, Input)))
     own = [axis for axis in axes if leader.varies(axis)]
     if not own:
         return axes

@@ -1,4 +1,10 @@
-"""Turns a graph of primitives into a loop graph. `_RULES` says how, for each primitive."""
+"""Turns a graph of primitives into a loop graph. `_RULES` says how, for each primitive.
+
+v0 = permute(x, axes=(1, 0))          %1 = CheckIndex(i[e], n)
+v1 = gather(v0, i, axis=0)      ->    %2 = Map tanh(x[c, %1[e]])
+v2 = tanh(v1)                         %3 = Reduce add(%2[c, e]) at [c]
+v3 = reduce(v2, add, axes=(0,))
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -66,14 +72,15 @@ def lower(
             builder.line = node.line
             views[node] = lowering.node(node)
 
-    kept = len(graph.outputs) - len(writes)
+    kept, returned = len(graph.outputs) - len(writes), set()
     for i, node in enumerate(graph.outputs):
         builder.line, view = node.line, views[node]
         op = builder.dense(view, fresh=isinstance(view.op, Input)).op
-        if i < kept and op in lowered.outputs:
+        if i < kept and op in returned:
             op = builder.dense(view, fresh=True).op
         if i < kept:
             lowered.outputs.append(op)
+            returned.add(op)
         else:
             commit, target = (
                 builder.dense(whole(op), fresh=True).op,

@@ -2,6 +2,10 @@
 
 Inputs are overwritten in a last phase, after every check. Work that feeds nothing else joins that
 phase, provided that each old element is read only by the step of the loop that replaces it.
+
+    %1 = mul(m, 0.9)           %4 = copy(%2) into m
+    %2 = add(%1, g)            %5 = copy(%3) into w      ->    [%1, %2, %3, %4, %5]
+    %3 = sub(w, %2)
 """
 
 from collections import defaultdict
@@ -9,6 +13,7 @@ from collections.abc import Sequence
 
 from oarlock.ir.shapes import same_shape
 from oarlock.kernels.ir.loops import CheckIndex, Map, Op, reachable
+from oarlock.kernels.passes.fusion import MOST_OPS
 
 
 def commit_groups(commits: Sequence[Op], outputs: Sequence[Op]) -> list[list[Op]]:
@@ -42,5 +47,7 @@ def commit_groups(commits: Sequence[Op], outputs: Sequence[Op]) -> list[list[Op]
             for op in group:
                 group += [x for x in dict.fromkeys(adjacent[op]) if x in inside]
                 inside.difference_update(adjacent[op])
-            groups.append(sorted(group, key=lambda op: op.number))
+            group.sort(key=lambda op: op.number)
+            # One loop cannot be cut in two here, so too long a one leaves only its copies late.
+            groups += [group] if len(group) <= MOST_OPS else [[x] for x in group if x.into]
     return groups

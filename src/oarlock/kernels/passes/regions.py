@@ -4,6 +4,11 @@ A region is a set of ops whose first axes count the same rows (edges, points, to
 row needs only the same row of the others. It runs tile by tile, so what stays inside it never
 leaves the cache. An op that is read in any other way is a *sink*: it must be whole, behind a
 barrier, before its readers start. Sinks are scheduled here; `rematerialize` fills in the rest.
+
+    %1 = tanh(x[r, c])
+    %2 = Reduce add(%1[r, c]) per thread         phase 0, n rows:  %2
+    %3 = Reduce add(%2[t, c])              ->    phase 1, c rows:  %3
+    %4 = sub(%1[r, c], %3[c])                    phase 2, n rows:  %4
 """
 
 from collections import defaultdict, deque
@@ -35,18 +40,21 @@ class Dependencies:
         self.by_row: dict[Op, list[Op]] = {}
         self.whole: dict[Op, list[Op]] = {}
         self.streams: dict[Op, list[Op]] = {}  # the inputs and sinks that it reads row by row
+        tileable: dict[Op, bool] = {}  # by buffer, which may have many writers
         for op in self.ops:
-            if self._writes_by_row(op.into or op):
+            if (buffer := op.into or op) not in tileable:
+                tileable[buffer] = self._writes_by_row(buffer)
+            if tileable[buffer]:
                 self.tileable.add(op)
-            edges = list(self._edges(op))
-            self.streams[op] = [x for x, by_row in edges if by_row and x not in self.tileable]
-            edges = [
-                (x, by_row and x in self.tileable)
-                for x, by_row in edges
-                if not isinstance(x, Input)
-            ]
-            self.whole[op] = list(dict.fromkeys(x for x, by_row in edges if not by_row))
-            self.by_row[op] = list(dict.fromkeys(x for x, _ in edges if x not in self.whole[op]))
+            sources: dict[Op, bool] = {}
+            self.streams[op] = []
+            for source, by_row in self._edges(op):
+                if by_row and source not in self.tileable:
+                    self.streams[op].append(source)
+                if not isinstance(source, Input):
+                    sources[source] = by_row and sources.get(source, source in self.tileable)
+            self.whole[op] = [source for source, by_row in sources.items() if not by_row]
+            self.by_row[op] = [source for source, by_row in sources.items() if by_row]
 
     def _writes_by_row(self, op: Op) -> bool:
         writers = op.after if isinstance(op, Join) else [op]
@@ -54,19 +62,19 @@ class Dependencies:
             not (writer.per_thread or owned_rows(writer) is not None)
             and writer.target is not None
             and same(self.rows[writer], self.rows[op])
-            and (walks_rows(writer.target, op.shape) or same(writer.domain[0], 1))
+            and (walks_rows(writer.target, op.size) or same(writer.domain[0], 1))
             for writer in writers
         )
 
     def _edges(self, op: Op) -> Iterator[tuple[Op, bool]]:
         for source in op.after:
             yield source, True
+        rows, has_tiles = self.rows[op], owned_rows(op) is None
+        is_single = same(rows, 1)  # one thread does it all, in one tile
         for view in op.reads:
             source = view.op
-            alike = source not in self.tileable or same(self.rows[source], self.rows[op])
-            single = same(self.rows[op], 1)  # one thread does it all, in one tile
-            walks = single or walks_rows(view, source.shape)
-            yield source, alike and walks and owned_rows(op) is None
+            alike = source not in self.tileable or same(self.rows[source], rows)
+            yield source, has_tiles and alike and (is_single or walks_rows(view, source.size))
 
 
 def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
