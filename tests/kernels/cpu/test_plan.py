@@ -5,6 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.compiler.passes.simplify import simplify
+from oarlock.ir.calls import inlined
 from oarlock.ir.shapes import estimate
 from oarlock.ir.symbolic import Scope
 from oarlock.kernels.cpu.building import ThreadedBuilder
@@ -22,7 +23,7 @@ INDEX = np.zeros(ROWS, int)
 
 def plan_of(function, *shapes, extra=(), machine=MACHINE):
     graph = graph_of(function, *normal(*shapes, dtype="float32"), *extra, symbolic=[ROWS])
-    graph = simplify(graph)
+    graph = simplify(inlined(graph))
     return make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine)
 
 
