@@ -99,10 +99,6 @@ def inlined(graph: Graph) -> Graph:
         return graph
     numbers = count()
 
-    def copied(x: Node, operands: tuple[Node, ...], line: str) -> Node:
-        head = x.builder, next(numbers), x.shape, x.dtype, line, x.device
-        return Node(*head, x.primitive, operands, x.params, x.data, x.results)
-
     def spliced(graph: Graph, inputs: Sequence[Node], line: str | None) -> dict[Node, Any]:
         new: dict[Node, Any] = dict(zip(graph.inputs, inputs))
         for node in graph.nodes():
@@ -116,10 +112,10 @@ def inlined(graph: Graph) -> Graph:
             elif node.primitive is pick and node.operands[0].primitive is call:
                 new[node] = pick(*operands, **node.params)
             else:
-                new[node] = copied(node, operands, line or node.line)
+                new[node] = node.moved(next(numbers), operands, line or node.line)
         return new
 
-    inputs = [copied(x, (), x.line) for x in graph.inputs]
+    inputs = [x.moved(next(numbers), (), x.line) for x in graph.inputs]
     new = spliced(graph, inputs, None)
     outputs, effects = ([new[x] for x in nodes] for nodes in (graph.outputs, graph.effects))
     return Graph(graph.scope, inputs, outputs, [(n, new[x]) for n, x in graph.counts], effects)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from textwrap import indent
 from typing import Any
 
 import numpy as np
 
-from oarlock.ir.dispatch import Handler, Params, Value
+from oarlock.ir.dispatch import Handler, Params, Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.primitive import BUNDLE, Primitive, Several, Spec, Structural
@@ -41,6 +42,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"%{self.number}: {spell_spec(self)}"
+
+    def moved(self, number: int, operands: tuple[Node, ...], line: str) -> Node:
+        """A copy in another place, for passes that only reorder a graph."""
+        head = self.builder, number, self.shape, self.dtype, line, self.device
+        return Node(*head, self.primitive, operands, self.params, self.data, self.results)
 
 
 class Pick(Structural):
@@ -86,10 +92,9 @@ class Builder:
         self.bodies: dict[Any, Graph] = {}  # subgraphs, each traced once for all its calls
         self._nodes: dict[Any, Node] = {}
 
-    def _make(self, key: Any, spec: Spec, *rest: Any) -> Node:
+    def _make(self, key: Any, spec: tuple[Shape, DType], *rest: Any) -> Node:
         line = user_line() if self.line is None else self.line
-        node = Node(self, len(self._nodes), *spec, line, *rest)
-        self._nodes[key] = node
+        node = self._nodes[key] = Node(self, len(self._nodes), *spec, line, *rest)
         return node
 
     def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> Node:
@@ -109,16 +114,31 @@ class Builder:
 
     def add(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Node:
         """The one node that applies a primitive, however many results that has."""
-        nodes = tuple(map(self.node, operands))
-        # A constant has no memory that a view would have to stay on.
-        device = primitive.device([x if x.data is None else np.False_ for x in nodes], params)
-        key = (primitive, nodes, device, *sorted(params.items()))
+        nodes = tuple(
+            [x if type(x) is Node and x.builder is self else self.node(x) for x in operands]
+        )
+        device = _device(primitive, nodes, params)
+        key = primitive, nodes, device, frozenset(params.items()) if params else None
         if (node := self._nodes.get(key)) is not None:
             return node
         if isinstance(primitive, Several):
             results = primitive.infer_each(*nodes, **params)
             return self._make(key, BUNDLE, device, primitive, nodes, params, None, results)
         return self._make(key, primitive.infer(*nodes, **params), device, primitive, nodes, params)
+
+    def add_like(self, old: Node, operands: tuple[Node, ...], params: Params, shape: Shape) -> Node:
+        """`add` for a pass that rebuilds `old` from equal operands, and so need not infer again."""
+        primitive, device = old.primitive, old.device
+        assert primitive is not None
+        if old.results:
+            return self.add(primitive, operands, params)
+        for x in operands:
+            if not x.device == device == "cpu":
+                device = _device(primitive, operands, params)
+                break
+        key = primitive, operands, device, frozenset(params.items()) if params else None
+        found = self._nodes.get(key)
+        return found or self._make(key, (shape, old.dtype), device, primitive, operands, params)
 
     def record(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
         """What `bind` gives: a node, or a tuple of them."""
@@ -142,6 +162,12 @@ class Builder:
         return self.counts[item]  # type: ignore[no-any-return]
 
 
+def _device(primitive: Primitive, operands: Sequence[Node], params: Params) -> str:
+    if primitive.is_view and operands[0].data is not None:
+        return context.device  # a constant has no memory that a view would have to stay on
+    return primitive.device(operands, params)
+
+
 def escaped(node: Node) -> TraceError:
     return TraceError(
         f"{user_line()}: this tensor was made at {node.line} while a compiled function was traced, "
@@ -160,7 +186,7 @@ def ancestors(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None)
             if operand not in seen:
                 seen.add(operand)
                 pending.append(operand)
-    return sorted(seen, key=lambda node: node.number)
+    return sorted(seen, key=attrgetter("number"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,23 @@ _PYTORCH = f"-packages{os.sep}torch{os.sep}"
 _STANDARD = os.path.dirname(os.__file__) + os.sep, "<frozen "
 
 
+class _UserFiles(dict[str, bool]):
+    def __missing__(self, name: str) -> bool:
+        is_inside = name.startswith(_PACKAGE) and not name.startswith(_TESTER)
+        is_standard = name.startswith(_STANDARD) and "-packages" not in name
+        self[name] = not (is_inside or is_standard or _PYTORCH in name)
+        return self[name]
+
+
+_is_users = _UserFiles()
+
+
 def user_line() -> str:
     """`file:line` of the innermost frame outside Oarlock, PyTorch and the standard library."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        name = frame.f_code.co_filename
-        is_inside = name.startswith(_PACKAGE) and not name.startswith(_TESTER)
-        is_standard = name.startswith(_STANDARD) and "-packages" not in name
-        if not (is_inside or is_standard or _PYTORCH in name):
-            return f"{name}:{frame.f_lineno}"
+        if _is_users[frame.f_code.co_filename]:
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
 

@@ -19,7 +19,7 @@ from oarlock.ir.dispatch import Value, bind
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors, aligned, labels
 from oarlock.ir.primitive import RESULT, Linearity, Primitive, Spec, ZeroSign
-from oarlock.ir.shapes import broadcast_shapes
+from oarlock.ir.shapes import Shape, broadcast_shapes
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.creation import number
 from oarlock.primitives.movement import broadcasted, sum_to, with_batched_rank
@@ -30,6 +30,21 @@ _NUMBERS = (int, float, complex, Symbolic)
 
 def _is_number(x: Any) -> bool:
     return isinstance(x, _NUMBERS) and not isinstance(x, np.generic)
+
+
+def _shape_of(operands: Sequence[Value]) -> Shape:
+    """Most often one operand has the result's shape, which takes no reasoning about sizes."""
+    shape: Shape = ()
+    for x in operands:
+        own = x.shape
+        if own is shape or not own:
+            continue
+        if len(own) > len(shape):
+            own, shape = shape, own
+        for a, b in zip(reversed(own), reversed(shape)):
+            if not (a is b or (type(a) is int and (a == 1 or (type(b) is int and a == b)))):
+                return broadcast_shapes(*[x.shape for x in operands])
+    return shape
 
 
 class Elementwise(Primitive):
@@ -63,21 +78,23 @@ class Elementwise(Primitive):
         ]
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
-        if any(map(_is_number, operands)):
-            dtype = next(x.dtype for x in reversed(operands) if not _is_number(x))
-            operands = tuple(number(x, dtype) if _is_number(x) else x for x in operands)
+        for x in operands:
+            if isinstance(x, _NUMBERS) and not isinstance(x, np.generic):
+                dtype = next(x.dtype for x in reversed(operands) if not _is_number(x))
+                operands = tuple([number(x, dtype) if _is_number(x) else x for x in operands])
+                break
         return bind(self, *operands, **params)
 
     def result_dtype(self, *operands: Value, **params: Any) -> DType:
         dtype: DType = operands[0].dtype
-        if dtype not in self.accepts or any(x.dtype != dtype for x in operands):
-            given = " and ".join(dict.fromkeys(str(x.dtype) for x in operands))
-            raise TypeError(f"{self.name} is not defined for {given}")
+        for x in operands:
+            if x.dtype != dtype or dtype not in self.accepts:
+                given = " and ".join(dict.fromkeys(str(x.dtype) for x in operands))
+                raise TypeError(f"{self.name} is not defined for {given}")
         return dtype if self.returns is None else self.returns
 
     def infer(self, *operands: Value, **params: Any) -> Spec:
-        shape = broadcast_shapes(*[x.shape for x in operands])
-        return Spec(shape, self.result_dtype(*operands, **params))
+        return Spec(_shape_of(operands), self.result_dtype(*operands, **params))
 
     def transposes(self, i: int, params: dict[str, Any]) -> bool:
         return True

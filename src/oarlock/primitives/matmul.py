@@ -10,6 +10,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors
 from oarlock.ir.primitive import Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import Shape, numel, shapes_agree
+from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import add_all, mul
 from oarlock.primitives.movement import all_batched, permute, reshape, swapped
 
@@ -36,6 +37,9 @@ class Bilinear(Primitive):
 
 class Matmul(Bilinear):
     """[..., m, k] times [..., k, n], with equal batch shapes."""
+
+    def steps_per_element(self, operands: Sequence[Value]) -> Size:
+        return operands[0].shape[-1]  # type: ignore[no-any-return]
 
     def infer(self, a: Value, b: Value) -> Spec:
         if len(a.shape) < 2 or not shapes_agree((*a.shape[:-2], a.shape[-1]), b.shape[:-1]):

@@ -415,6 +415,8 @@ def _overlay(view: View, x: Value, new: Value, params: dict[str, Any]) -> Value:
 
 def sum_to(x: Value, shape: Shape) -> Value:
     """Undo a broadcast from `shape`, by summing."""
+    if x.shape is shape:
+        return x
     extra = len(x.shape) - len(shape)
     axes = tuple(
         axis

@@ -2,6 +2,10 @@
 
 Up to here every rank's graph has the same structure. Simplification sees a rank's own sizes, so
 from here on graphs may differ, and may neither drop a collective nor move one past another.
+
+    v0 = all_reduce(x0)          v0 = all_reduce(x0, x1), an effect
+    v1 = all_reduce(x1)    ->    v1, v2 = slice(v0, where x0 lies), slice(v0, where x1 lies)
+    v2 = mul(v0, v1)             v3 = mul(v1, v2)
 """
 
 import dataclasses
@@ -49,10 +53,11 @@ def scheduled(graph: Graph) -> Graph:
     if not any(is_collective(node) or node.primitive is replica for node in nodes):
         return graph
     numbers, effects = count(), []
-    new = {node: dataclasses.replace(node, number=next(numbers)) for node in graph.inputs}
+    new = {node: node.moved(next(numbers), (), node.line) for node in graph.inputs}
 
     def remade(node: Node, operands: Sequence[Node], **changes: Any) -> Node:
-        return dataclasses.replace(node, number=next(numbers), operands=tuple(operands), **changes)
+        node = node.moved(next(numbers), tuple(operands), node.line)
+        return dataclasses.replace(node, **changes) if changes else node
 
     for members in _rounds(graph, nodes):
         buckets = defaultdict(list)

@@ -19,7 +19,7 @@ import numpy as np
 from oarlock.backends import eager, numpy
 from oarlock.compiler.passes.partition import reader
 from oarlock.compiler.passes.simplify import movement as moves
-from oarlock.compiler.passes.simplify.rewriting import Rewriter, Rules
+from oarlock.compiler.passes.simplify.rewriting import Rewriter, Rules, rewrite
 from oarlock.compiler.passes.simplify.zeros import uniform
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, Value, changed
@@ -27,6 +27,7 @@ from oarlock.ir.graph import Graph, Node
 from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import estimate, numel, replaced, same, same_shape
 from oarlock.ir.symbolic import Size, never_negative, size_max
+from oarlock.ir.verifier import graph_pass
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.creation import iota, number
 from oarlock.primitives.indexing import gather, gathered_shape, index_put
@@ -99,17 +100,22 @@ def with_patches(graph: Graph, writes: Sequence[int]) -> Patched:
 
     operands = [x for _, patch in found for x in patch.operands]
     outputs = [*graph.outputs[:kept], *operands, *whole.values()]
-    rewriter = Rewriter(replace(graph, outputs=outputs), [_READS])
-    graph = rewriter.run()
-    checks, end = [], kept
+    graph = forward_reads(replace(graph, outputs=outputs))
+    builder, checks, end = graph.inputs[0].builder, [], kept
     for _, patch in found:
         start, end = end, end + len(patch.operands)
         if patch.how is index_put:
-            rewriter.builder.line = patch.node.line
-            with changed(record=rewriter.builder.record, trace=None, device="cpu"):
+            builder.line = patch.node.line
+            with changed(record=builder.record, trace=None, device="cpu"):
                 checks.append(_index_check(patch, graph.outputs[start + 1 : end]))
     outputs = [*graph.outputs[:end], *checks, *graph.outputs[end:]]
     return Patched(replace(graph, outputs=outputs), list(whole), found, limits)
+
+
+@graph_pass
+def forward_reads(graph: Graph) -> Graph:
+    """Store-to-load forwarding: a small read of a written value does without all of that value."""
+    return rewrite(graph, _READS)
 
 
 def _index_check(patch: Patch, indices: Sequence[Node]) -> Value:
@@ -238,6 +244,7 @@ def _read_of_slice(node: Node, rewriter: Rewriter) -> Value:
 
 
 def _read_at_index(node: Node, _: Rewriter) -> Value:
+    """gather(x with `new` at some rows, a few indices) -> see `_gathered`"""
     is_simple = len(node.operands) == 2
     return _gathered(node, node.operands[1]) if is_simple and _is_small_read(node) else None
 

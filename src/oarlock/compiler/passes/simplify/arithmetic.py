@@ -1,4 +1,9 @@
-"""Rules for elementwise work: constants, identities and powers."""
+"""Rules for elementwise work: constants, identities and powers.
+
+v0 = mul(x0, 1.0)
+v1 = pow(v0, 2.0)       ->    v0 = mul(x0, x0)
+v2 = sub(v1, 0.0)
+"""
 
 import math
 from collections import defaultdict
@@ -23,13 +28,16 @@ _HIGHEST_POWER = 16  # each multiplication rounds, so higher ones are left to `p
 
 
 def _folded(node: Node, _: Rewriter) -> Value:
+    """f(constants) -> a constant"""
     assert node.primitive is not None
-    count = numel(node.shape)
-    operands = [x.data for x in node.operands]
+    for x in node.operands:
+        if x.data is None and x.primitive is not movement.broadcast:
+            return None
     if isinstance(node.primitive, ew.Elementwise):
         scalars = [uniform(x) for x in node.operands]
         if all(x is not None for x in scalars):
             return numpy.run(node.primitive, list(map(np.asarray, scalars)), node.params)
+    count, operands = numel(node.shape), [x.data for x in node.operands]
     is_small = isinstance(count, int) and count <= _FOLDED_ELEMENTS
     if is_small and all(x is not None for x in operands) and _are_fixed(node):
         return numpy.run(node.primitive, operands, node.params)
@@ -41,12 +49,13 @@ def _are_fixed(node: Node) -> bool:
 
 
 def _known_scalar(node: Node, _: Rewriter) -> Value:
+    """scalar(value=3) -> 3, for a size that has turned out to be fixed"""
     value = node.params["value"]
     return scalar.reference(**node.params) if isinstance(value, int) else None
 
 
 def _in_order(node: Node, _: Rewriter) -> Value:
-    """One spelling for `a + b` and `b + a`, so that they are computed once."""
+    """b + a -> a + b, where a is the older, so that CSE finds both"""
     a, b = node.operands
     return node.primitive(b, a) if a.number > b.number else None  # type: ignore[misc]
 
@@ -64,6 +73,7 @@ def _minus_nothing(node: Node, _: Rewriter) -> Value:
 
 
 def _times_one(node: Node, _: Rewriter) -> Value:
+    """x * 1 -> x, and x / 1 -> x"""
     a, b = node.operands
     if node.dtype in dtypes.COMPLEX:  # inf * (1 + 0j) is not inf
         return None
@@ -73,11 +83,13 @@ def _times_one(node: Node, _: Rewriter) -> Value:
 
 
 def _twice(node: Node, _: Rewriter) -> Value:
+    """-(-x) -> x, and ~~x -> x"""
     (x,) = node.operands
     return x.operands[0] if x.primitive is node.primitive else None
 
 
 def _decided(node: Node, _: Rewriter) -> Value:
+    """select(true, a, b) -> a, select(false, a, b) -> b, and select(c, a, a) -> a"""
     condition, a, b = node.operands
     if a is b:
         return a
@@ -85,20 +97,18 @@ def _decided(node: Node, _: Rewriter) -> Value:
 
 
 def _no_conversion(node: Node, _: Rewriter) -> Value:
+    """convert(x, its own dtype) -> x, also by way of a wider float"""
     (x,) = node.operands
     if x.dtype == node.dtype:
         return x
     if x.primitive is convert and x.operands[0].dtype == node.dtype:
-        is_exact = {
-            x.dtype,
-            node.dtype,
-        } <= dtypes.FLOATING and x.dtype.itemsize > node.dtype.itemsize
-        return x.operands[0] if is_exact else None
+        are_floats = {x.dtype, node.dtype} <= dtypes.FLOATING
+        return x.operands[0] if are_floats and x.dtype.itemsize > node.dtype.itemsize else None
     return None
 
 
 def _power(node: Node, _: Rewriter) -> Value:
-    """Whole and half powers as products."""
+    """x ** 3 -> x * x * x, x ** -2 -> 1 / (x * x), and x ** 1.5 -> |x| * sqrt(x)"""
     x, exponent = node.operands[0], uniform(node.operands[1])
     if exponent is None or node.dtype in dtypes.COMPLEX:
         return None
@@ -126,15 +136,16 @@ def _repeated(x: Value, count: int) -> Value:
     return ew.mul(ew.mul(half, half), x) if count % 2 else ew.mul(half, half)
 
 
+_ELEMENTWISE = [p for p in Primitive.registry.values() if isinstance(p, ew.Elementwise)]
 RULES: dict[Primitive, list[Rule]] = defaultdict(list)
 for _rule, _primitives in (
-    (_folded, [p for p in Primitive.registry.values() if isinstance(p, ew.Elementwise)]),
+    (_folded, _ELEMENTWISE),
     (_folded, [movement.reshape, movement.permute, movement.slice_, movement.flip]),
     (_known_scalar, [scalar]),
     (_plus_nothing, [ew.add]),
     (_minus_nothing, [ew.sub]),
     (_times_one, [ew.mul, ew.div]),
-    (_in_order, [ew.add, ew.mul, ew.eq, ew.ne, ew.and_, ew.or_, ew.xor]),
+    (_in_order, [p for p in _ELEMENTWISE if p.commutes]),
     (_twice, [ew.neg, ew.not_]),
     (_decided, [ew.select]),
     (_no_conversion, [convert]),

@@ -8,7 +8,6 @@ from collections import Counter
 from oarlock.ir.graph import Graph
 from oarlock.ir.shapes import Shape, numel, resolved
 from oarlock.ir.symbolic import Size, never_negative
-from oarlock.primitives.matmul import matmul
 
 _STEPS_PER_ELEMENT = 16  # of a product, in the time that it takes to make one element
 _SLACK = 4
@@ -24,8 +23,7 @@ def work_limit(traced: Graph, simplified: Graph) -> list[tuple[Size, Size]]:
 def _work(graph: Graph) -> Size:
     loops: Counter[Shape] = Counter()
     for node in graph.nodes():
-        if node.primitive is matmul:
-            loops[*node.shape, node.operands[0].shape[-1]] += 1
         if node.primitive is not None and not node.primitive.is_view:
+            loops[*node.shape, node.primitive.steps_per_element(node.operands)] += 1
             loops[node.shape] += _STEPS_PER_ELEMENT
     return sum(resolved(numel(shape)) * count for shape, count in loops.items())

@@ -2,9 +2,14 @@
 
 A layer on `concat([h[senders], h[receivers], ...])` multiplies each node's row once for each of
 its edges. These rules multiply it once, and do the same for the transposes that derivatives make.
+
+    v0 = gather(h, senders)          v0 = matmul(h, w)
+    v1 = matmul(v0, w)         ->    v1 = gather(v0, senders)
+    v2 = tanh(v1)                    v2 = tanh(v1)
 """
 
 from functools import reduce
+from itertools import filterfalse
 
 from oarlock.compiler.passes.simplify.movement import parts_of
 from oarlock.compiler.passes.simplify.rewriting import Rewriter, Rules
@@ -73,7 +78,7 @@ def _where_indexed(x: Value, index: Node, zero: float = 0.0) -> Value:
 
 
 def _of_repeats(node: Node, _: Rewriter) -> Value:
-    """Equal rows give equal rows, and so for columns. Zeros too: they still meet any NaN."""
+    """broadcast(row) @ w -> broadcast(row @ w), and so for columns. Zeros too still meet NaN."""
     for side, x in enumerate(node.operands):
         axis = len(x.shape) - 2 + side
         if x.primitive is broadcast and not same(x.shape[axis], 1):
@@ -86,6 +91,7 @@ def _of_repeats(node: Node, _: Rewriter) -> Value:
 
 
 def _of_gathered_rows(node: Node, _: Rewriter) -> Value:
+    """h[i] @ w -> (h @ w)[i], and concat(h[i], e) @ w -> h[i] @ w[:k] + e @ w[k:]"""
     a, b = node.operands
     if not _is_plain(node) or estimate(b.shape[1]) < _NARROWEST:
         return None
@@ -98,7 +104,10 @@ def _of_gathered_rows(node: Node, _: Rewriter) -> Value:
 
 
 def _over_gathered_rows(node: Node, _: Rewriter) -> Value:
-    """A weight's gradient: both factors have a row for each edge, and the sum runs over those."""
+    """h[i].T @ g -> h.T @ scatter(g, i), and concat(h[i], e).T @ g -> concat(h[i].T @ g, e.T @ g)
+
+    That is a weight's gradient: both factors have a row for each edge, and the sum runs over those.
+    """
     if not _is_plain(node) or min(map(estimate, node.shape)) < _NARROWEST:
         return None
     factors = [swapped(node.operands[0]), node.operands[1]]
@@ -116,32 +125,39 @@ def _over_gathered_rows(node: Node, _: Rewriter) -> Value:
     return None
 
 
-def _by_columns(node: Node, rewriter: Rewriter) -> Value:
-    """A product that is only read in slices, of which some are scattered, is made in slices."""
-    (x,), readers = node.operands, rewriter.readers_of(node.operands[0])
-    if x.primitive not in (matmul, add) or len(x.shape) != 2 or not readers:
-        return None
+def _is_better_in_columns(x: Node, rewriter: Rewriter) -> bool:
+    """Whether `x` is read only in slices of columns, which leave some out or are scattered."""
+    readers = rewriter.readers_of(x)
     slices = [r for r in readers if r and r.primitive is slice_ and r.params["axis"] == 1]
-    if len(slices) < len(readers) or node.params["axis"] != 1:
-        return None
+    if not slices or len(slices) < len(readers):
+        return False
     spare = estimate(x.shape[1]) - sum(estimate(reader.shape[1]) for reader in slices)
     scatters = any(_is_scatter(r) for reader in slices for r in rewriter.readers[reader])
+    return spare > 0 or (spare == 0 and scatters)
+
+
+def _by_columns(node: Node, rewriter: Rewriter) -> Value:
+    """(a @ w + b)[:, s] -> a @ w[:, s] + b[:, s]"""
+    (x,) = node.operands
+    if x.primitive not in (matmul, add) or len(x.shape) != 2 or node.params["axis"] != 1:
+        return None
+    if not rewriter.fact(_is_better_in_columns, x):
+        return None
     terms = terms_of(x, rewriter)
-    if spare < 0 or not (spare or scatters) or not all(same_shape(t.shape, x.shape) for t in terms):
+    own = {term for term in terms if _is_plain(term) and (term is x or rewriter.is_read_once(term))}
+    if not own or not all(same_shape(term.shape, x.shape) for term in terms):
         return None
-    own = [_is_plain(term) and (term is x or rewriter.is_read_once(term)) for term in terms]
-    if not any(own):
-        return None
-    pieces = [
-        matmul(term.operands[0], slice_(term.operands[1], **node.params))
-        if is_own
-        else slice_(term, **node.params)
-        for term, is_own in zip(terms, own)
-    ]
-    return reduce(add, pieces)
+
+    def columns(term: Node) -> Value:
+        if term in own:
+            return matmul(term.operands[0], slice_(term.operands[1], **node.params))
+        return slice_(term, **node.params)
+
+    return reduce(add, list(map(columns, terms)))
 
 
 def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
+    """scatter(base, a @ w + b, i) -> scatter(base, b, i) + scatter(0, a, i) @ w"""
     if not _is_scatter(node) or estimate(node.shape[1]) < _NARROWEST:
         return None
     base, values, index = node.operands
@@ -154,7 +170,7 @@ def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
     ]
     if not own:
         return None
-    if rest := [term for term in terms if term not in own]:
+    if rest := list(filterfalse(set(own).__contains__, terms)):
         base = index_put(base, reduce(add, rest), index, **node.params)
     products = (matmul(_scattered(t.operands[0], index, node.shape[0]), t.operands[1]) for t in own)
     if is_positive_zero(base):
@@ -163,7 +179,7 @@ def _scatter_first(node: Node, rewriter: Rewriter) -> Value:
 
 
 def _made_transposed(node: Node, rewriter: Rewriter) -> Value:
-    """A linear layer's weight gradient is the transpose of `x.T @ g`, and so is `g.T @ x`."""
+    """(x.T @ g).T -> g.T @ x, also through sums, concats and casts: a linear layer's gradient"""
     (x,) = node.operands
     if len(x.shape) != 2 or not _is_from_transposed(x, rewriter):
         return None

@@ -1,5 +1,11 @@
-"""Rules for moves. Derivatives undo moves, so many of them cancel."""
+"""Rules for moves. Derivatives undo moves, so many of them cancel.
 
+v0 = concat(x0, x1, axis=0)
+v1 = slice(v0, where x1 lies)    ->    v0 = exp(x1)
+v2 = exp(v1)
+"""
+
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
@@ -28,17 +34,24 @@ from oarlock.primitives.movement import (
 from oarlock.primitives.searching import argsort, nonzero
 
 
+def _no_copy(node: Node, _: Rewriter) -> Value:
+    """copy(x) -> x, since a graph's values are never written"""
+    return node.operands[0]
+
+
 def _uniform(node: Node, _: Rewriter) -> Value:
+    """move(all c) -> all c"""
     return uniform(node.operands[0])
 
 
 def _same_shape(node: Node, _: Rewriter) -> Value:
-    """A reshape, broadcast or slice that keeps the shape does nothing."""
+    """move(x) -> x, for a reshape, broadcast or slice that keeps the shape"""
     (x,) = node.operands
     return x if same_shape(x.shape, node.shape) and node.params.get("step", 1) == 1 else None
 
 
 def _only_the_last(node: Node, _: Rewriter) -> Value:
+    """reshape(reshape(x, a), b) -> reshape(x, b), and so for broadcast"""
     (x,) = node.operands
     if x.primitive is node.primitive:
         return node.primitive(x.operands[0], **node.params)  # type: ignore[misc]
@@ -46,6 +59,7 @@ def _only_the_last(node: Node, _: Rewriter) -> Value:
 
 
 def _permutes(node: Node, _: Rewriter) -> Value:
+    """permute(permute(x, p), q) -> permute(x, p[q]), and permute(x, (0, 1, ...)) -> x"""
     (x,), axes = node.operands, node.params["axes"]
     if x.primitive is permute:
         return permute(x.operands[0], axes=tuple(x.params["axes"][axis] for axis in axes))
@@ -53,6 +67,7 @@ def _permutes(node: Node, _: Rewriter) -> Value:
 
 
 def _slice_of_slice(node: Node, _: Rewriter) -> Value:
+    """x[a::s][b::t] -> x[a + s * b :: s * t]"""
     (x,), outer = node.operands, node.params
     if x.primitive is not slice_ or x.params["axis"] != outer["axis"]:
         return None
@@ -67,12 +82,23 @@ def parts_of(node: Node) -> Iterator[tuple[Node, Size, Size]]:
     return ((part, *span) for part, span in zip(node.operands, pairwise(ends)))
 
 
-def _slice_of_concat(node: Node, _: Rewriter) -> Value:
+def _spans(node: Node, _: Rewriter) -> tuple[list[tuple[Node, Size, Size]], list[int]]:
+    """`parts_of` a concat, and where each part stops if all of those are fixed."""
+    spans = list(parts_of(node))
+    stops = [stop for _, _, stop in spans if isinstance(stop, int)]
+    return spans, stops if len(stops) == len(spans) else []
+
+
+def _slice_of_concat(node: Node, rewriter: Rewriter) -> Value:
+    """concat(a, b, c)[from within b to within c] -> concat(b[start:], c[:stop])"""
     (x,), axis, start = node.operands, node.params["axis"], node.params["start"]
     if x.primitive is not concat or x.params["axis"] != axis or node.params["step"] != 1:
         return None
     stop, kept = start + node.params["size"], []
-    for part, first, last in parts_of(x):
+    spans, stops = rewriter.fact(_spans, x)
+    if stops and isinstance(start, int) and isinstance(stop, int):
+        spans = spans[bisect(stops, start) : bisect(stops, stop) + 1]
+    for part, first, last in spans:
         if not (never_negative(start - last) or never_negative(first - stop)):
             low, high = _ordered(first, start), _ordered(last, stop)
             if low is None or high is None or not never_negative(high[0] - low[1]):
@@ -86,6 +112,7 @@ def _ordered(a: Size, b: Size) -> tuple[Size, Size] | None:
 
 
 def _pad_as_concat(node: Node, _: Rewriter) -> Value:
+    """pad(x) -> concat(zeros, x, zeros)"""
     (x,), axis, start = node.operands, node.params["axis"], node.params["start"]
     if node.params["step"] != 1 and not same(x.shape[axis], 1):
         return None
@@ -95,21 +122,27 @@ def _pad_as_concat(node: Node, _: Rewriter) -> Value:
 
 
 def _fewer_parts(node: Node, rewriter: Rewriter) -> Value:
-    axis, parts = node.params["axis"], list[Node]()
-    for operand in node.operands:
-        is_nested = operand.primitive is concat and operand.params["axis"] == axis
-        flattens = is_nested and rewriter.is_read_once(operand)
-        for part in operand.operands if flattens else [operand]:
-            if parts and (both := _joined(parts[-1], part, axis)) is not None:
-                parts[-1] = both
-            elif not same(part.shape[axis], 0):
-                parts.append(part)
+    """concat(concat(a, b), empty, c) -> concat(a, b, c), with any neighbours `_joined`"""
+    axis, parts, pending = node.params["axis"], list[Node](), list(reversed(node.operands))
+    # Only the last of a chain of concats is flattened, or each would copy all the earlier parts.
+    reader = rewriter.only_reader() if rewriter.current.primitive is concat else None
+    is_last = not (reader and reader.primitive is concat and reader.params["axis"] == axis)
+    while pending:
+        part = pending.pop()
+        is_nested = part.primitive is concat and part.params["axis"] == axis
+        if is_last and is_nested and rewriter.is_read_once(part):
+            pending += reversed(part.operands)
+        elif parts and (both := _joined(parts[-1], part, axis)) is not None:
+            parts[-1] = both
+        elif not same(part.shape[axis], 0):
+            parts.append(part)
     if len(parts) == 1:
         return parts[0]
     return concat(*parts, axis=axis) if parts and tuple(parts) != node.operands else None
 
 
 def _joined(a: Node, b: Node, axis: int) -> Value:
+    """concat(all c, all c) -> all c, and concat(x[a:b], x[b:c]) -> x[a:c]"""
     size = a.shape[axis] + b.shape[axis]
     if a.primitive is b.primitive is broadcast and a.operands == b.operands:
         return (
@@ -125,7 +158,7 @@ def _joined(a: Node, b: Node, axis: int) -> Value:
 
 
 def _gather_of_put(node: Node, _: Rewriter) -> Value:
-    """What was put at indices that cannot repeat is what is found there."""
+    """index_put(x, values, i)[i] -> values, or x[i] + values, where i cannot repeat"""
     (x, *indices), axis = node.operands, node.params["axis"]
     if x.primitive is not index_put or list(x.operands[2:]) != indices or x.params["axis"] != axis:
         return None
@@ -142,7 +175,7 @@ def _gather_of_put(node: Node, _: Rewriter) -> Value:
 
 
 RULES: Rules = {
-    copy: [lambda node, _: node.operands[0]],
+    copy: [_no_copy],
     reshape: [_same_shape, _uniform, _only_the_last],
     broadcast: [_same_shape, _only_the_last],
     permute: [_uniform, _permutes],

@@ -1,7 +1,10 @@
 """Merges the terms of a sum that are the same linear function of different values.
 
-Cotangents meet in sums, so `a @ w + b @ w` is common, and so are padded slices that together
-are one concat.
+Cotangents meet in sums, so these are common, and so are padded slices that together are one concat.
+
+    v0 = matmul(x0, w)
+    v1 = matmul(x1, w)    ->    v0 = add(x0, x1)
+    v2 = add(v0, v1)            v1 = matmul(v0, w)
 """
 
 from collections import defaultdict
@@ -38,21 +41,27 @@ def terms_of(node: Node, rewriter: Rewriter) -> list[Node]:
 
 
 def _merged(node: Node, rewriter: Rewriter) -> Value:
-    current = rewriter.current
-    (reader, *others) = rewriter.readers[current]
-    is_partial = reader and not others and reader.primitive is add
-    if node.dtype in dtypes.HALF or (is_partial and same_shape(reader.shape, current.shape)):  # type: ignore[union-attr]
+    """f(a) + f(b) -> f(a + b) for a linear f, and concat(a, 0) + concat(0, b) -> concat(a, b)"""
+    reader = rewriter.only_reader()
+    is_partial = (
+        reader and reader.primitive is add and same_shape(reader.shape, rewriter.current.shape)
+    )
+    if node.dtype in dtypes.HALF or is_partial:
         return None
     terms = terms_of(node, rewriter)
     merged = _fewer_terms(terms, node, rewriter)
     return None if len(merged) == len(terms) else _chain(merged, rewriter)
 
 
+def _is_zeros(term: Node) -> bool:
+    return is_blank(term) and is_positive_zero(term)
+
+
 def _chain(terms: Sequence[Node], rewriter: Rewriter) -> Node:
     """Adds terms in the order in which they are made, with no further look at them."""
     needed = [term for term in terms if not rewriter.adds_nothing(term)]
-    if zeros := [term for term in needed if is_blank(term) and is_positive_zero(term)]:
-        needed = [zeros[0], *(term for term in needed if term not in zeros)]  # one does it all
+    if zeros := dict.fromkeys(filter(_is_zeros, needed)):
+        needed = [next(iter(zeros)), *(x for x in needed if x not in zeros)]  # one does it all
     terms = sorted(needed, key=lambda term: term.number) or terms[:1]
     return reduce(lambda a, b: rewriter.builder.add(add, (a, b), {}), terms)
 
@@ -103,7 +112,7 @@ def _kinds(term: Node, rewriter: Rewriter) -> Iterator[Hashable]:
     for i in positions:
         # Summing before shrinking keeps the larger values alive, so they must be made together.
         when = rewriter.depth(operands[i]) if _size(operands[i]) > 4 * _size(term) else None
-        rest = operands[:i], operands[i + 1 :], repr((operands[i].shape, term.params))
+        rest = operands[:i], operands[i + 1 :], operands[i].shape, *term.params.items()
         yield i, primitive, when, *rest
 
 
@@ -123,9 +132,13 @@ def _as_one(terms: Sequence[Node], position: int | None, rewriter: Rewriter) -> 
     cuts = sorted({0, first.shape[axis], *(start for _, start, _ in spans)})
     place = {cut: i for i, cut in enumerate(cuts)}
     pieces: list[list[Node]] = [[] for _ in cuts[1:]]
-    for part, start, stop in spans:
+    padded = 0  # the pieces before this one have their zeros, of which one term does it all
+    for part, start, stop in sorted(spans, key=lambda span: _is_zeros(span[0]) and span[1]):
         if not rewriter.adds_nothing(part):
-            for i in range(place[start], place[stop]):
+            begin, end = place[start], place[stop]
+            if _is_zeros(part):
+                begin, padded = max(begin, padded), max(end, padded)
+            for i in range(begin, end):
                 pieces[i].append(narrow(part, axis, cuts[i] - start, cuts[i + 1] - cuts[i]))
     parts = [
         _total(own, rewriter) if own else narrow(first, axis, start, stop - start)

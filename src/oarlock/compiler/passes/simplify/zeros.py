@@ -26,7 +26,7 @@ def uniform(node: Node) -> Any:
     """The NumPy scalar that every element of `node` is known to be, or None."""
     if node.primitive is broadcast:
         node = node.operands[0]
-    return node.data.reshape(())[()] if node.data is not None and node.data.size == 1 else None
+    return node.data.flat[0] if node.data is not None and node.data.size == 1 else None
 
 
 def is_blank(node: Node) -> bool:
@@ -50,15 +50,17 @@ def signed_nodes(graph: Graph) -> set[Node]:
     """The nodes where a -0 in place of a 0 could change a result."""
     signed = set(graph.outputs)
     for node in reversed(graph.nodes()):
-        signed.update(x for i, x in enumerate(node.operands) if _sees_sign(node, i, node in signed))
+        is_signed = node in signed
+        for i, x in enumerate(node.operands):
+            # A complex number may lie on a branch cut.
+            if x not in signed and (x.dtype.kind == "c" or _sees_sign(node, i, is_signed)):
+                signed.add(x)
     return {node for node in signed if node.dtype in dtypes.INEXACT}
 
 
 def _sees_sign(node: Node, position: int, is_signed: bool) -> bool:
     primitive, operands = node.primitive, node.operands
     assert primitive is not None
-    if operands[position].dtype in dtypes.COMPLEX:  # it may lie on a branch cut
-        return True
     if primitive.zero_sign is ZeroSign.IGNORED:
         return False
     if primitive is reduce and node.params["op"] == "add":
