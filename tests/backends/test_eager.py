@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.backends import eager
-from oarlock.backends.cpu import jit, single
+from oarlock.backends.cpu import emission, single
 
 LAYOUTS = {
     "contiguous": lambda x: x[:301, :259].copy(),
@@ -61,12 +61,11 @@ def test_every_layout_gives_numpys_result(name, layout, generated):
     np.testing.assert_allclose(result, theirs(x), rtol=1e-11, atol=1e-11, strict=True)
 
 
-def test_a_new_size_builds_no_new_kernel(generated):
+def test_a_new_size_builds_no_new_kernel(generated, monkeypatch):
     ol.sum(ol.exp(ol.ones((300, 300))), axis=1)
-    built = jit._kernel_file.cache_info().misses
+    monkeypatch.setattr(emission, "source", lambda *_: pytest.fail("a kernel was rendered"))
     for shape in (301, 257), (1000, 129), (5000, 3000):
         assert float(ol.sum(ol.exp(ol.zeros(shape)), axis=1)[-1]) == shape[1]
-    assert jit._kernel_file.cache_info().misses == built
 
 
 def test_size_alone_picks_the_route(generated, monkeypatch):

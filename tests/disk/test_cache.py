@@ -43,7 +43,7 @@ def test_a_folder_that_cannot_be_made_only_costs_time(folder):
 def test_a_killed_writer_leaves_nothing_for_long(folder, is_nameless):
     program = f"""if True:
         import os, resource, signal
-        from oarlock.kernels import cache
+        from oarlock.disk import cache
         if not {is_nameless}:
             vars(os).pop("O_TMPFILE", None)
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

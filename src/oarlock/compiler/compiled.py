@@ -17,9 +17,10 @@ import numpy as np
 
 from oarlock.capture.arguments import Declared, declared_axes
 from oarlock.capture.variations import History, Variations
-from oarlock.compiler.autograd.stages import MOST_VARIANTS, tracing
+from oarlock.compiler.autograd.stages import MOST_VARIANTS
 from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.delegation import Reads, Writes
+from oarlock.ir.locking import tracing
 from oarlock.compiler.runtime.interrupts import uninterrupted
 from oarlock.compiler.specialization import Variant
 from oarlock.ir.dispatch import context

@@ -1,4 +1,4 @@
-"""Machine code on disk, by the hash of what it was built from.
+"""What the compiler has built, on disk, by the hash of what it was built from.
 
 An entry is its payload behind the payload's SHA-256, so a damaged one is recognized and rebuilt.
 Entries appear whole, so processes can share the folder without a lock. A folder that cannot be
@@ -9,14 +9,18 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from oarlock.disk import atomic
 
 LIMIT_BYTES = 512 << 20
-_PRUNE_EVERY = 256  # writes, on average, between looks at the folder's size
+_LOOKS_PER_LIMIT = 256  # at the folder's size, on average, while as much as the limit is written
+_LARGEST_SHARE = 8  # an entry that would take more of the limit is not kept
+_KINDS = (".kernel", ".image", ".schedule")
 _DIGEST_BYTES = 32
+_KEY = re.compile("[0-9a-f]+")
 
 _sweep = functools.cache(atomic.remove_abandoned)  # once a process, since it lists the folder
 
@@ -29,22 +33,35 @@ def folder() -> Path:
     return platformdirs.user_cache_path("oarlock")
 
 
-def fetch(key: str, build: Callable[[], bytes]) -> bytes:
-    """The entry for the hexadecimal hash `key`, from `build` if there is no sound one."""
-    path = folder() / f"{key}.kernel"
+def read(key: str, kind: str = ".kernel") -> bytes | None:
+    """The entry for the hexadecimal hash `key`, if there is a sound one."""
+    path = folder() / f"{key}{kind}"
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
-        if entry[:_DIGEST_BYTES] == _digest(key, entry[_DIGEST_BYTES:]):
+        if entry[:_DIGEST_BYTES] == _digest(key, payload := entry[_DIGEST_BYTES:]):
             with contextlib.suppress(OSError):
                 os.utime(path)
-            return entry[_DIGEST_BYTES:]
-    payload = build()
+            return payload
+    return None
+
+
+def write(key: str, payload: bytes, kind: str = ".kernel") -> None:
+    if len(payload) > LIMIT_BYTES // _LARGEST_SHARE:
+        return
+    path = folder() / f"{key}{kind}"
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         _sweep(path.parent)
-        atomic.replace_cached(path, _digest(key, payload) + payload)
-        if int(key, 16) % _PRUNE_EVERY == 0:
+        digest = _digest(key, payload)
+        atomic.replace_cached(path, digest + payload)
+        if int.from_bytes(digest) % (LIMIT_BYTES // _LOOKS_PER_LIMIT) < len(payload):
             prune(LIMIT_BYTES)
+
+
+def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+    """A kernel's entry, from `build` if there is no sound one."""
+    if (payload := read(key)) is None:
+        write(key, payload := build())
     return payload
 
 
@@ -55,7 +72,7 @@ def _digest(key: str, payload: bytes) -> bytes:
 def prune(limit: int) -> None:
     """Delete the entries that were used longest ago, until the rest take `limit` bytes."""
     entries = []
-    for path in folder().glob("*.kernel"):
+    for path in (x for kind in _KINDS for x in folder().glob(f"*{kind}") if _KEY.fullmatch(x.stem)):
         with contextlib.suppress(FileNotFoundError):  # another process is pruning too
             status = path.stat()
             entries.append((status.st_mtime, status.st_size, path))

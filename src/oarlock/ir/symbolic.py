@@ -229,8 +229,7 @@ class Scope(Assumptions):
 
     def workers(self, hint: int) -> SymInt:
         """The number of threads that share one run of a program."""
-        self.threads = hint
-        return self.number_of(expressions.workers())  # type: ignore[no-any-return]
+        return self.number_of(expressions.workers(hint))  # type: ignore[no-any-return]
 
     def of_kind(self, *kinds: str) -> set[int]:
         return {i for i, symbol in enumerate(self.symbols) if symbol.kind in kinds}

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from oarlock.backends import eager
+from oarlock.compiler.runtime.program import Program
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
 from oarlock.ir.sizes.programs import symbols_in
@@ -46,8 +47,6 @@ class Probe:
     """Works out some of a call's symbols, from its arrays and the symbols before them."""
 
     def __init__(self, graph: Graph, positions: list[int], symbols: list[int]) -> None:
-        from oarlock.compiler.runtime.program import Program  # brings in the code generator
-
         self.symbols = symbols
         self._program, self._positions = Program(graph), positions
         self._calls = [x for x in graph.nodes() if isinstance(x.primitive, Call)]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.backends.cpu import blas, host, jit, runtime
+from oarlock.backends.cpu import blas, emission, host, jit, runtime
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import make_plan
@@ -51,7 +51,7 @@ def test_products_and_functions_use_the_hosts_vectors(target):
     ]
     heavy = 0
     for call in calls:
-        code = assembly(jit.source(call.kernel, machine), target)
+        code = assembly(emission.source(call.kernel, machine), target)
         if any(isinstance(op, Matmul) or getattr(op, "function", "") == "tanh" for op in call.ops):
             heavy += 1
             assert re.search(MULTIPLY_ADDS[target], code)
@@ -144,7 +144,7 @@ def test_no_more_threads_are_in_openblas_than_it_serves():
     stand_in = gemm(lambda *_: (entered.append(1), may_leave.wait(60)))
     routine = ctypes.c_void_p.from_address(symbols["sgemm_itself"])
     real, routine.value = routine.value, ctypes.cast(stand_in, ctypes.c_void_p).value
-    call = gemm(blas.address(ol.float32))
+    call = gemm(blas.address("sgemm"))
     callers = [threading.Thread(target=call, args=[0] * 14) for _ in range(most + 3)]
     try:
         for thread in callers:

@@ -1,4 +1,5 @@
 import gc
+import mmap
 import multiprocessing
 import sys
 import threading
@@ -25,10 +26,11 @@ def test_a_link_that_failed_can_be_tried_again():
             jit.load(UNRESOLVED, "kernel")
 
 
-def executable_mappings():
+def executable_pages():
     gc.collect()
     lines = Path("/proc/self/maps").read_text().splitlines()
-    return sum(fields[1] == "r-xp" and len(fields) == 5 for fields in map(str.split, lines))
+    spans = (x[0].split("-") for x in map(str.split, lines) if x[1] == "r-xp" and len(x) == 5)
+    return sum(int(end, 16) - int(start, 16) for start, end in spans) // mmap.PAGESIZE
 
 
 def scaled_by(factor):
@@ -41,11 +43,11 @@ def scaled_by(factor):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_dropped_program_unmaps_its_code():
     scaled_by(1.5)
-    before = executable_mappings()
+    before = executable_pages()
     functions = [scaled_by(i + 2.5) for i in range(20)]
-    assert executable_mappings() >= before + 20
+    assert executable_pages() >= before + 20
     del functions
-    assert executable_mappings() <= before
+    assert executable_pages() <= before
 
 
 def test_a_shared_kernel_outlives_one_of_its_programs_and_its_linker(monkeypatch):

@@ -13,8 +13,6 @@ from functools import cache
 from pathlib import Path
 
 from oarlock.backends.cpu import jit
-from oarlock.ir import dtypes
-from oarlock.ir.dtypes import DType
 
 LARGEST_SIZE = 2**31 - 1
 
@@ -94,6 +92,6 @@ def _symbols() -> dict[str, int]:
     return symbols
 
 
-def address(dtype: DType) -> int:
-    """That of a function with the arguments of `cblas_sgemm` or `cblas_dgemm`."""
-    return _symbols()["sgemm" if dtype == dtypes.float32 else "dgemm"]
+def address(name: str) -> int:
+    """That of "sgemm" or "dgemm", which take the arguments of CBLAS's."""
+    return _symbols()[name]

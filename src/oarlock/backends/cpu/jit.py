@@ -1,28 +1,28 @@
-"""Turns kernels into machine code in this process, by way of the disk cache."""
+"""Turns LLVM IR into object files, on all cores, and links those into this process."""
 
+import contextlib
+import ctypes
 import hashlib
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
+from oarlock import progress
 from oarlock.backends.cpu import host
-from oarlock.backends.cpu.codegen.gemm import render_gemm
-from oarlock.backends.cpu.codegen.loops import render_loop
-from oarlock.backends.cpu.codegen.spills import render_totals
 from oarlock.disk import cache as disk
-from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.kernel import Kernel, Loop, Totals
 
-_KEPT_OBJECT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
 _LINKS_PER_LINKER = 256
 
-_loaded: "weakref.WeakValueDictionary[str, Library]" = weakref.WeakValueDictionary()
+_loaded: "weakref.WeakValueDictionary[Any, Library]" = weakref.WeakValueDictionary()
 _dropped: list[Any] = []  # libraries that wait for the lock, to be unloaded
 _links = itertools.count()  # a link that fails, as for want of memory, uses up its name
 _lock = threading.RLock()  # around every use of LLVM, so that a fork never splits one
@@ -31,23 +31,26 @@ os.register_at_fork(
 )
 
 
-def source(kernel: Kernel, machine: Machine) -> str:
-    if isinstance(kernel, Totals):
-        code = render_totals(kernel, machine)
-    elif isinstance(kernel, Loop):
-        code = render_loop(kernel, machine)
-    else:
-        code = render_gemm(kernel, machine)
-    return code.module("kernel")
-
-
 @cache
-def target_machine(target: host.Target) -> Any:
+def identity() -> str:
+    """All that an object file depends on, besides its IR."""
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {host.target()}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(f"{identity()} {text}".encode()).hexdigest()
+
+
+def _new_target_machine(target: host.Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
+
+
+target_machine = cache(_new_target_machine)
+_idle_machines: list[Any] = []  # each serves one thread at a time
 
 
 def parsed(text: str, target: host.Target) -> Any:
@@ -95,28 +98,68 @@ def _unload_dropped() -> None:
             _lock.release()
 
 
-def _object_file(text: str) -> tuple[str, bytes]:
-    target = host.target()
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {target} {text}".encode()).hexdigest()
+def _emitted(module: Any) -> bytes:
+    """llvmlite holds one lock around every call. LLVM needs none between contexts of their own."""
+    try:
+        machine = _idle_machines.pop()
+    except IndexError:
+        machine = _new_target_machine(host.target())
+    library: Any = ffi.lib
+    with ffi.OutputString() as error:
+        if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    _idle_machines.append(machine)
+    start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+    code = ctypes.string_at(start, size)
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+def object_files(texts: Iterable[str], count: int) -> list[bytes]:
+    """From the disk cache, or else from threads that work while the next text is being written."""
+    files: list[Any] = []
+    keys: dict[Future[bytes], str] = {}
     with _lock:
-        return key, disk.fetch(
-            key, lambda: target_machine(target).emit_object(parsed(text, target))
-        )
+        threads = ThreadPoolExecutor(host.machine().threads)
+        try:
+            for text in texts:
+                progress.report(f"writing kernel {len(files) + 1} of {count}")
+                if (code := disk.read(key := digest(text))) is not None:
+                    files.append(code)
+                else:
+                    files.append(_started(threads, parsed(text, host.target()), count))
+                    keys[files[-1]] = key
+            for i, file in enumerate(files):
+                if file in keys:
+                    progress.report(f"emitting kernel {i + 1} of {count}")
+                    files[i] = file.result()
+                    disk.write(keys[file], files[i])
+        finally:
+            threads.shutdown(cancel_futures=True)
+    return files
 
 
-@lru_cache(_KEPT_OBJECT_FILES)
-def _kernel_file(kernel: Kernel) -> tuple[str, bytes]:
-    return _object_file(source(kernel, host.machine()))
+def _started(threads: ThreadPoolExecutor, module: Any, count: int) -> Future[bytes]:
+    if count > 1:
+        with contextlib.suppress(RuntimeError):  # Python is exiting, and starts no more threads
+            return threads.submit(_emitted, module)
+    done: Future[bytes] = Future()
+    done.set_result(_emitted(module))
+    return done
 
 
-def _linked(key: str, code: bytes, *names: str) -> Library:
+def link(objects: Sequence[bytes], names: Sequence[str]) -> Library:
+    """The files as one library, with the addresses of the named symbols."""
+    key = hashlib.sha256(b"".join(objects)).digest(), *names
     with _lock:
         if (library := _loaded.get(key)) is None:
-            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            builder = llvm.JITLibraryBuilder().add_current_process()
+            for code in objects:
+                builder.add_object_img(code)
             for name in names:
                 builder.export_symbol(name)
             number = next(_links)
-            tracker = builder.link(_linker(number // _LINKS_PER_LINKER), f"{key}.{number}")
+            tracker = builder.link(_linker(number // _LINKS_PER_LINKER), f"library.{number}")
             library = _loaded[key] = Library(tracker, names)
     _unload_dropped()
     return library
@@ -124,8 +167,4 @@ def _linked(key: str, code: bytes, *names: str) -> Library:
 
 def load(text: str, *names: str) -> Library:
     """A module of LLVM IR, with the addresses of the named functions."""
-    return _linked(*_object_file(text), *names)
-
-
-def load_kernel(kernel: Kernel) -> Library:
-    return _linked(*_kernel_file(kernel), "kernel")
+    return link(object_files([text], 1), names)

@@ -4,13 +4,15 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import resources
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
-from oarlock.backends.cpu import host, jit
+import numpy as np
+
+from oarlock.backends.cpu import host, image, jit
 from oarlock.kernels.cpu.machine import GRAIN
 
 _POOL_WORDS, _SIZE_WORD, _MUTEX_WORD, _SIGNAL_WORD = 56, 19, 24, 40  # see %Pool
@@ -22,29 +24,55 @@ def source(target: host.Target) -> str:
         PAUSE=pause,
         PAUSE_DECLARATION=pause.replace("i32 1", "i32"),
         TUPLE_ITEMS=tuple.__basicsize__,
-        ARRAY_DATA=object.__basicsize__,
+        OBJECT_BYTES=object.__basicsize__,
         MONOTONIC_CLOCK=time.CLOCK_MONOTONIC,
         GRAIN=GRAIN,
+        BAD_INDEX=image.BAD_INDEX,
+        OVERFLOW=image.OVERFLOW,
+        ZERO_DIVISION=image.ZERO_DIVISION,
     )
 
 
+class _Entries(NamedTuple):
+    run: Callable[..., int]
+    run_tuple: Callable[[Any, Any, int], int]
+    serve: int
+
+
 @cache
-def _entries() -> tuple[Callable[[Any, Any], int], int]:
-    library = jit.load(source(host.target()), "start", "serve")
+def _entries() -> _Entries:
+    library = jit.load(source(host.target()), "oarlock_run", "run_tuple", "serve")
     library.pin()  # the pool's threads never leave it
-    run, serve = library.addresses
-    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p)(run), serve
+    run, run_tuple, serve = library.addresses
+    status, pointer, piece = ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64
+    return _Entries(
+        ctypes.CFUNCTYPE(status, *[pointer] * 6, piece)(run),
+        ctypes.CFUNCTYPE(status, ctypes.py_object, pointer, piece)(run_tuple),
+        serve,
+    )
 
 
-def run_alone(job: tuple[Any, ...]) -> int:
-    """Run a job on this thread. Nonzero if an index was out of range."""
-    return _entries()[0](job, None)
+def evaluate(table: Any, sizes: Sequence[int]) -> tuple[int, Any]:
+    """The status and the values of a table's size program."""
+    given, values = np.array(sizes, np.int64), np.empty(table[0], np.int64)
+    addresses = table.ctypes.data, None, given.ctypes.data, values.ctypes.data
+    return _entries().run(*addresses, None, None, 0), values
 
 
-def run_shared(job: tuple[Any, ...]) -> int:
+def run_alone(job: tuple[Any, ...], piece: int) -> int:
+    """Run a piece of a job on this thread. Nonzero if an index was out of range."""
+    return _entries().run_tuple(job, None, piece)
+
+
+def run_shared(job: tuple[Any, ...], piece: int) -> int:
     """The same on all threads. Callers take turns, so that each gets the same bits as alone."""
     with _turn:
-        return _entries()[0](job, _pool())
+        return _entries().run_tuple(job, _pool(), piece)
+
+
+def nanoseconds() -> int:
+    """By the clock of the workers' logs."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
 @cache
@@ -56,7 +84,7 @@ def _pool() -> int:
     ctypes.c_int64.from_address(pool + 8 * _SIZE_WORD).value = size
     libc.pthread_mutex_init(ctypes.c_void_p(pool + 8 * _MUTEX_WORD), None)
     libc.pthread_cond_init(ctypes.c_void_p(pool + 8 * _SIGNAL_WORD), None)
-    start = ctypes.c_void_p(_entries()[1]), ctypes.c_void_p(pool)
+    start = ctypes.c_void_p(_entries().serve), ctypes.c_void_p(pool)
     for _ in range(size - 1):
         if error := libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, *start):
             raise OSError(error, f"cannot start {size} threads; lower OARLOCK_NUM_THREADS")

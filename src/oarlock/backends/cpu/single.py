@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.cpu.executable import Executable, generates
+from oarlock.backends.cpu.coverage import generates
+from oarlock.backends.cpu.executable import Executable
 from oarlock.backends.patterns import Pattern, graph_of, pattern_of
 from oarlock.ir.dispatch import Params, Value
+from oarlock.ir.packing import pack
 from oarlock.primitives.elementwise import Elementwise
 
 
@@ -23,7 +25,7 @@ def run(function: Callable[..., Value], operands: Sequence[Any], params: Params,
         arrays = [x.reshape(-1) if x.shape else x for x in arrays]
     pattern, symbols = pattern_of(function, arrays, params)
     executable = _executable(pattern)
-    if executable is not None and executable.limits.waste_memory(symbols):
+    if executable is not None and executable.wastes_memory(symbols):
         executable = _executable(pattern_of(function, arrays, params, closely=True)[0])
     return None if executable is None else executable(arrays, symbols)[0].reshape(shape)
 
@@ -33,4 +35,4 @@ def _executable(pattern: Pattern) -> Executable | None:
     graph, strides = graph_of(pattern, "cpu")
     if not all(generates(node) for node in graph.nodes() if node.primitive):
         return None
-    return Executable(graph, strides=strides)
+    return Executable(pack(graph, graph.scope), strides=strides)

@@ -10,8 +10,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import os
-import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -26,6 +24,7 @@ from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
 from oarlock.compiler.capture.flattening import Form, Parts, assembled, kind_of, settled, twin_of
 from oarlock.compiler.capture.trace import Trace
+from oarlock.ir.locking import tracing
 from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors, residuals_among
 from oarlock.ir.origin import TraceError
@@ -34,10 +33,6 @@ from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Scope, Size, SymInt
 from oarlock.tensor import wrap
 from oarlock.tensor.outside import ledger
-
-tracing = threading.RLock()  # held by the one thread that is tracing or compiling
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=tracing._at_fork_reinit)  # type: ignore[attr-defined]
 
 MOST_VARIANTS = 32
 _NOBODY = wrap(None)
@@ -197,7 +192,7 @@ class Stage:
         self.program: Any = None
 
     def compile(self) -> None:
-        from oarlock.compiler.runtime.program import Program  # brings in the code generator
+        from oarlock.compiler.runtime.program import Program  # late: eager programs need no passes
 
         self.program = Program(self.graph, self._writes)
 

@@ -6,12 +6,10 @@ so that it fuses with what follows.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-from oarlock.ir.dispatch import Params
 from oarlock.ir.graph import Graph, Node, ancestors
-from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.ir.symbolic import Symbolic
 
 
@@ -113,13 +111,6 @@ def split(
         earlier = [segment(number, list(exports[number]))] if exports[number] else []
         steps = [*steps_in[number], *earlier, *steps]
     return steps, final
-
-
-def reader(params: Params) -> Callable[[Sequence[Any]], Params]:
-    """A function from the symbols' values to the parameters of a step that Python takes."""
-    names = [name for name, value in params.items() if symbols_in(value)]
-    evaluate = evaluator(params[name] for name in names)
-    return lambda symbols: params | dict(zip(names, evaluate(symbols)))
 
 
 def _is_view(node: Node) -> bool:

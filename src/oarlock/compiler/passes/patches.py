@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.backends import eager, numpy
-from oarlock.compiler.passes.partition import reader
 from oarlock.compiler.passes.simplify import movement as moves
 from oarlock.compiler.passes.simplify.rewriting import Rewriter, Rules, rewrite
 from oarlock.compiler.passes.simplify.zeros import uniform
@@ -26,6 +25,7 @@ from oarlock.ir.dispatch import Params, Value, changed
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import estimate, numel, replaced, same, same_shape
+from oarlock.ir.sizes.programs import reader
 from oarlock.ir.symbolic import Size, never_negative, size_max
 from oarlock.ir.verifier import graph_pass
 from oarlock.primitives import elementwise as ew

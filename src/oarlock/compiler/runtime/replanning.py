@@ -5,11 +5,14 @@ it, and would go on doing so at 200,000. A call takes the oldest plan that suits
 calls get equal bits, and sizes that merely wander never cause a second plan.
 """
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar
 
-from oarlock.compiler.autograd.stages import tracing
+from oarlock import progress
+from oarlock.ir.locking import tracing
 from oarlock.ir.symbolic import Scope
 
 _MOST_PLANS = 8
@@ -27,12 +30,27 @@ class Plan(Protocol):
 P = TypeVar("P", bound=Plan)
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Passes make many objects and keep most, so looking for garbage would take a fifth longer."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with progress.compiling():
+            yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 class Plans(Generic[P]):
     """`make` plans for whatever the scope estimates at the time."""
 
     def __init__(self, scope: Scope, make: Callable[[], P]) -> None:
         self._scope, self._make = scope, make
-        self.first = make()
+        with _compiling():
+            self.first = make()
+        self._revisited = scope.moment() if self.first.has_limits else None
         self._sizes = sorted(scope.of_kind("size", "integer"))
         self._key = itemgetter(*self._sizes) if self._sizes else len
         self._plans: list[tuple[P, Sequence[Any]]] = [(self.first, ())]  # each with its symbols
@@ -64,9 +82,13 @@ class Plans(Generic[P]):
         return all(a <= 2 * b and b <= 2 * a for a, b in pairs)
 
     def _added(self, symbols: Sequence[Any]) -> P:
-        with tracing:  # planning adds to the scope, as tracing a derivative does
+        scope = self._scope
+        assert self._revisited is not None
+        with tracing:  # the scope is shared with the traces of derivatives
             if (plan := self._suited(symbols)) is None:
-                with self._scope.planning_for(symbols):
-                    plan = self._make()
+                with self._revisited(), scope.planning_for(symbols), _compiling():
+                    assumed, plan = len(scope.guards) + len(scope.checks), self._make()
+                    if len(scope.guards) + len(scope.checks) > assumed:  # and nothing would test it
+                        plan = self.first
                 self._plans.append((plan, tuple(symbols)))
             return plan

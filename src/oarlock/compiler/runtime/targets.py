@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends import eager, numpy
+from oarlock.backends.cpu import host
 from oarlock.backends.gpu.devices import driver_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.graph import Graph, Node
+from oarlock.ir.packing import Packed
 from oarlock.primitives.movement import transfer
 
 
@@ -18,12 +20,16 @@ class Host:
 
     def is_native(self, node: Node) -> bool:
         """Whether a segment can compute a node, or for an input or a constant, copy it."""
-        from oarlock.backends.cpu.executable import generates, holds  # late: brings in LLVM
+        from oarlock.backends.cpu.coverage import generates, holds  # late: brings in the planner
 
         return generates(node) if node.primitive else holds(node.dtype)
 
-    def executable(self, graph: Graph, writes: Sequence[int] = ()) -> Any:
-        from oarlock.backends.cpu.executable import Executable
+    def identity(self) -> Any:
+        """All that `is_native` depends on."""
+        return tuple(host.target())
+
+    def executable(self, graph: Packed, writes: Sequence[int] = ()) -> Any:
+        from oarlock.backends.cpu.executable import Executable  # late: brings in LLVM
 
         return Executable(graph, writes)
 
@@ -66,8 +72,8 @@ class Gpu(Host):
             return node.dtype not in dtypes.COMPLEX
         return self._generator.generates(self._driver, node)
 
-    def executable(self, graph: Graph, writes: Sequence[int] = ()) -> Any:
-        return self._generator.GpuExecutable(self._driver, graph, writes)
+    def executable(self, graph: Packed, writes: Sequence[int] = ()) -> Any:
+        return self._generator.GpuExecutable(self._driver, graph.unpacked(), writes)
 
     def operand(self, value: Any) -> Any:
         if value.device == self.device:
@@ -102,6 +108,10 @@ class Gpu(Host):
             self._driver.submit()
 
 
+def target_on(device: str) -> Host:
+    return Host() if device == "cpu" else Gpu(device)
+
+
 def target_of(graph: Graph) -> Host:
     devices = (node.device for node in (*graph.inputs, *graph.nodes()) if node.device != "cpu")
-    return Host() if (device := next(devices, None)) is None else Gpu(device)
+    return target_on(next(devices, "cpu"))

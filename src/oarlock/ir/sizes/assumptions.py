@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock.ir.origin import TraceError, user_line
@@ -38,18 +38,20 @@ class Symbol:
 class _Values(dict[Expression, Any]):
     """Of expressions, given those of the symbols. One that mentions an unknown is None."""
 
-    def __init__(self, of_leaf: Callable[[Expression], Any]) -> None:
-        self._of_leaf = of_leaf
+    def __init__(self, of_symbol: Callable[[int], Any]) -> None:
+        self._of_symbol = of_symbol
 
     def __missing__(self, root: Expression) -> Any:
         for x in in_order([root], self):
-            self[x] = self._of_leaf(x) if x.function in (*SYMBOLS, WORKERS) else self._of_node(x)
+            self[x] = self._of_symbol(*x.arguments) if x.function in SYMBOLS else self._of_node(x)
         return self[root]
 
     def _of_node(self, x: Expression) -> Any:
         arguments = [self[y] if isinstance(y, Expression) else y for y in x.arguments]
         if any(y is None for y in arguments):
             return None
+        if x.function == WORKERS:
+            return arguments[0]
         if x.function == POLYNOMIAL:
             return sum(math.prod((self[y] for y in m), start=f) for m, f in x.terms.items())
         try:
@@ -66,6 +68,7 @@ class _Planning:
     given: dict[int, Any]
     exact: _Values
     rounded: _Values
+    likely: dict[Expression, int] = field(default_factory=dict)
 
 
 _planning: ContextVar[_Planning | None] = ContextVar("planning", default=None)
@@ -83,7 +86,7 @@ class Assumptions:
         self.guards: dict[Expression, str] = {}  # condition -> the line that relied on it
         self.checks: dict[Expression, str] = {}  # the same, for sizes that data decides
         self.equalities: dict[Expression, Integer] = {}  # each with its simpler spelling
-        self.threads = 1  # what `workers` is expected to be
+        self.consulted: dict[Expression, int] = {}  # each estimate that has been given
         self._resolved: dict[Expression, Integer] = {}
         self._traced = self._values_in({})
 
@@ -200,6 +203,35 @@ class Assumptions:
 
         return roll_back
 
+    def facts(self) -> list[Any]:
+        """All that a pass can learn from here, short of estimates that rounding would upset."""
+        symbols = [
+            (x.kind, x.hint is None, x.kind != "number" and self.guess(i))
+            for i, x in enumerate(self.symbols)
+        ]
+        return [symbols, *map(list, (self.guards, self.checks, self.equalities.items()))]
+
+    def moment(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        """Makes blocks in which what is assumed and estimated is as it is now.
+
+        A later trace, such as that of a derivative, assumes things for its own program alone.
+        """
+        then = dict(self.guards), dict(self.checks), dict(self.equalities)
+        call = _planning.get()
+
+        @contextlib.contextmanager
+        def revisited() -> Iterator[None]:
+            now, token = (self.guards, self.checks, self.equalities), _planning.set(call)
+            self.guards, self.checks, self.equalities = (dict[Any, Any](x) for x in then)
+            self._resolved = {}
+            try:
+                yield
+            finally:
+                _planning.reset(token)
+                (self.guards, self.checks, self.equalities), self._resolved = now, {}
+
+        return revisited
+
     def guess(self, number: int) -> Any:
         """What plans take a symbol to be: its nearest power of two, so like sizes plan alike."""
         symbol, given = self.symbols[number], self._planned().given
@@ -213,6 +245,12 @@ class Assumptions:
     def likely(self, x: Expression) -> int:
         """A likely value, for choices that affect speed and rounding alone."""
         call = self._planned()
+        if (value := call.likely.get(x)) is None:
+            value = call.likely[x] = self._likely(call, x)
+        self.consulted[x] = value
+        return value
+
+    def _likely(self, call: _Planning, x: Expression) -> int:
         value = call.rounded[x]
         value = value if value == value else 0
         if value * (exact := call.exact[x] or 0) > 0 or call.exact[x] is None or exact != exact:
@@ -225,11 +263,8 @@ class Assumptions:
         return call if call is not None and call.owner is self else self._traced
 
     def _values_in(self, given: dict[int, Any]) -> _Planning:
-        def values(of_symbol: Callable[[int], Any]) -> _Values:
-            return _Values(lambda x: of_symbol(*x.arguments) if x.arguments else self.threads)
-
-        exact = values(lambda number: given.get(number, self.symbols[number].hint))
-        return _Planning(self, given, exact, values(self.guess))
+        exact = _Values(lambda number: given.get(number, self.symbols[number].hint))
+        return _Planning(self, given, exact, _Values(self.guess))
 
     @contextlib.contextmanager
     def planning_for(self, values: Sequence[Any]) -> Iterator[None]:

@@ -141,9 +141,9 @@ def symbol(kind: str, number: int) -> Expression:
     return atom(kind, number, low=SYMBOLS[kind][0], high=SYMBOLS[kind][1])
 
 
-def workers() -> Expression:
-    """The number of threads that share one run of a program."""
-    return atom(WORKERS, low=1)
+def workers(expected: int) -> Expression:
+    """The number of threads that share one run of a program: one, or as many as are expected."""
+    return atom(WORKERS, expected, low=1)
 
 
 def polynomial(terms: Terms) -> Integer:

@@ -15,7 +15,6 @@ from oarlock.ir.sizes.expressions import (
     WORKERS,
     Expression,
     in_order,
-    workers,
 )
 
 CONSTANT, SYMBOL = "constant", "symbol"
@@ -29,7 +28,9 @@ class SizeProgram:
 
     def __init__(self) -> None:
         self.steps: list[tuple[Any, ...]] = []
-        self._numbers: dict[Any, int] = {}  # of the steps, and of the expressions
+        self._numbers: dict[Any, int] = {}  # of the steps
+        self._values: dict[Expression, int] = {}
+        self._workers: int | None = None
 
     def step(self, function: Any, *arguments: Any) -> int:
         key = function, *arguments
@@ -38,8 +39,8 @@ class SizeProgram:
         return number
 
     def set_workers(self, value: int) -> None:
-        """Have that value stand for the number of threads."""
-        self._numbers[workers()] = value
+        """From now on, that value stands for the number of threads. Until then it is 1."""
+        self._workers, self._values = value, {}
 
     def value(self, x: Any) -> int:
         """The number of the step that computes an expression, or that holds anything else."""
@@ -49,10 +50,10 @@ class SizeProgram:
         if not isinstance(x, Expression):
             self.steps.append((CONSTANT, x))
             return len(self.steps) - 1
-        if x not in self._numbers:
-            for part in in_order([x], self._numbers):
-                self._numbers[part] = self._node(part)
-        return self._numbers[x]
+        if x not in self._values:
+            for part in in_order([x], self._values):
+                self._values[part] = self._node(part)
+        return self._values[x]
 
     def folded(self, function: str, values: Iterable[int]) -> int:
         return reduce(partial(self.step, function), values)
@@ -61,7 +62,7 @@ class SizeProgram:
         if x.function in SYMBOLS:
             return self.step(SYMBOL, x.arguments[0])
         if x.function == WORKERS:
-            return self.step(CONSTANT, 1)
+            return self.value(1) if self._workers is None else self._workers
         if x.function != POLYNOMIAL:
             return self.step(x.function, *map(self.value, x.arguments))
         terms = ([*atoms, f] if f != 1 or not atoms else atoms for atoms, f in x.terms.items())
@@ -106,13 +107,9 @@ def _getter(numbers: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     return itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
 
 
-def evaluator(
-    things: Iterable[Any], last_is_workers: bool = False
-) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+def evaluator(things: Iterable[Any]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
     """A function from the symbols' values to those of `things`, which `symbols_in` could take."""
     program = SizeProgram()
-    if last_is_workers:
-        program.set_workers(program.step(SYMBOL, -1))
 
     def value(x: Any) -> int:
         if (items := items_of(x)) is None:
@@ -141,3 +138,10 @@ def evaluator(
         return tuple(results(values))
 
     return evaluate
+
+
+def reader(params: dict[str, Any]) -> Callable[[Sequence[Any]], dict[str, Any]]:
+    """A function from the symbols' values to a node's parameters, with numbers for their sizes."""
+    names = [name for name, value in params.items() if symbols_in(value)]
+    evaluate = evaluator(params[name] for name in names)
+    return lambda symbols: params | dict(zip(names, evaluate(symbols)))

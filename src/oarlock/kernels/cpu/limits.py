@@ -1,11 +1,10 @@
 """Tells whether a CPU's plan still suits a call, whose sizes may be far from its estimates."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.ir.shapes import estimate, numel
-from oarlock.ir.sizes.programs import evaluator, symbols_in
-from oarlock.ir.symbolic import Scope, Size, expression_of, size_min
+from oarlock.ir.sizes.programs import SizeProgram, symbols_in
+from oarlock.ir.symbolic import Size, expression_of, size_min
 from oarlock.kernels.cpu.accumulators import PER_THREAD_LIMIT
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import Plan
@@ -18,7 +17,7 @@ _HEAVY_CYCLES_PER_OP = 1 << 15  # with less, a few hundred calls would not repay
 
 
 class Limits:
-    def __init__(self, plan: Plan, scope: Scope, machine: Machine) -> None:
+    def __init__(self, plan: Plan, machine: Machine) -> None:
         ops = [op for region in plan.regions for call in region.calls for op in call.ops]
         excess = [  # each is positive where the plan wastes memory
             size_min(
@@ -33,25 +32,29 @@ class Limits:
                 row = sum(max(sizes, key=estimate) for sizes in region.scratch.sizes)
                 allowed = _SLACK * max(machine.cache_bytes, region.tile * estimate(row))
                 excess.append(size_min(region.rows, region.tile) * row - allowed)
-        extents = _symbolic([size for op in ops for size in op.domain])
-        excess = _symbolic(excess)
-        self.exist = bool(excess or extents)
-        self._excess, self._extents = evaluator(excess), evaluator(extents)
-        self._planned = [max(estimate(size), 1) for size in extents]
+        self._excess = _symbolic(excess)
+        self._extents = _symbolic([size for op in ops for size in op.domain])
+        self.exist = bool(self._excess or self._extents)
         self._heavy = max(_HEAVY_CYCLES, _HEAVY_CYCLES_PER_OP * len(ops))
 
-    def waste_memory(self, symbols: Sequence[Any]) -> bool:
-        return max(self._excess(symbols), default=0) > 0
+    def verdicts(self, program: SizeProgram, cycles: int) -> tuple[int, int]:
+        """The values that say whether a call wastes memory, and whether it wants another plan.
 
-    def allow(self, symbols: Sequence[Any], cycles: float) -> bool:
-        """`cycles` is about how long the call would take."""
-        if self.waste_memory(symbols):
-            return False
-        return cycles < self._heavy or all(
-            planned < _FAR * size and size < _FAR * planned
-            for planned, size in zip(self._planned, self._extents(symbols))
-            if size
-        )
+        The value `cycles` is about how long the call would take.
+        """
+        step, value = program.step, program.value
+        zero = value(0)
+        is_wasteful = step("<", zero, program.folded("max", [zero, *map(value, self._excess)]))
+        is_far = zero
+        for size in self._extents:
+            planned, actual = max(estimate(size), 1), value(size)
+            is_short = step(
+                "*", step("<", zero, actual), step("<", actual, value(planned // _FAR + 1))
+            )
+            is_long = step("<", value(min(_FAR * planned, 1 << 62) - 1), actual)
+            is_far = program.folded("max", [is_far, is_short, is_long])
+        is_slow = step("*", is_far, step("<", value(self._heavy - 1), cycles))
+        return is_wasteful, step("max", is_wasteful, is_slow)
 
 
 def _symbolic(sizes: Sequence[Size]) -> list[Size]:
