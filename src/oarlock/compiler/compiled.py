@@ -20,10 +20,10 @@ from oarlock.capture.variations import History, Variations
 from oarlock.compiler.autograd.stages import MOST_VARIANTS
 from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.delegation import Reads, Writes
-from oarlock.ir.locking import tracing
 from oarlock.compiler.runtime.interrupts import uninterrupted
 from oarlock.compiler.specialization import Variant
 from oarlock.ir.dispatch import context
+from oarlock.ir.locking import tracing
 from oarlock.ir.mesh import Disagreement
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.sizes.spelling import name_of

@@ -22,8 +22,8 @@ from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedte
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
 from oarlock.compiler.autograd.stages import MOST_VARIANTS, cut_at
-from oarlock.ir.locking import tracing
 from oarlock.ir.graph import Graph, Node, ancestors, is_worth_saving
+from oarlock.ir.locking import tracing
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.sizes.expressions import Expression
 from oarlock.ir.sizes.programs import evaluator

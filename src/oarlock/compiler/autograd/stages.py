@@ -24,9 +24,9 @@ from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
 from oarlock.compiler.capture.flattening import Form, Parts, assembled, kind_of, settled, twin_of
 from oarlock.compiler.capture.trace import Trace
-from oarlock.ir.locking import tracing
 from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors, residuals_among
+from oarlock.ir.locking import tracing
 from oarlock.ir.origin import TraceError
 from oarlock.ir.placements import Lengths
 from oarlock.ir.sizes.programs import evaluator, symbols_in

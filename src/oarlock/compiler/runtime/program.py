@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.backends import eager
-from oarlock.ir.locking import tracing
 from oarlock.compiler.passes.collectives import (
     Agreement,
     describe_collective,
