@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from types import EllipsisType
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Annotated, Any, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -66,6 +66,11 @@ class Public(Protocol[Own, Result]):
     def __call__(self, *args: Any, out: Any, **kwargs: Any) -> Result: ...
 
 
+# Jedi, which some editors use, cannot read a `ParamSpec`. It gives up on this alias, and so shows
+# the operator's own signature and docstring.
+_Decorated: TypeAlias = Annotated[Public[Own, Result], "operator"]
+
+
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
@@ -79,7 +84,7 @@ MEMBERS: dict[str, Callable[..., Any] | property] = {}  # those of `Tensor` that
 
 def operator(
     name: str | None = None, *, method: bool = False, in_place: bool = False
-) -> Callable[[Callable[Own, Result]], Public[Own, Result]]:
+) -> Callable[[Callable[Own, Result]], _Decorated[Own, Result]]:
     """Register an operator, by its function's name unless `name` gives a dotted one.
 
     It then accepts `out=` and PyTorch's keywords, such as `dim=` for `axis=` and `input=` for `x`,
