@@ -1,1 +1,1 @@
-"""From a graph of primitives to kernels: lowering, regions, fusion, memory and the disk cache."""
+"""From a graph of primitives to kernels: the loop IR, its passes, and each device's schedule."""

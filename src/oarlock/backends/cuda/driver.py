@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.backends.cuda import routines
 from oarlock.backends.cuda.dialect import ENTRY, CudaC
+from oarlock.backends.cuda.routines import CuPyDriver
 from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
-from oarlock.backends.gpu.driver import Driver, Matrices, Pointer
+from oarlock.backends.gpu.driver import Matrices, Pointer
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.ir.primitive import Primitive
 from oarlock.kernels.gpu.target import GROUP, Target
 
 TARGET = Target(index=dtypes.int64, most_buffers=48, has_blas=True, adds_float64=True)
@@ -36,7 +35,7 @@ class _Kernel(NamedTuple):
     words: Any  # CuPy passes a NumPy array of one element by value, and a launch copies it
 
 
-class CUDA(Driver):
+class CUDA(CuPyDriver):
     name = "cuda"
     dialect = CudaC
     dtypes = dtypes.ALL
@@ -77,7 +76,6 @@ class CUDA(Driver):
 
     @contextmanager
     def libraries(self) -> Iterator[None]:
-        """The context in which CuPy's own functions use our GPU, stream and pool."""
         with self._current(), self._stream, self.cupy.cuda.using_allocator(self._allocate_bytes):
             yield
 
@@ -183,9 +181,6 @@ class CUDA(Driver):
             (turn_b, *right), (turn_a, *left) = _transposed(b, k, n), _transposed(a, m, k)
             operands = (one.ctypes.data, *right, *left, zero.ctypes.data)
             gemm(self._blas, turn_b, turn_a, n, m, k, *operands, _address(c), n, m * n, batch)
-
-    def routine(self, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
-        return routines.find(self, primitive, dtype)
 
 
 _GEMM = {

@@ -4,24 +4,21 @@ They are given only ordinary operands. For empty ones, matrices that are not fin
 cuSOLVER reports a failure on, the reference decides on the host, so results and errors are its own.
 """
 
-from __future__ import annotations
-
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oarlock.backends import numpy
 from oarlock.backends.gpu.arrays import DeviceArray, empty
-from oarlock.backends.gpu.driver import Pointer
+from oarlock.backends.gpu.driver import Driver, Pointer
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params
 from oarlock.ir.dtypes import DType
 from oarlock.ir.primitive import Primitive, Several
-
-if TYPE_CHECKING:
-    from oarlock.backends.cuda.driver import CUDA
 
 
 def _wide(a: Any) -> Any:
@@ -101,14 +98,21 @@ _ROUTINES: dict[str, Callable[..., Any]] = {
 }
 
 
-def find(driver: CUDA, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
-    # Operators fix the phase of a complex vector, but the sign of a real one is LAPACK's choice.
-    if primitive.name in ("eigh", "svd") and dtype not in dtypes.COMPLEX:
-        return None
-    return partial(_run, driver, primitive) if primitive.name in _ROUTINES else None
+class CuPyDriver(Driver):
+    cupy: Any
+
+    @abstractmethod
+    def libraries(self) -> AbstractContextManager[None]:
+        """The context in which CuPy's own functions use our GPU, stream and pool."""
+
+    def routine(self, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
+        # Operators fix the phase of a complex vector, but a real one's sign is LAPACK's choice.
+        if primitive.name in ("eigh", "svd") and dtype not in dtypes.COMPLEX:
+            return None
+        return partial(_run, self, primitive) if primitive.name in _ROUTINES else None
 
 
-def _run(driver: CUDA, primitive: Primitive, *operands: DeviceArray, **params: Any) -> Any:
+def _run(driver: CuPyDriver, primitive: Primitive, *operands: DeviceArray, **params: Any) -> Any:
     def own(result: Any, spec: Any) -> DeviceArray:
         memory = result.astype(spec.dtype, order="C", copy=False).data
         return DeviceArray(driver, memory, spec.dtype, spec.shape)
@@ -141,7 +145,7 @@ def _on_device(cupy: Any, name: str, operands: Sequence[DeviceArray], params: Pa
 
 
 def _on_host(
-    driver: CUDA, primitive: Primitive, operands: Sequence[DeviceArray], params: Params
+    driver: Driver, primitive: Primitive, operands: Sequence[DeviceArray], params: Params
 ) -> Any:
     driver.raise_fault()  # a bad index may be why these operands are not ordinary
     arrays = [
@@ -152,7 +156,7 @@ def _on_host(
     return tuple(_sent(driver, x) for x in out) if type(out) is tuple else _sent(driver, out)
 
 
-def _sent(driver: CUDA, array: Any) -> DeviceArray:
+def _sent(driver: Driver, array: Any) -> DeviceArray:
     result = empty(driver, array.shape, array.dtype)
     driver.write(result.base, array.reshape(-1))
     return result

@@ -1,49 +1,25 @@
 """Puts lowering, regions, fusion and memory together: what to call, in which order, on what."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from oarlock.ir.shapes import estimate, numel
-from oarlock.ir.symbolic import Size
 from oarlock.kernels.cpu.costs import Cycles
-from oarlock.kernels.cpu.kernel import KernelCall, fill_call, make_call, totals_call
-from oarlock.kernels.cpu.machine import GRAIN, Machine
+from oarlock.kernels.cpu.kernel import make_call
+from oarlock.kernels.cpu.machine import Machine
+from oarlock.kernels.cpu.tiling import TiledRegion as TiledRegion
+from oarlock.kernels.cpu.tiling import tile
 from oarlock.kernels.ir.arguments import Accumulator
 from oarlock.kernels.ir.loops import (
-    Combining,
     ExternCall,
-    Join,
-    Matmul,
     Op,
-    Scatter,
-    neutral,
     reachable,
 )
-from oarlock.kernels.ir.rows import per_row
 from oarlock.kernels.lowering.rules import Lowered
 from oarlock.kernels.passes.commits import commit_groups
-from oarlock.kernels.passes.fusion import fuse
 from oarlock.kernels.passes.memory import Lifetime, Slots, share
-from oarlock.kernels.passes.regions import Dependencies, Region, schedule
+from oarlock.kernels.passes.regions import Dependencies, schedule
 from oarlock.kernels.passes.rematerialization import rematerialize
-
-_LONGEST_TILE = 40 * GRAIN
-_BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
-_MINOR_PRODUCT = 64  # one with this many times less work than another has no say in the tile
-
-
-@dataclass
-class TiledRegion:
-    """A region, ready to run: each thread makes `setup`, `calls` for each tile, and `teardown`."""
-
-    phase: int
-    rows: Size
-    commits: bool = False  # it overwrites inputs, and so runs only if no check has failed
-    tile: int = 0  # 0 for a thread's whole share
-    setup: list[KernelCall] = field(default_factory=list)
-    calls: list[KernelCall] = field(default_factory=list)
-    teardown: list[KernelCall] = field(default_factory=list)
-    row_bytes: dict[Op, Size] = field(default_factory=dict)  # of the buffers that hold one tile
-    scratch: Slots = field(default_factory=lambda: Slots({}, []))  # sizes are for one row
 
 
 @dataclass
@@ -60,92 +36,38 @@ def make_plan(lowered: Lowered, machine: Machine) -> Plan:
     read = (view.op for group in groups for op in group for view in op.reads)
     results = [*lowered.outputs, *lowered.externs, *(op for op in read if op not in late)]
     needs = Dependencies(reachable(results), machine.fewest_rows)
-    regions = schedule(needs, results)
-    rematerialize(regions, needs, Cycles(machine))
-    end = max((region.phase for region in regions), default=0) + 1
-    externs = [(x.phase, op) for x in regions if isinstance(op := x.stored[0], ExternCall)]
-    tiled_regions = [_tiled(x, machine) for x in regions if not isinstance(x.stored[0], ExternCall)]
+    regions, externs, end = [], [], 1
+    for region in rematerialize(schedule(needs, results), needs, Cycles(machine)):
+        if isinstance(op := region.stored[0], ExternCall):
+            externs.append((region.phase, op))
+        else:
+            regions.append(tile(region, machine))
+        end = region.phase + 1
     for group in groups:
         rows = group[0].domain[0]
         call = make_call(group, rows, lambda op: op.into is not None)
-        tiled_regions.append(TiledRegion(end, rows, commits=True, calls=[call]))
+        regions.append(TiledRegion(end, rows, commits=True, calls=[call]))
 
-    spans: dict[Op, list[int]] = {}
-    for tiled in tiled_regions:
-        for call in tiled.calls:
-            for argument in call.arguments:
-                buffer = argument.op if isinstance(argument, Accumulator) else argument
-                if isinstance(buffer, Op) and buffer not in tiled.row_bytes:
-                    spans.setdefault(buffer, []).append(tiled.phase)
-    for phase, extern in externs:
-        for op in (extern, *(view.op for view in extern.operands)):
-            spans.setdefault(op, []).append(phase)
     outside = {*lowered.inputs, *lowered.outputs}
     arena = share(
         Lifetime(op, op.nbytes, min(phases), max(phases))
-        for op, phases in spans.items()
+        for op, phases in _phases_of_use(regions, externs).items()
         if op not in outside
     )
-    return Plan(lowered, tiled_regions, arena, externs)
+    return Plan(lowered, regions, arena, externs)
 
 
-def _tiled(region: Region, machine: Machine) -> TiledRegion:
-    tiled = TiledRegion(region.phase, region.rows)
-    groups = [group for group in fuse(region.ops) if not isinstance(group[0], Join)]
-    kept = set(region.stored)
-    for group in groups:
-        kept |= {view.op for op in group for view in op.reads}.difference(group)
-    local = set(region.ops) - set(region.stored)
-    spans: dict[Op, list[int]] = {}
-    for position, group in enumerate(groups):
-        tiled.calls.append(make_call(group, region.rows, kept.__contains__))
-        for argument in tiled.calls[-1].arguments:
-            if isinstance(argument, Op) and argument in local:
-                spans.setdefault(argument, []).append(position)
-        for op in group:
-            if op.per_thread:
-                combiner = op.combiner if isinstance(op, Combining) else "add"
-                # Adding -0 changes nothing, not even a -0.
-                start = op.dtype.type(-0.0) if combiner == "add" else neutral(combiner, op.dtype)
-                tiled.setup.append(fill_call(op, start, op.shape[1]))
-            if isinstance(op, Scatter) and (spill := op.spill) is not None:
-                tiled.setup.append(fill_call(spill, spill.dtype.type(0), spill.first_entry))
-                tiled.teardown.append(totals_call(spill))
-
-    tiled.row_bytes = {op: per_row(op.nbytes, region.rows) for op in spans}
-    tiled.scratch = share(Lifetime(op, tiled.row_bytes[op], s[0], s[-1]) for op, s in spans.items())
-    tiled.tile = _tile(region, tiled, machine)
-    return tiled
-
-
-def _row_loops(product: Matmul) -> int:
-    """How many of a product's loops walk the side that is divided into tiles."""
-    return product.axes.count(product.axes[0])
-
-
-def _tile(region: Region, tiled: TiledRegion, machine: Machine) -> int:
-    """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
-    if len(tiled.calls) == 1 and not any(op.per_thread for op in region.ops):
-        return 0
-    products = [op for op in region.ops if isinstance(op, Matmul) and op.axes != "bmkn"]
-    most = max((estimate(numel(op.domain)) for op in products), default=0)
-    products = [op for op in products if estimate(numel(op.domain)) * _MINOR_PRODUCT >= most]
-    steps = min((estimate(numel(op.domain[: _row_loops(op)])) for op in products), default=0)
-    steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
-    if any(op.by_library for op in products):
-        return -(-_BLAS_TILE // steps)
-    each = sum(max(map(estimate, sizes)) for sizes in tiled.scratch.sizes)
-    each += sum(
-        op.likely_bytes // max(estimate(region.rows), 1)
-        for op in region.stored
-        if not op.per_thread
-    )
-    rows = min(machine.cache_bytes // 2 // max(each, 1), _LONGEST_TILE)
-    if products:
-        # Every tile reads the weights and updates their gradients, from wherever those fit.
-        matrices = {op if op.per_thread else op.operands[1].op: op for op in products}.values()
-        size = sum(
-            estimate(numel(op.domain[_row_loops(op) :])) * op.dtype.itemsize for op in matrices
-        )
-        rows = max(rows, -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps))
-    return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)
+def _phases_of_use(
+    regions: Sequence[TiledRegion], externs: Sequence[tuple[int, ExternCall]]
+) -> dict[Op, list[int]]:
+    """For each buffer that outlives a tile."""
+    phases: dict[Op, list[int]] = defaultdict(list)
+    for region in regions:
+        for argument in (argument for call in region.calls for argument in call.arguments):
+            buffer = argument.op if isinstance(argument, Accumulator) else argument
+            if isinstance(buffer, Op) and buffer not in region.row_bytes:
+                phases[buffer].append(region.phase)
+    for phase, extern in externs:
+        for op in (extern, *(view.op for view in extern.operands)):
+            phases[op].append(phase)
+    return phases

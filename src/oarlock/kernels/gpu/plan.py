@@ -1,4 +1,9 @@
-"""Fuses a GPU's loops into kernels that its limits allow, and gives their buffers slots."""
+"""Fuses a GPU's loops into kernels that its limits allow, and gives their buffers slots.
+
+%1 = exp(x[r, c])                       launch 0: [%1, %2], 32 threads for each r
+%2 = Reduce add(%1[r, c]) at [r]   ->   launch 1: [%3], a thread for each element
+%3 = div(%1[r, c], %2[r])
+"""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence

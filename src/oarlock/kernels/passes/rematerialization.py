@@ -11,6 +11,7 @@ to first, since what a later one loads becomes a duty of an earlier one.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Protocol
 
@@ -36,8 +37,9 @@ class Costs(Protocol):
     def write(self, op: Op) -> float: ...
 
 
-def rematerialize(regions: Sequence[Region], needs: Dependencies, costs: Costs) -> None:
-    """Set each region's `ops`, and extend its `stored`."""
+def rematerialize(regions: Sequence[Region], needs: Dependencies, costs: Costs) -> list[Region]:
+    """The regions with their `ops`, and with what later ones load added to `stored`."""
+    regions = [replace(region, stored=list(region.stored)) for region in regions]
     sink_at = {op: i for i, region in enumerate(regions) for op in region.stored}
     stored_at = dict(sink_at)
     users = _users(needs, sink_at)
@@ -95,6 +97,7 @@ def rematerialize(regions: Sequence[Region], needs: Dependencies, costs: Costs) 
                 home = first_user[source] if first_user[source] < i else earliest[source]
                 stored_at[source] = home
                 regions[home].stored.append(source)
+    return regions
 
 
 def _users(needs: Dependencies, sink_at: dict[Op, int]) -> dict[Op, int]:

@@ -1,7 +1,7 @@
 """exp, log, sin and their kin for whole vectors of float32 or float64, within a few ulp.
 
 Each reduces its argument to a short interval and evaluates a polynomial there. The polynomials
-are derived here, by economizing Taylor series. A lane's result never depends on its neighbours.
+are derived here, by economizing Taylor series. A lane's result never depends on other lanes.
 """
 
 import math

@@ -1,0 +1,57 @@
+"""Which scatter-adds count their terms, and how their buffers are laid out."""
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock.ir import dtypes
+from oarlock.kernels.cpu.plan import make_plan
+from oarlock.kernels.ir.kernel import Totals
+from oarlock.kernels.ir.loops import Scatter
+from tests.kernels.loops import MACHINE, loops_in, lowered_of, number
+
+
+def scattered(table, terms):
+    def function(x, values, index):
+        return ol.index_add(x, 0, index, values)
+
+    lowered = lowered_of(function, table, (terms, *table[1:]), extra=[np.zeros(terms, int)])
+    (op,) = (op for op in loops_in(lowered) if isinstance(op, Scatter) and op.combiner == "add")
+    return lowered, op
+
+
+def test_a_short_sum_is_not_counted():
+    _, op = scattered((40, 32), 256)
+    assert op.spill is None and op.dtype == dtypes.float32
+
+
+def test_narrow_slices_of_a_small_table_add_in_float64():
+    _, op = scattered((40, 3), 5000)
+    assert op.spill is None and op.per_thread and op.dtype == dtypes.float64
+
+
+@pytest.mark.parametrize(("slices", "entries"), [(7, 7), (40, 19)])
+def test_each_thread_counts_for_its_own_copy_of_a_small_table(slices, entries):
+    _, op = scattered((slices, 32), 5000)
+    spill, counts = op.spill, op.operands[1]
+    assert op.per_thread and counts.op is spill and spill.width == 32
+    assert counts.offset + slices <= spill.first_entry and spill.first_entry % 2 == 0
+    words = 2 + 2 * 32  # an address and a float64 total
+    assert (number(spill.shape[1]) - spill.first_entry) // words == entries
+
+
+def test_threads_share_the_counts_of_a_large_table_whose_slices_they_own():
+    _, op = scattered((9000, 32), 5000)
+    counts = op.operands[1].op
+    assert op.owned_rows == 9000 and (counts.shape, counts.dtype) == ((9000,), dtypes.int32)
+    assert counts.number < op.number
+
+
+@pytest.mark.parametrize("slices", [40, 9000])
+def test_totals_are_cleared_before_the_scatter_and_added_after_it(slices):
+    lowered, op = scattered((slices, 32), 5000)
+    regions = make_plan(lowered, MACHINE).regions
+    (region,) = (x for x in regions if any(op in call.ops for call in x.calls))
+    assert op.spill in [call.arguments[0].op for call in region.setup]
+    (call,) = region.teardown
+    assert isinstance(call.kernel, Totals) and call.arguments[0].op is op.spill
