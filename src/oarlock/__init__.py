@@ -17,7 +17,7 @@ from oarlock.checkpoint import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
 from oarlock.extension.definition import *
-from oarlock.ir.dispatch import use_backend as _use_backend
+from oarlock.ir.primitive import use_backend as _use_backend
 from oarlock.ops.conversion import *
 from oarlock.ops.dispatch.devices import *
 from oarlock.ops.elementwise.arithmetic import *

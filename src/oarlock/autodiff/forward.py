@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped
+from oarlock.ir.primitive import Primitive, bind
 
 
 class Dual(Wrapped):

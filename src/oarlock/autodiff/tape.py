@@ -11,9 +11,9 @@ from numpy import ndarray
 
 from oarlock.backends.versions import tick
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context, settled
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, context, settled
 from oarlock.ir.placements import Sharding
-from oarlock.ir.primitive import Primitive, Spec
+from oarlock.ir.primitive import Primitive, Spec, bind
 from oarlock.primitives.movement import dense
 from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor

@@ -14,7 +14,7 @@ from oarlock.ir.graph import Node, escaped
 from oarlock.ir.primitive import Primitive, Structural
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import gather
-from oarlock.primitives.movement import copy, transfer
+from oarlock.primitives.movement import transfer
 
 LARGE = 1 << 16  # elements
 
@@ -45,8 +45,7 @@ def run(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
 def _on_gpu(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
     from oarlock.backends.gpu import eager  # late: most programs have no use for it
 
-    by_reference = interprets() and not primitive.is_view and primitive not in (copy, transfer)
-    return (eager.on_host if by_reference else eager.run)(primitive, operands, params, device)
+    return eager.run(primitive, operands, params, device, interprets())
 
 
 def _generated(primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
@@ -69,7 +68,6 @@ def fused(function: Callable[..., Value], *operands: Value, **params: Any) -> Va
     if are_arrays and (first := operands[0]).size >= LARGE and not interprets():
         from oarlock.backends.cpu import single  # late: LLVM is a slow import
 
-        flat = [x.reshape(-1) for x in operands]
-        if (result := single.run(function, flat, params, first.shape)) is not None:
+        if (result := single.run(function, operands, params, first.shape)) is not None:
             return result
     return function(*operands, **params)

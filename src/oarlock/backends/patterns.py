@@ -32,6 +32,14 @@ class Pattern(NamedTuple):
     params: tuple[tuple[str, Any], ...]
 
 
+def flattened(arrays: Sequence[Any], reshape: Callable[[Any, tuple[int]], Any]) -> Sequence[Any]:
+    """An elementwise function's operands, as vectors if possible, so that calls share a kernel."""
+    shaped = [x for x in arrays if x.shape]
+    if all(x.flags.c_contiguous and x.shape == shaped[0].shape for x in shaped):
+        return [reshape(x, (x.size,)) if x.shape else x for x in arrays]
+    return arrays
+
+
 def pattern_of(
     function: Callable[..., Value], arrays: Sequence[Any], params: Params, closely: bool = False
 ) -> tuple[Pattern, list[int]]:

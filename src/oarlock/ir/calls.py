@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any, ClassVar
 
-from oarlock.ir.dispatch import Handler, Params, Value, changed, context
+from oarlock.ir.dispatch import Params, Value, changed, context
 from oarlock.ir.graph import Builder, Graph, Node, is_worth_saving, pick, spell_spec
 from oarlock.ir.interpreter import interpret
-from oarlock.ir.primitive import Primitive, Several, Spec, Structural
+from oarlock.ir.primitive import Handler, Primitive, Several, Spec, Structural
 from oarlock.ir.shapes import same_shape
 from oarlock.ir.sizes import expressions
 from oarlock.ir.verifier import graph_pass

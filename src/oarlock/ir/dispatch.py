@@ -1,9 +1,8 @@
-"""`bind`, the one point where a primitive is applied, and the handlers that it consults.
+"""What `bind` dispatches on: the wrappers around a value, and the state of the thread.
 
 A *value* is immutable as far as primitives can tell. It is raw (a NumPy array, or a graph node
 while tracing), a literal (a NumPy scalar), or a `Wrapped` value that a transformation is
-following. `bind` hands a call to the innermost transformation among the operands, which peels its
-own wrappers and binds again. What is left is recorded, or run.
+following, which JAX calls a tracer.
 """
 
 from __future__ import annotations
@@ -11,19 +10,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-from numpy import ndarray
+from typing import Any, TypeAlias
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape
 
-if TYPE_CHECKING:
-    from oarlock.ir.primitive import Primitive
-
 Value: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
-Handler: TypeAlias = Callable[["Primitive", Sequence[Value], Params], Value]
 
 
 class Level(int):
@@ -40,7 +33,7 @@ BASE_LEVEL.differentiates_in_reverse = True
 class Context(threading.local):
     """What is going on in this thread."""
 
-    record: Handler | None = None  # takes the back end's place while a graph is being built
+    record: Callable[..., Value] | None = None  # a `Handler`, while a graph is being built
     trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
@@ -94,7 +87,7 @@ class Wrapped:
     def device(self) -> str:
         return self.inner.device  # type: ignore[no-any-return]
 
-    def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+    def handle(self, primitive: Any, operands: Sequence[Value], params: Params) -> Value:
         """Apply `primitive` to operands whose innermost transformation is this one."""
         raise NotImplementedError
 
@@ -128,33 +121,3 @@ def settled(value: Value) -> Value:
 def with_raw(value: Value, data: Value) -> Value:
     """The wrappers of `value` around other raw data."""
     return value.around(with_raw(value.inner, data)) if isinstance(value, Wrapped) else data
-
-
-def _by_reference(primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
-    return primitive.reference(*operands, **params)
-
-
-_backend: Handler = _by_reference
-
-
-def use_backend(run: Handler) -> Handler:
-    """Have `run` apply the primitives that nothing records, in every thread. Returns the last."""
-    global _backend
-    last, _backend = _backend, run
-    return last
-
-
-def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
-    """Apply a primitive. One with several results gives a tuple."""
-    top = None
-    for x in operands:
-        if type(x) is not ndarray and isinstance(x, Wrapped):
-            if x.level.finished:
-                return bind(primitive, *[x.leftover() if y is x else y for y in operands], **params)
-            if top is None or x.level > top.level:
-                top = x
-    if primitive.is_composite and (top is None or top.level < BASE_LEVEL):
-        return primitive.lowered(operands, params)  # type: ignore[attr-defined]
-    if top is not None:
-        return top.handle(primitive, operands, params)
-    return (context.record or _backend)(primitive, operands, params)

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.ir.dispatch import Handler, Params, Value, context
+from oarlock.ir.dispatch import Params, Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.primitive import BUNDLE, Primitive, Several, Spec, Structural
+from oarlock.ir.primitive import BUNDLE, Handler, Primitive, Several, Spec, Structural
 from oarlock.ir.shapes import Shape
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Scope, Symbolic, SymInt

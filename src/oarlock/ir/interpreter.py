@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oarlock.ir.dispatch import Handler, Params, Value
+from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.graph import Graph
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Handler, Primitive
 from oarlock.ir.sizes.programs import evaluator, symbols_in
 
 

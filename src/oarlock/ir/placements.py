@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from oarlock.ir.dispatch import Value
 from oarlock.ir.mesh import DeviceMesh, position
@@ -128,6 +128,20 @@ Cut: TypeAlias = Callable[
 ]
 
 
+class Shards(Protocol):
+    """What a sharding rule knows of a sharded label, and its way to the other shards."""
+
+    @property
+    def lengths(self) -> Lengths: ...
+    @property
+    def span(self) -> Span: ...
+    @property
+    def result_span(self) -> Span: ...
+    def exchanged(
+        self, x: Value, axis: int, have: Sequence[Span], want: Sequence[Span], kind: str
+    ) -> Value: ...
+
+
 @dataclass(frozen=True)
 class Factors:
     """A sharding rule: a label for each axis of the operands and of the result, as in `einsum`.
@@ -146,7 +160,7 @@ class Factors:
     takes_shape: bool = False  # whether the parameter `shape` is the result's
     cuts: Mapping[int, Cut] = field(default_factory=dict)  # for labels whose sizes differ
     # A label along which a shard's result is not just the primitive of the shards, and the
-    # function of a `Split` and the shards that gives it.
+    # function of `Shards` and this rank's parts that gives it.
     special: tuple[int, Callable[..., Value]] | None = None
 
 

@@ -1,14 +1,19 @@
-"""The contract that every primitive fulfils."""
+"""The contract that every primitive fulfils, and `bind`, the one point where one is applied.
+
+`bind` hands a call to the innermost transformation among the operands, which peels its own
+wrappers and binds again. What is left is recorded, or run by the back end.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
-from oarlock.ir.dispatch import Handler, Params, Value, bind, context
+from oarlock.ir.dispatch import BASE_LEVEL, Params, Value, Wrapped, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors
 from oarlock.ir.shapes import Shape
@@ -140,6 +145,39 @@ class Primitive:
     def steps_per_element(self, operands: Sequence[Value]) -> Size:
         """The multiply-adds that go into one element of the result."""
         return 0
+
+
+Handler: TypeAlias = Callable[[Primitive, Sequence[Value], Params], Value]
+
+
+def _by_reference(primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
+    return primitive.reference(*operands, **params)
+
+
+_backend: Handler = _by_reference
+
+
+def use_backend(run: Handler) -> Handler:
+    """Have `run` apply the primitives that nothing records, in every thread. Returns the last."""
+    global _backend
+    last, _backend = _backend, run
+    return last
+
+
+def bind(primitive: Primitive, *operands: Value, **params: Any) -> Value:
+    """Apply a primitive. One with several results gives a tuple."""
+    top = None
+    for x in operands:
+        if type(x) is not ndarray and isinstance(x, Wrapped):
+            if x.level.finished:
+                return bind(primitive, *[x.leftover() if y is x else y for y in operands], **params)
+            if top is None or x.level > top.level:
+                top = x
+    if primitive.is_composite and (top is None or top.level < BASE_LEVEL):
+        return primitive.lowered(operands, params)  # type: ignore[attr-defined]
+    if top is not None:
+        return top.handle(primitive, operands, params)
+    return (context.record or _backend)(primitive, operands, params)
 
 
 class Several(Primitive):

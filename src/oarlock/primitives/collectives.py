@@ -244,7 +244,7 @@ def spans_of(lengths: Lengths) -> tuple[Span, ...]:
 
 @dataclass(frozen=True)
 class Split:
-    """What a sharding rule knows of a sharded label, and its way to the other shards."""
+    """The `Shards` of a label along some mesh axes, with the collectives between them."""
 
     group: Group
     lengths: Lengths  # in the first operand that has the label

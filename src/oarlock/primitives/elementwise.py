@@ -15,10 +15,10 @@ import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.calls import Composite
-from oarlock.ir.dispatch import Value, bind
+from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors, aligned, labels
-from oarlock.ir.primitive import RESULT, Linearity, Primitive, Spec, ZeroSign
+from oarlock.ir.primitive import RESULT, Linearity, Primitive, Spec, ZeroSign, bind
 from oarlock.ir.shapes import Shape, broadcast_shapes
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.creation import number

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed
 from oarlock.ir.dtypes import DType
-from oarlock.ir.placements import Cut, Factors, Lengths, aligned, between, labels
+from oarlock.ir.placements import Cut, Factors, Lengths, Shards, aligned, between, labels
 from oarlock.ir.primitive import Linear, Linearity, Primitive, Spec, ZeroSign
 from oarlock.ir.shapes import (
     Shape,
@@ -25,9 +25,6 @@ from oarlock.ir.shapes import (
     shapes_agree,
 )
 from oarlock.ir.symbolic import Size, exact_quotient, size_max, size_min
-
-if TYPE_CHECKING:
-    from oarlock.primitives.collectives import Split
 
 Even = Callable[[Size], Lengths]
 
@@ -266,7 +263,7 @@ def _along(move: Linear, x: Value, params: dict[str, Any], image: Callable[..., 
         inner = (_clamped(image(bound), size) for bound in accumulate(lengths[:-1]))
         return [lengths], between([0, *inner, size])
 
-    def local(split: Split, own: Value) -> Value:
+    def local(split: Shards, own: Value) -> Value:
         sparse, packed = split.span, split.result_span
         if move is pad:
             sparse, packed = packed, sparse
@@ -294,7 +291,7 @@ class Flip(View):
         return flip(x, axis=axis + 1)
 
     def shard(self, out: Value, x: Value, *, axis: int) -> Factors:
-        def local(split: Split, own: Value) -> Value:
+        def local(split: Shards, own: Value) -> Value:
             want = list(zip(accumulate(split.lengths, initial=0), split.lengths))
             have = [(x.shape[axis] - start - length, length) for start, length in want]
             return split.exchanged(flip(own, axis=axis), axis, have, want, "all-to-all")
@@ -330,7 +327,7 @@ class Diagonal(View):
     def shard(self, out: Value, x: Value) -> Factors:
         last = len(out.shape)
 
-        def local(split: Split, own: Value) -> Value:
+        def local(split: Shards, own: Value) -> Value:
             return diagonal(narrow(own, last, *split.span))
 
         return Factors([labels(x, [last])], labels(out), linear=(0,), special=(last - 1, local))

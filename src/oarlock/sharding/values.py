@@ -14,10 +14,10 @@ import numpy as np
 
 from oarlock.backends import versions
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Level, Params, Value, Wrapped, bind, context
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, context
 from oarlock.ir.mesh import DeviceMesh
 from oarlock.ir.placements import PARTIAL, REPLICATE, Factors, Placement, Shard, Sharding
-from oarlock.ir.primitive import BUNDLE, Linear, Primitive, Several, Spec
+from oarlock.ir.primitive import BUNDLE, Linear, Primitive, Several, Spec, bind
 from oarlock.ir.shapes import Shape, numel
 from oarlock.primitives.collectives import Split, note_decision
 from oarlock.primitives.conversion import converted

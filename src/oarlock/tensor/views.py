@@ -15,9 +15,9 @@ import numpy as np
 
 from oarlock.backends import versions
 from oarlock.backends.gpu.arrays import ARRAYS
-from oarlock.ir.dispatch import Params, Value, Wrapped, bind, changed, context, raw, with_raw
+from oarlock.ir.dispatch import Params, Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.meta import meta_array, reshaped_view
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Primitive, bind
 from oarlock.primitives.indexing import gather
 from oarlock.primitives.movement import broadcast, copy, reshape
 from oarlock.sharding.values import Sharded, core

@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock.backends import eager
 from oarlock.compiler.runtime.targets import Gpu
-from oarlock.ir import dispatch, dtypes
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder
 from tests.ops.test_generic import (
@@ -97,7 +97,7 @@ def test_the_operators_that_reach_the_host_from_real_tensors(device, monkeypatch
         return run(primitive, operands, params)
 
     for record in RECORDS:
-        monkeypatch.setattr(dispatch, "_backend", partial(watched, record.name))
+        monkeypatch.setattr("oarlock.ir.primitive._backend", partial(watched, record.name))
         for sample in samples(record, None, USUAL, ["bool", "integer", "floating"], device):
             if is_real(sample):
                 with_gradient(sample.coarse)

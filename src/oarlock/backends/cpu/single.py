@@ -1,4 +1,4 @@
-"""Runs one primitive, or one function made of primitives, on large arrays, with generated code."""
+"""Runs one primitive, or an elementwise function of them, on large arrays, with generated code."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -8,21 +8,20 @@ import numpy as np
 
 from oarlock.backends.cpu.coverage import generates
 from oarlock.backends.cpu.executable import Executable
-from oarlock.backends.patterns import Pattern, graph_of, pattern_of
+from oarlock.backends.patterns import Pattern, flattened, graph_of, pattern_of
 from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.packing import pack
+from oarlock.ir.primitive import Primitive
 from oarlock.primitives.elementwise import Elementwise
 
 
 def run(function: Callable[..., Value], operands: Sequence[Any], params: Params, shape: Any) -> Any:
     """The result, which has `shape`, or None if only the reference can compute it."""
-    arrays = [np.asarray(x) for x in operands]
+    arrays: Sequence[Any] = [np.asarray(x) for x in operands]
     if not all(x.size and x.flags.aligned for x in arrays):
         return None
-    if isinstance(function, Elementwise) and all(
-        x.flags.c_contiguous and x.shape in (shape, ()) for x in arrays
-    ):
-        arrays = [x.reshape(-1) if x.shape else x for x in arrays]
+    if isinstance(function, Elementwise) or not isinstance(function, Primitive):
+        arrays = flattened(arrays, np.ndarray.reshape)
     pattern, symbols = pattern_of(function, arrays, params)
     executable = _executable(pattern)
     if executable is not None and executable.wastes_memory(symbols):

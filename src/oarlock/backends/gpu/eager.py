@@ -1,7 +1,8 @@
 """Runs one primitive on a GPU: as a view, with generated code, by a routine or on the host."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.devices import driver_of
 from oarlock.backends.gpu.driver import Driver
 from oarlock.backends.gpu.memory import downloaded, mirrored, uploaded
+from oarlock.backends.patterns import flattened
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.dtypes import DType
@@ -29,36 +31,74 @@ _ROUTINES: dict[Primitive, Callable[..., Any]] = {
 }
 
 
-def run(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+class Route(NamedTuple):
+    """A way to run a primitive without generated code. `explain` shows the label."""
+
+    label: str
+    run: Callable[[Primitive, Sequence[Any], Params, str], Any]
+
+
+def run(
+    primitive: Primitive,
+    operands: Sequence[Any],
+    params: Params,
+    device: str,
+    interprets: bool = False,
+) -> Any:
+    shape, dtype = primitive.infer(*operands, **params)
+    if not (_is_move(primitive) or _is_interpreted(primitive, interprets)):
+        driver = driver_of(device)
+        arrays: Sequence[Any] = [x if _is_passed(x) else _on(driver, x) for x in operands]
+        if isinstance(primitive, Elementwise):
+            arrays = flattened(arrays, _reshaped)
+        if (results := single.run(driver, primitive, arrays, params)) is not None:
+            if primitive in (gather, index_put):
+                with driver.lock:
+                    driver.raise_fault()
+            return _reshaped(results[0], shape)
+    way = route(primitive, params, [*(x.dtype for x in operands), dtype], device, interprets)
+    return way.run(primitive, operands, params, device)
+
+
+def route(
+    primitive: Primitive, params: Params, all_dtypes: Sequence[DType], device: str, interprets: bool
+) -> Route:
+    """How a primitive runs if there is no generated code for it. The result's dtype is last."""
+    if _is_move(primitive):
+        return Route("move", _moved)
+    if device == "cpu":
+        return Route("on the CPU,", _on_host)
+    if not _is_interpreted(primitive, interprets):
+        found = _routine(driver_of(device), primitive, params, all_dtypes)
+        if found is not None:
+            return Route("routine", partial(_by_routine, found))
+    return Route("copy to host and back for", _on_host)
+
+
+def _is_move(primitive: Primitive) -> bool:
+    return primitive.is_view or primitive is transfer
+
+
+def _is_interpreted(primitive: Primitive, interprets: bool) -> bool:
+    return interprets and primitive is not copy  # the way to the host needs that
+
+
+def _moved(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
     if primitive is transfer:
         return copied(operands[0], device)
-    driver, (shape, dtype) = driver_of(device), primitive.infer(*operands, **params)
-    if primitive.is_view:
-        return _view(primitive, _on(driver, operands[0]), params, dtype)
-    arrays = [x if _is_passed(x) else _on(driver, x) for x in operands]
-    if isinstance(primitive, Elementwise) and all(
-        _is_passed(x) or (x.flags.c_contiguous and x.shape == shape) for x in arrays
-    ):
-        flat = [x if _is_passed(x) else _reshaped(x, (x.size,)) for x in arrays]
-        results = single.run(driver, primitive, flat, params)
-    else:
-        results = single.run(driver, primitive, arrays, params)
-    if results is not None:
-        if primitive in (gather, index_put):
-            with driver.lock:
-                driver.raise_fault()
-        return _reshaped(results[0], shape)
-    found = routine(driver, primitive, params, [*(x.dtype for x in operands), dtype])
-    if found is None:
-        return on_host(primitive, operands, params, device)
+    return _view(primitive, _on(driver_of(device), operands[0]), params)
+
+
+def _by_routine(
+    routine: Callable[..., Any], _: Primitive, operands: Sequence[Any], params: Params, device: str
+) -> Any:
     with changed(device=device, record=None):
-        return found(*(_on(driver, x) for x in arrays), **params)
+        return routine(*(_on(driver_of(device), x) for x in operands), **params)
 
 
-def routine(
+def _routine(
     driver: Driver, primitive: Primitive, params: Params, all_dtypes: Sequence[DType]
 ) -> Callable[..., Any] | None:
-    """What runs a primitive on the device, short of generated code. The result's dtype is last."""
     if (library := driver.routine(primitive, all_dtypes[0])) is not None:
         return lambda *arrays, **params: library(*map(contiguous, arrays), **params)
     if not dtypes.COMPLEX.isdisjoint(all_dtypes):
@@ -68,7 +108,7 @@ def routine(
     return _ROUTINES.get(primitive)
 
 
-def on_host(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+def _on_host(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
     """The reference's result, on the device."""
     out = numpy.run(primitive, list(map(np.asarray, operands)), params)
     return tuple(copied(x, device) for x in out) if type(out) is tuple else copied(out, device)
@@ -89,7 +129,8 @@ def _reshaped(x: DeviceArray, shape: Any) -> DeviceArray:
     return DeviceArray(x.driver, x.base, x.dtype, shape, None, x.offset, x.flags.writeable)
 
 
-def _view(primitive: Primitive, x: DeviceArray, params: Params, dtype: DType) -> DeviceArray:
+def _view(primitive: Primitive, x: DeviceArray, params: Params) -> DeviceArray:
+    dtype = dtypes.to_real(x.dtype) if primitive in (real, imag) else x.dtype
     if primitive is not reshape:
         return x.laid_out(primitive.reference(x.layout(), **params), dtype)
     if not x.flags.c_contiguous:

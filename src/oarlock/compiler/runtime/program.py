@@ -9,13 +9,13 @@ import numpy as np
 
 from oarlock.backends import eager
 from oarlock.compiler.passes.collectives import (
-    Agreement,
     describe_collective,
     is_collective,
     scheduled,
 )
 from oarlock.compiler.passes.partition import Count
 from oarlock.compiler.passes.patches import applier
+from oarlock.compiler.runtime.agreement import Agreement
 from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.schedule import Native, Schedule, schedule_of

@@ -12,7 +12,6 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.packing import Packed
-from oarlock.primitives.movement import transfer
 
 
 class Host:
@@ -88,13 +87,9 @@ class Gpu(Host):
 
     def route(self, node: Node) -> str:
         assert node.primitive is not None
-        if node.primitive.is_view or node.primitive is transfer:
-            return "move"
-        if node.device == "cpu":
-            return "on the CPU,"
         used = [x.dtype for x in (*node.operands, node)]
-        routine = self._eager.routine(driver_of(node.device), node.primitive, node.params, used)
-        return "copy to host and back for" if routine is None or eager.interprets() else "routine"
+        way = self._eager.route(node.primitive, node.params, used, node.device, eager.interprets())
+        return way.label
 
     def fresh(self, value: Any, device: str) -> Any:
         return self._eager.copied(value, device)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value, bind
+from oarlock.ir.dispatch import Value
 from oarlock.ir.dtypes import DType
+from oarlock.ir.primitive import bind
 from oarlock.ops.dispatch.operands import Operand, as_operand, result_dtype
 from oarlock.ops.dispatch.operator import Public, operator
 from oarlock.primitives.conversion import converted
