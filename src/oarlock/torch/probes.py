@@ -76,7 +76,7 @@ class Probes:
             for node in nodes:
                 if node not in values:
                     values[node] = self._computed(node, [values[x] for x in node.operands])
-                    if values[node].size <= _SMALL and node.dtype != object:
+                    if node.dtype != object and values[node].size <= _SMALL:
                         self._known[node] = values[node]
                     for operand in set(node.operands):
                         if last_use[operand] is node:
