@@ -72,3 +72,14 @@ def test_a_step_uses_state_that_is_loaded_from_another_device(device, run):
     optimizer.load_state_dict(old.state_dict())
     step()
     np.testing.assert_allclose(model[0].tolist(), after(2, make), 1e-5)
+
+
+def test_momentum_can_be_reset_while_a_gpu_is_open(monkeypatch):
+    monkeypatch.setattr("oarlock.optim.elementwise.opened", {"webgpu"})
+    x = ol.zeros(1, requires_grad=True)
+    optimizer = ol.optim.SGD([x], lr=1.0, momentum=0.5)
+    x.grad = ol.ones(1)
+    optimizer.step()
+    optimizer.state[x]["momentum_buffer"] = None
+    optimizer.step()
+    assert x.tolist() == [-2]

@@ -84,7 +84,7 @@ class Elementwise(Optimizer):
             for param in self._params() if opened else ():
                 device = param.value.device
                 for x in self._state[param].values():
-                    if x.value.device != device:
+                    if isinstance(x, Tensor) and x.value.device != device:
                         rebind(x, x.to(device))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
