@@ -102,10 +102,11 @@ class LoopBuilder(ABC):
     def _mapped(self, make: Callable[..., Map], *views: View) -> View:
         shape = views[0].shape
         order = loop_order(views, [a for a in range(len(shape)) if any(v.varies(a) for v in views)])
-        operands = tuple(view.arranged(or_one(order)) for view in views)
+        is_in_order = bool(shape) and order == list(range(len(shape)))
+        operands = views if is_in_order else tuple(view.arranged(or_one(order)) for view in views)
         domain = operands[0].shape
-        op = self.add(make(shape=domain, domain=domain, operands=operands))
-        return restored(whole(op, domain), order, shape)
+        result = whole(self.add(make(shape=domain, domain=domain, operands=operands)), domain)
+        return result if is_in_order else restored(result, order, shape)
 
     def converted(self, view: View, dtype: DType) -> View:
         return view if view.op.dtype == dtype else self.map("convert", dtype, view)

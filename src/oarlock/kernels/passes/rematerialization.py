@@ -51,15 +51,17 @@ def rematerialize(regions: Sequence[Region], needs: Dependencies, costs: Costs) 
             earliest[op] = max([ready_at[op], *(earliest[x] for x in needs.by_row[op])])
             if not needs.by_row[op] and op in first_user:
                 earliest[op] = first_user[op]
-    compute, read, write = map(cache, (costs.compute, costs.read, costs.write))
+    compute, read = cache(costs.compute), cache(costs.read)
+
+    @cache
+    def share_of_write(op: Op) -> float:
+        return costs.write(op) / max(users[op].bit_count() - 1, 1)
 
     def can_load(i: int, op: Op) -> bool:
         return op.into is None and op in needs.tileable and stored_at.get(op, earliest[op]) < i
 
     def load(op: Op) -> float:
-        if op in stored_at:
-            return read(op)
-        return read(op) + write(op) / max(users[op].bit_count() - 1, 1)
+        return read(op) if op in stored_at else read(op) + share_of_write(op)
 
     def candidates(i: int) -> list[Op]:
         """What region `i` might compute. A value far behind it is loaded without a second look."""

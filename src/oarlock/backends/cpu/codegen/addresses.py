@@ -1,6 +1,7 @@
 """Turns a kernel's arguments and accesses into values and pointers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from operator import attrgetter
 
 from oarlock.backends.cpu.codegen.code import Code, Integer, Value
 from oarlock.backends.cpu.codegen.elements import in_memory
@@ -13,9 +14,10 @@ def known(code: Code, index: Index) -> Integer:
 
 
 def times(a: Integer, b: Integer) -> Integer:
-    for factor, other in ((a, b), (b, a)):
-        if isinstance(factor, int) and factor in (0, 1):
-            return other if factor else 0
+    if isinstance(a, int) and a in (0, 1):
+        return b if a else 0
+    if isinstance(b, int) and b in (0, 1):
+        return a if b else 0
     return a * b
 
 
@@ -29,13 +31,10 @@ def terms(code: Code, access: Access, counters: Sequence[Integer]) -> list[Integ
     return [known(code, access.offset), *steps]
 
 
-def pointer(code: Code, access: Access, dtype: DType, parts: Iterable[Integer]) -> Value:
+def pointer(code: Code, access: Access, dtype: DType, parts: Sequence[Integer]) -> Value:
     """Outer loops' parts are added first, and constants last, where instructions hold them."""
     assert access.buffer is not None
-    result, element, fixed = code.argument(access.buffer.number, "ptr"), in_memory(dtype), 0
-    for part in sorted(parts, key=lambda part: getattr(part, "depth", 0)):
-        if isinstance(part, int):
-            fixed += part
-        else:
-            result = code.offset(result, part, element)
-    return code.offset(result, fixed, element)
+    result, element = code.argument(access.buffer.number, "ptr"), in_memory(dtype)
+    for part in sorted([x for x in parts if isinstance(x, Value)], key=attrgetter("depth")):
+        result = code.offset(result, part, element)
+    return code.offset(result, sum([x for x in parts if isinstance(x, int)]), element)

@@ -50,7 +50,9 @@ class Value:
         return self ^ -1  # type: ignore[no-any-return]
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        if self.lanes == 1:
+            return f"{self.element} {self.text}"
+        return f"<{self.lanes} x {self.element}> {self.text}"
 
     @property
     def type(self) -> str:
@@ -129,8 +131,8 @@ def spell_type(element: str, lanes: int) -> str:
 
 def matched(first: Value, *others: Any) -> list[Value]:
     values = [first, *map(first.like, others)]
-    lanes = max(value.lanes for value in values)
-    return [value.spread(lanes) for value in values]
+    lanes = max([value.lanes for value in values])
+    return values if lanes == 1 else [value.spread(lanes) for value in values]
 
 
 def packed(scalars: Sequence[Value]) -> Value:
@@ -155,6 +157,7 @@ class Code:
     def __init__(self) -> None:
         self.declarations: dict[str, str] = {}
         self._scopes = [_Scope("entry")]
+        self._arguments: dict[tuple[int, str], Value] = {}
         self._count = 0
         self.begin, self.end = Value(self, "%begin", "i64"), Value(self, "%end", "i64")
 
@@ -180,14 +183,14 @@ class Code:
 
     def pure(self, text: str, *operands: Value, element: str = "", lanes: int = 0) -> Value:
         """An instruction with no effect. Its type is the first operand's, unless given."""
-        depth = max(operand.depth for operand in operands)
-        scope = self._scopes[depth]
-        if text not in scope.known:
-            first = operands[0]
-            value = Value(self, f"%{self._name()}", element or first.element, lanes or first.lanes)
-            value.depth, scope.known[text] = depth, value
-            scope.lines.append(f"{value.text} = {text}")
-        return scope.known[text]
+        depth = max([operand.depth for operand in operands])
+        scope, first = self._scopes[depth], operands[0]
+        if (value := scope.known.get(text)) is None:
+            name = f"%{self._name()}"
+            value = Value(self, name, element or first.element, lanes or first.lanes, depth)
+            scope.known[text] = value
+            scope.lines.append(f"{name} = {text}")
+        return value
 
     def effect(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
@@ -199,7 +202,10 @@ class Code:
         return self.pure(f"call {result} @{name}({', '.join(map(str, values))})", *values)
 
     def argument(self, number: int, element: str) -> Value:
-        return self.load(self.offset(Value(self, "%arguments", "ptr"), number, "i64"), element)
+        if (number, element) not in self._arguments:
+            place = self.offset(Value(self, "%arguments", "ptr"), number, "i64")
+            self._arguments[number, element] = self.load(place, element)
+        return self._arguments[number, element]
 
     def offset(self, pointer: Value, index: Integer, element: str) -> Value:
         if isinstance(index, int) and not index:

@@ -3,6 +3,7 @@
 In registers a bool is one bit, and a half type is a float32 that has been rounded to it.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 
 
+@cache
 def in_registers(dtype: DType) -> str:
     if dtype in dtypes.FLOATING:
         return "double" if dtype == dtypes.float64 else "float"
     return "i1" if dtype == dtypes.bool_ else f"i{8 * dtype.itemsize}"
 
 
+@cache
 def in_memory(dtype: DType) -> str:
     is_native = dtype in (dtypes.float32, dtypes.float64)
     return in_registers(dtype) if is_native else f"i{8 * dtype.itemsize}"

@@ -1,6 +1,7 @@
 """Renders a `Gemm` kernel: a tile of results held in registers, or a call to BLAS."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from oarlock.backends.cpu.codegen.addresses import known, plus, pointer, terms, times
@@ -88,11 +89,19 @@ class _Renderer:
         cells = [(i, j, lanes) for i in range(height) for j, lanes in vectors]
 
         def step(counters: Counters, totals: Sequence[Value]) -> list[Value]:
+            # Cached, since each is used by a whole row or column of the tile.
+            @cache
+            def right(j: int, lanes: int) -> Value:
+                return code.load(self.at(kernel.b, {"n": j}, **counters), element, lanes)
+
+            @cache
+            def left(i: int) -> Value:
+                return code.load(self.at(kernel.a, {"m": i}, **counters), element)
+
             results = []
             for (i, j, lanes), total in zip(cells, totals):
-                right = code.load(self.at(kernel.b, {"n": j}, **counters), element, lanes)
-                left = code.load(self.at(kernel.a, {"m": i}, **counters), element)
-                results.append(left.intrinsic("fmuladd", right, total))
+                column = right(j, lanes)
+                results.append(left(i).intrinsic("fmuladd", column, total))
             return results
 
         zeros = [code.constant(0, element).spread(lanes) for _, _, lanes in cells]

@@ -49,7 +49,7 @@ class _Renderer:
     def inside(self, totals: Totals) -> Totals:
         """All that one step of the innermost open loop does."""
         level, owner = len(self.counters) - 1, self.kernel.owner
-        if owner is not None and level == max(self.variation.of[owner], default=-1):
+        if owner is not None and level == self.variation.innermost[owner]:
             self._compute(level)
             row = self.values[owner]
             is_mine = row.compare("sge", self.code.begin) & row.compare("slt", self.code.end)
@@ -60,7 +60,7 @@ class _Renderer:
 
     def _compute(self, level: int) -> None:
         for i, instruction in enumerate(self.kernel.body):
-            if max(self.variation.of[i], default=-1) == level:
+            if self.variation.innermost[i] == level:
                 self.values[i] = self._instruction(instruction)
 
     def _step(self, level: int, totals: Totals) -> Totals:

@@ -13,6 +13,7 @@ _ACROSS_LANES = 8
 _LONG_COLUMN = 512
 _MISSES = 4  # how many times dearer it is to walk one
 _ROWS_AT_ONCE = 4  # of a scan; more would evict each other from the cache, at some strides
+_NONE = frozenset[int]()
 
 
 class Vectors(NamedTuple):
@@ -26,18 +27,22 @@ class Variation:
     def __init__(self, kernel: Loop) -> None:
         self.kernel = kernel
         self.of: list[frozenset[int]] = []
+        self._addresses: dict[Access, frozenset[int]] = {}
         for instruction in kernel.body:
-            axes = frozenset[int]().union(*(self.of[i] for i in instruction.operands))
-            self.of.append(
-                self.address(instruction.access) if isinstance(instruction, Load) else axes
-            )
+            if isinstance(instruction, Load):
+                self.of.append(self.address(instruction.access))
+            else:
+                self.of.append(_NONE.union(*[self.of[i] for i in instruction.operands]))
+        self.innermost = [max(axes, default=-1) for axes in self.of]  # where each is computed
 
     def lookups(self, access: Access) -> frozenset[int]:
-        return frozenset[int]().union(*(self.of[i] for i, _ in access.lookups))
+        return _NONE.union(*[self.of[i] for i, _ in access.lookups])
 
     def address(self, access: Access) -> frozenset[int]:
-        strided = (axis for axis, stride in enumerate(access.strides) if stride != 0)
-        return self.lookups(access).union(strided)
+        if (axes := self._addresses.get(access)) is None:
+            strided = [axis for axis, stride in enumerate(access.strides) if stride != 0]
+            axes = self._addresses[access] = self.lookups(access).union(strided)
+        return axes
 
     def is_contiguous(self, access: Access, axis: int) -> bool:
         return access.strides[axis] == 1 and axis not in self.lookups(access)
@@ -66,7 +71,7 @@ def choose_vectors(variation: Variation, vector_bytes: int) -> Vectors:
 def _keeps_order(variation: Variation, axis: int) -> bool:
     kernel = variation.kernel
     is_last = axis == len(kernel.extents) - 1
-    if kernel.owner is not None and axis <= max(variation.of[kernel.owner], default=-1):
+    if kernel.owner is not None and axis <= variation.innermost[kernel.owner]:
         return False
     for write in kernel.writes:
         if write.spill is not None and axis <= write.spill.level:
@@ -107,7 +112,7 @@ def _cost(variation: Variation, vectors: Vectors) -> float:
         return _LANE_BY_LANE * width * (_MISSES if _walks_columns(kernel, access, axis) else 1)
 
     total = sum(runs(level) for level in range(len(trips)))
-    for instruction, axes in zip(kernel.body, variation.of):
+    for instruction, level in zip(kernel.body, variation.innermost):
         each = 1.0
         if isinstance(instruction, Apply):
             each = half_cycles(instruction.function)
@@ -115,7 +120,7 @@ def _cost(variation: Variation, vectors: Vectors) -> float:
             each = half_cycles("index")
         elif isinstance(instruction, Load) and instruction.access.buffer is not None:
             each = moving(instruction.access)
-        total += runs(max(axes, default=-1)) * each
+        total += runs(level) * each
     for write in kernel.writes:
         level = variation.level(write)
         total += runs(level) * moving(write.target) * (3 if write.mode == Mode.UPDATE else 1.5)
