@@ -79,6 +79,19 @@ def test_a_small_write_gives_the_eager_result_without_a_copy(name):
             assert peak_bytes(compiled, *ours) < rows * WIDTH * 4 / 2
 
 
+def test_a_read_skips_the_writes_to_other_rows():
+    def write(b, row):
+        for i in [*range(20, 320), 4, 7, 7, 21]:
+            b[i] += row * i
+        return b[4:12:3] + 0
+
+    ours, theirs = (ol.ones((ROWS, WIDTH)) for _ in range(2))
+    assert (
+        ol.compile(write)(ours, ol.ones(WIDTH)).tolist() == write(theirs, ol.ones(WIDTH)).tolist()
+    )
+    np.testing.assert_array_equal(ours.numpy(), theirs.numpy())
+
+
 PLACES = ["[i]", "[-1]", "[i:i+2]", "[i:i]", "[1::3]", "[::-2]", "[at]", "[at[1]]", "[at[:0]]"]
 PLACES += ["[mask]", "[:,2]", "[i,1:3]", "[at,1]", "[:,at%4]", "[2:][at]", "[:,None][i]", ".T[1]"]
 PLACES += [".T[:,at]", ".view(-1)[at]", ".view(-1,2)[i]", "[:6,:2].T[0]"]

@@ -237,22 +237,47 @@ def _read_of_slice(node: Node, rewriter: Rewriter) -> Value:
         return part[2]
     # What a later write keeps must stay a slice, or that write would not be recognized.
     writes = (y for y in rewriter.readers[rewriter.current] if y and _written_slice(y))
-    if any(y.operands[1] is not rewriter.current for y in writes) or not _is_small_read(node):
+    if any(y.operands[1] is not rewriter.current for y in writes) or not _is_small_read(node, x):
         return None
+    if (older := _before_writes_elsewhere(node, rewriter)) is not x:
+        return slice_(older, **params)
     steps = ew.mul(iota(size=params["size"]), params["step"])
     return _gathered(node, ew.add(steps, number(params["start"], dtypes.int64)))
+
+
+def _before_writes_elsewhere(node: Node, rewriter: Rewriter) -> Node:
+    """slice(x with `new` at rows that it does not read) -> slice(x), for a whole run of writes"""
+    (x,), axis, start = node.operands, node.params["axis"], node.params["start"]
+    stop = start + node.params["size"] * node.params["step"]
+    while (write := rewriter.fact(_rows_written, x)) is not None and write[1] == axis:
+        older, _, first, last = write
+        if not (never_negative(start - last) or never_negative(first - stop)):
+            break
+        x = older
+    return x
+
+
+def _rows_written(node: Node, _: Rewriter) -> tuple[Node, int, Size, Size] | None:
+    """The older value, the axis, and bounds on what a write to a slice has changed along it."""
+    if (part := _written_slice(node)) is None:
+        return None
+    older, where, _new = part
+    return older, where["axis"], where["start"], where["start"] + where["size"] * where["step"]
 
 
 def _read_at_index(node: Node, _: Rewriter) -> Value:
     """gather(x with `new` at some rows, a few indices) -> see `_gathered`"""
     is_simple = len(node.operands) == 2
-    return _gathered(node, node.operands[1]) if is_simple and _is_small_read(node) else None
+    return (
+        _gathered(node, node.operands[1])
+        if is_simple and _is_small_read(node, node.operands[0])
+        else None
+    )
 
 
-def _is_small_read(node: Node) -> bool:
-    """Whether it is less work to search a write for what `node` reads than to carry it out."""
-    x, axis = node.operands[0], node.params["axis"]
-    work = estimate(numel(node.shape))
+def _is_small_read(node: Node, x: Node) -> bool:
+    """Whether it is less work to search the write `x` for what `node` reads than to make it."""
+    axis, work = node.params["axis"], estimate(numel(node.shape))
     if x.primitive is index_put:
         if len(x.operands) > 3 or x.params != {"axis": axis, "accumulate": False}:
             return False
@@ -265,7 +290,18 @@ def _is_small_read(node: Node) -> bool:
 
 def _gathered(node: Node, index: Value) -> Value:
     """gather(x with `new` at some rows, index) -> select(is written, gather(new), gather(x))"""
-    x, axis = node.operands[0], node.params["axis"]
+    x, axis, writes = node.operands[0], node.params["axis"], []
+    while _is_small_read(node, x):  # a loop, since a run of writes may be deeper than the stack
+        x, *found = _searched(x, index, axis)
+        writes.append(found)
+    result = gather(x, index, axis=axis)
+    for is_written, latest in reversed(writes):
+        result = ew.select(is_written, latest, result)
+    return result
+
+
+def _searched(x: Node, index: Value, axis: int) -> tuple[Node, Value, Value]:
+    """The value before the write `x`, which of the rows at `index` it wrote, and what to them."""
 
     def from_start(index: Value) -> Value:
         return ew.select(ew.lt(index, 0), ew.add(index, number(x.shape[axis], index.dtype)), index)
@@ -285,8 +321,7 @@ def _gathered(node: Node, index: Value) -> Value:
     is_written = reshaped(ew.le(0, row), (*row.shape, *[1] * (len(x.shape) - axis - 1)))
     if not never_negative(new.shape[axis] - 1):  # so that there is a row 0
         new = concat(new, full(replaced(new.shape, axis, 1), 0, new.dtype), axis=axis)
-    latest = gather(new, ew.maximum(row, 0), axis=axis)
-    return ew.select(is_written, latest, gather(older, index, axis=axis))
+    return older, is_written, gather(new, ew.maximum(row, 0), axis=axis)
 
 
 _READS: Rules = {
