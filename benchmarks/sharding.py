@@ -38,7 +38,7 @@ def compared(run, workload):
 def _launch(run, workload, ranks):
     launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     if launcher is None:
-        raise Failed('there is no mpiexec: pip install "oarlock[mpi]"')
+        raise Failed('there is no mpiexec: pip install "oarlock[mpich]"')
     expected = run.folder / f"{workload}-unsharded.npz"
     command = [sys.executable, "-m", __name__, workload, run.dtype, str(expected)]
     settings = {"OARLOCK_NUM_THREADS": "1", "OARLOCK_CACHE_DIR": str(run.folder / "sharding")}

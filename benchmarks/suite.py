@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import models, sharding
+from benchmarks import models, scaling, sharding
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.models import race
 from benchmarks.runner import Job
@@ -62,6 +62,21 @@ def _growth():
         Row("10 times the edges: time", "x", lambda run, _: run.time_ratio(*pair), ("oarlock",)),
         Row("10 times the edges: memory", "x", memory, ("oarlock",), cpu_only=True),
     ]
+
+
+def _compile_growth(name):
+    title = f"{name}: first call at 10 times the graph"
+    return Row(title, "x", lambda run, _: scaling.growth(run, name), ("oarlock",), cpu_only=True)
+
+
+def _warm_start(name):
+    def row(title, *parts):
+        def measure(run, _):
+            return scaling.over_trace(run, name, parts)
+
+        return Row(f"{name}: {title} from disk, over the trace", "x", measure, ("oarlock",), True)
+
+    return [row("ready to run", "trace", "compile"), row("first call", "call")]
 
 
 def _threads(name):
@@ -131,6 +146,8 @@ BENCHMARKS = {
         Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
     ],
     "compile": [row for name in MODELS for row in _first_calls(name)],
+    "compile_growth": [_compile_growth(name) for name in scaling.GRAPHS],
+    "warm_start": [row for name in (*MODELS, "dpa3") for row in _warm_start(name)],
     "new_size": [
         Row(
             "equivariant: slowest first call at new sizes",

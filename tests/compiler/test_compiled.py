@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.compiler.compiled import MOST_VARIANTS
+from oarlock.compiler.compiled import MOST_SPECIALIZATIONS
 from oarlock.ir.origin import TraceError
 
 Pair = namedtuple("Pair", "left right")
@@ -169,7 +169,7 @@ def test_only_the_latest_variants_are_kept(monkeypatch):
     f = ol.compile(lambda x, k: x + int(k))
     x = ol.tensor(0)
     with pytest.warns(UserWarning, match="traced 33 times.*k is '31'"):
-        assert [f(x, str(k)).item() for k in range(MOST_VARIANTS + 1)] == list(range(33))
+        assert [f(x, str(k)).item() for k in range(MOST_SPECIALIZATIONS + 1)] == list(range(33))
     assert (f(x, "1").item(), f.stats().traces) == (1, 33)
     assert (f(x, "0").item(), f.stats().traces) == (0, 34)
 

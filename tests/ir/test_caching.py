@@ -16,7 +16,7 @@ import json, sys
 import numpy as np
 import oarlock as ol
 
-scaled = ol.custom_op("scaled", forward=lambda x: x * {factor}, shape=lambda x: x)
+scaled = ol.custom_op(lambda x: x * {factor}, shape_rule=lambda x: x)
 w = ol.ones((3, 3), requires_grad=True)
 optimizer = ol.optim.SGD([w], lr=0.5)
 
@@ -50,7 +50,7 @@ def run(folder, factor=1, rows=4, blank_lines=0):
     script = folder.with_name("script.py")
     script.write_text("\n" * blank_lines + SCRIPT.format(factor=factor, rows=rows))
     found = json.loads(subprocess.check_output([sys.executable, script]))
-    assert found["results"] == [[3 * factor, 21 * factor], 63, [-2, -3, -4]]
+    assert found["results"] == [[9 * factor, 63 * factor], 63, [-2, -3, -4]]
     assert f"size {rows}" in found["error"]
     assert found["error"].endswith(f"script.py:{12 + blank_lines}")
     return found["planned"]

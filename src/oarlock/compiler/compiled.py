@@ -17,11 +17,11 @@ import numpy as np
 
 from oarlock.capture.arguments import Declared, declared_axes
 from oarlock.capture.variations import History, Variations
-from oarlock.compiler.autograd.stages import MOST_VARIANTS
+from oarlock.compiler.autograd.stages import MOST_SPECIALIZATIONS
 from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.delegation import Reads, Writes
 from oarlock.compiler.runtime.interrupts import uninterrupted
-from oarlock.compiler.specialization import Variant
+from oarlock.compiler.specialization import Specialization
 from oarlock.ir.dispatch import context
 from oarlock.ir.locking import tracing
 from oarlock.ir.mesh import Disagreement
@@ -49,13 +49,13 @@ class Stats:
 
 
 class _Cache:
-    """The variants of one function, or of one object's method, the latest used first."""
+    """The specializations of one function, or of one object's method, the latest used first."""
 
     def __init__(self) -> None:
-        self.variants: tuple[Variant, ...] = ()
+        self.specializations: tuple[Specialization, ...] = ()
         self.history: History = {}
         self.calls = self.traces = self.dropped_derivatives = 0
-        self.reasons: deque[str] = deque(maxlen=MOST_VARIANTS)
+        self.reasons: deque[str] = deque(maxlen=MOST_SPECIALIZATIONS)
 
 
 class Compiled(Reads, Generic[Arguments, Returned]):
@@ -75,12 +75,12 @@ class Compiled(Reads, Generic[Arguments, Returned]):
             if context.trace is not None or context.blame is not None:
                 return self._function(*args, **kwargs)  # type: ignore[no-any-return]
             cache.calls += 1
-            variant = cache.variants[0] if cache.variants else None
-            if variant is None or type(bound := variant.bind(self._function, args, kwargs)) is int:
-                variant, bound = self._select(args, kwargs)
-            if variant.has_writes:
-                return uninterrupted(variant.run, *bound)  # type: ignore[no-any-return]
-            return variant.run(*bound)  # type: ignore[no-any-return]
+            chosen = cache.specializations[0] if cache.specializations else None
+            if chosen is None or type(bound := chosen.bind(self._function, args, kwargs)) is int:
+                chosen, bound = self._select(args, kwargs)
+            if chosen.has_writes:
+                return uninterrupted(chosen.run, *bound)  # type: ignore[no-any-return]
+            return chosen.run(*bound)  # type: ignore[no-any-return]
         except Exception as error:
             if not isinstance(error, Disagreement) or (world := error.among_programs) is None:
                 hide_frames()
@@ -88,34 +88,39 @@ class Compiled(Reads, Generic[Arguments, Returned]):
         # The ranks traced at different calls, and chose differently. Nothing has run yet.
         symbolic = [key for key, earlier in cache.history.items() if earlier is None]
         cache.history = {**cache.history, **dict.fromkeys(chain(*world.gather(symbolic)))}
-        cache.variants = ()
-        variant, bound = self._select(args, kwargs, "all ranks have the same collectives")
-        return uninterrupted(variant.run, *bound)  # type: ignore[no-any-return]
+        cache.specializations = ()
+        chosen, bound = self._select(args, kwargs, "all ranks have the same collectives")
+        return uninterrupted(chosen.run, *bound)  # type: ignore[no-any-return]
 
     def _select(
         self, args: Any, kwargs: dict[str, Any], reason: str | None = None
-    ) -> tuple[Variant, Any]:
+    ) -> tuple[Specialization, Any]:
         cache = self._cache
-        variants, furthest = cache.variants, -1
-        for variant in variants:
-            if type(bound := variant.bind(self._function, args, kwargs)) is tuple:
+        specializations, furthest = cache.specializations, -1
+        for chosen in specializations:
+            if type(bound := chosen.bind(self._function, args, kwargs)) is tuple:
                 if tracing.acquire(blocking=False):
-                    if cache.variants is variants:
-                        cache.variants = (variant, *(x for x in variants if x is not variant))
+                    if cache.specializations is specializations:
+                        cache.specializations = (
+                            chosen,
+                            *(x for x in specializations if x is not chosen),
+                        )
                     tracing.release()
-                return variant, bound
+                return chosen, bound
             if bound > furthest:
-                furthest, reason = bound, variant.trace.guards.claims[bound]
+                furthest, reason = bound, chosen.trace.guards.claims[bound]
         with tracing:
-            if cache.variants is not variants:  # another thread may have made what is needed
+            if (
+                cache.specializations is not specializations
+            ):  # another thread may have made what is needed
                 return self._select(args, kwargs)
             for _ in range(_ATTEMPTS):
-                variant = self._trace(args, kwargs)
-                variant.compile()
-                self._keep(variant, reason)
-                if type(bound := variant.bind(self._function, args, kwargs)) is tuple:
-                    return variant, bound
-                reason = variant.trace.guards.claims[bound]
+                chosen = self._trace(args, kwargs)
+                chosen.compile()
+                self._keep(chosen, reason)
+                if type(bound := chosen.bind(self._function, args, kwargs)) is tuple:
+                    return chosen, bound
+                reason = chosen.trace.guards.claims[bound]
         raise TraceError(
             f"{user_line()}: while {self._name} was traced, it stopped being true that {reason}; "
             "make that change between calls"
@@ -125,50 +130,57 @@ class Compiled(Reads, Generic[Arguments, Returned]):
     def _name(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
-    def _variant(self, args: Any, kwargs: dict[str, Any], variations: Variations) -> Variant:
-        return Variant(self._function, self._name, args, kwargs, Trace(variations, self._declared))
+    def _specialized(
+        self, args: Any, kwargs: dict[str, Any], variations: Variations
+    ) -> Specialization:
+        return Specialization(
+            self._function, self._name, args, kwargs, Trace(variations, self._declared)
+        )
 
-    def _trace(self, args: Any, kwargs: dict[str, Any]) -> Variant:
+    def _trace(self, args: Any, kwargs: dict[str, Any]) -> Specialization:
         first = Variations(self._cache.history)
         for variations in chain([first], first.fallbacks()):
             try:
-                variant = self._variant(args, kwargs, variations)
+                chosen = self._specialized(args, kwargs, variations)
             except Exception as error:
                 failure = error
             else:
                 self._cache.history = first.history | variations.history
-                return variant
+                return chosen
         raise failure
 
-    def _keep(self, variant: Variant, reason: str | None) -> None:
+    def _keep(self, chosen: Specialization, reason: str | None) -> None:
         cache = self._cache
         cache.traces += 1
         if reason is not None:
             cache.reasons.append(f"no longer true: {reason}")
-        *kept, oldest = variant, *cache.variants
-        if len(kept) < MOST_VARIANTS:
+        *kept, oldest = chosen, *cache.specializations
+        if len(kept) < MOST_SPECIALIZATIONS:
             kept.append(oldest)
         else:
             cache.dropped_derivatives += oldest.trace.derivatives
-        cache.variants = tuple(kept)
-        if cache.traces == MOST_VARIANTS + 1:
+        cache.specializations = tuple(kept)
+        if cache.traces == MOST_SPECIALIZATIONS + 1:
             warnings.warn(
                 f"{self._name} has been traced {cache.traces} times, and keeps only the latest "
-                f"{MOST_VARIANTS} programs ({cache.reasons[-1]}); pass what changes as a tensor",
+                f"{MOST_SPECIALIZATIONS} programs ({cache.reasons[-1]}); "
+                "pass what changes as a tensor",
                 stacklevel=4,
             )
 
     def stats(self) -> Stats:
         """How often the function was called, traced and compiled, and why it was traced again."""
         cache = self._cache
-        derivatives = cache.dropped_derivatives + sum(x.trace.derivatives for x in cache.variants)
+        derivatives = cache.dropped_derivatives + sum(
+            x.trace.derivatives for x in cache.specializations
+        )
         return Stats(cache.calls, cache.traces, cache.traces + derivatives, tuple(cache.reasons))
 
     @hiding_frames
     def explain(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         """The symbols, the guards and the program for these arguments. Nothing is run."""
-        variant, (_, _, _, symbols, *_) = self._select(args, kwargs)
-        return self._explained(variant.trace, {"program": variant.stage.program.explain(symbols)})
+        chosen, (_, _, _, symbols, *_) = self._select(args, kwargs)
+        return self._explained(chosen.trace, {"program": chosen.stage.program.explain(symbols)})
 
     @staticmethod
     def _explained(trace: Any, programs: dict[str, str]) -> str:
@@ -191,9 +203,9 @@ class Compiled(Reads, Generic[Arguments, Returned]):
 
         Print the report, or `save(path)` it.
         """
-        variant, (_, memory, _, symbols, *_) = self._select(args, kwargs)
-        arrays = [np.copy(a, order="C") for a in variant.stage.inputs(memory)]
-        return variant.stage.program.profile(arrays, symbols)
+        chosen, (_, memory, _, symbols, *_) = self._select(args, kwargs)
+        arrays = [np.copy(a, order="C") for a in chosen.stage.inputs(memory)]
+        return chosen.stage.program.profile(arrays, symbols)
 
     def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., Returned]:
         if instance is None or not isinstance(self._function, FunctionType):

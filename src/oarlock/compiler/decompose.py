@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.capture.pytrees import leaves
 from oarlock.capture.variations import Variations
 from oarlock.compiler.capture.trace import Trace
-from oarlock.compiler.nests import leaves
 from oarlock.ir.calls import inlined
 from oarlock.ir.dispatch import raw
 from oarlock.ir.graph import Graph
@@ -29,7 +29,7 @@ def decompose(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     trace = Trace(Variations({}), {})
     with trace.running(trace.traced.levels):
         try:
-            results = leaves(trace.call(fn, args, kwargs))
+            results = list(leaves(trace.call(fn, args, kwargs)))
         finally:
             trace.state.restore()
         results += [x for x, known in trace.inputs.items() if known.is_written]

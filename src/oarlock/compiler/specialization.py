@@ -7,9 +7,9 @@ import numpy as np
 
 from oarlock.backends.versions import note_writes
 from oarlock.capture.replay import Replay
-from oarlock.compiler.autograd.stages import Stage, rehearse
-from oarlock.compiler.capture.effects import Call, Outcome
-from oarlock.compiler.capture.flattening import Parts
+from oarlock.compiler.autograd.stages import Stage, trace_residuals
+from oarlock.compiler.capture.effects import Completed, Outcome
+from oarlock.compiler.capture.flattening import Flattened
 from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, raw
 from oarlock.ops.random.generator import advancing
@@ -18,7 +18,7 @@ from oarlock.primitives.random import random_bits
 _call = tuple.__new__  # skips the Python-level constructor of a named tuple
 
 
-class Variant:
+class Specialization:
     """`bind(function, args, kwargs)` gives what to `run`, or the number of a guard that fails."""
 
     def __init__(
@@ -38,8 +38,10 @@ class Variant:
             finally:
                 trace.state.restore()
             trace.has_returned = True
-            needs = rehearse(trace, outcome.add_to)
-            made = Parts(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
+            needs = trace_residuals(trace, outcome.add_to)
+            made = Flattened(
+                trace.traced.levels, [], list(trace.traced.entries), shares_entries=True
+            )
             outcome.plan(made)
         written = [x for x in trace.inputs.values() if x.is_written]
         writes = {x.position: raw(x.stand_in._value) for x in written}
@@ -80,4 +82,4 @@ class Variant:
                 np.copyto(memory[i], arrays[i])
             note_writes(storages)
         entries = stage.follow(arrays, results, entries, symbols, levels)
-        return outcome(_call(Call, (objects, results, entries, levels, symbols)))
+        return outcome(_call(Completed, (objects, results, entries, levels, symbols)))

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from oarlock.compiler.nests import leaves
+from oarlock.capture.pytrees import leaves
 from oarlock.extension.call import Call, packed, run_composite
 from oarlock.extension.derivatives import Run, with_derivatives
 from oarlock.extension.opaque import Opaque

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.numpy import quiet
-from oarlock.compiler import nests
+from oarlock.capture.pytrees import leaves
 from oarlock.compiler.capture.state import watch
 from oarlock.extension.call import Call, listed
 from oarlock.ir import dtypes
@@ -22,23 +22,28 @@ from oarlock.tensor import Tensor, wrap
 _TENSOR, _NUMBER = object(), object()
 
 
-def _mapped(function: Callable[[Any], Any], nest: Any) -> Any:
-    items = nests.items(nest)
-    if items is None:
-        return function(nest)
-    return nests.rebuilt(nest, [key for key, _ in items], [_mapped(function, x) for _, x in items])
+def _gap(x: Any) -> Any:
+    if isinstance(x, Tensor | Symbolic):
+        return _TENSOR if isinstance(x, Tensor) else _NUMBER
+    if any(isinstance(y, Symbolic) for y in leaves(x)):
+        raise TypeError(
+            f"a number that changes between calls cannot be inside a {type(x).__name__}; "
+            "pass it as an argument, or in a tuple, list or dict"
+        )
+    watch(x)
+    return x
 
 
 class _Frozen:
     """A call's arguments, with gaps for its tensors and symbolic numbers."""
 
     def __init__(self, call: Call, args: Sequence[Any]) -> None:
-        def gap(x: Any) -> Any:
-            if not isinstance(x, Tensor | Symbolic):
-                watch(x)
-            return _TENSOR if isinstance(x, Tensor) else _NUMBER if isinstance(x, Symbolic) else x
+        import optree  # slow to import, and most programs never need it
 
-        self.call, self._nest = call, _mapped(gap, (args, call.keywords))
+        tree: Any = args, call.keywords
+        flat, self._treedef = optree.tree_flatten(tree, none_is_leaf=True)
+        self.call, self._flat = call, list(map(_gap, flat))
+        self.numbers = tuple(x for x in flat if isinstance(x, Symbolic))
         self.positions = [i for i, x in enumerate(args) if isinstance(x, Tensor)]
 
     def __repr__(self) -> str:
@@ -47,7 +52,8 @@ class _Frozen:
     def filled(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> Any:
         """The positional arguments and the keywords."""
         fills = {id(_TENSOR): iter(arrays), id(_NUMBER): iter(numbers)}
-        return _mapped(lambda x: next(fills[id(x)]) if id(x) in fills else x, self._nest)
+        flat = (next(fills[id(x)]) if id(x) in fills else x for x in self._flat)
+        return self._treedef.unflatten(flat)
 
 
 def _results(frozen: _Frozen, arrays: Sequence[Any], numbers: Any, specs: Sequence[Spec]) -> Any:
@@ -134,10 +140,8 @@ class Opaque:
         specs += [described[i] for i in call.written]
         outputs = self._run(
             *[x.value for x in args if isinstance(x, Tensor)],
-            frozen=_Frozen(call, args),
-            numbers=tuple(
-                x for x in nests.leaves((args, call.keywords)) if isinstance(x, Symbolic)
-            ),
+            frozen=(frozen := _Frozen(call, args)),
+            numbers=frozen.numbers,
             batch=(),
             specs=tuple(map(tuple, specs)),
         )

@@ -39,9 +39,9 @@ def built_once(kind: str, source: Packed, details: Any, build: Callable[[], byte
         listed, payload = marshal.loads(entry)
         if all(scope.likely(x) == value for x, value in Packed(listed, [], scope).unpacked()):
             return payload  # type: ignore[no-any-return]
-    scope.consulted = consulted = {}
+    scope.consulted.clear()
     payload = build()
     if pack((scope.facts(), details), scope).data == facts:  # or the passes assumed something new
-        listed = pack(list(consulted.items()), scope).data
+        listed = pack(list(scope.consulted.items()), scope).data
         disk.write(key, marshal.dumps((listed, payload), 2), kind)
     return payload

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape
+from oarlock.ir.tracer import Tracer
 
 Value: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
@@ -34,7 +35,7 @@ class Context(threading.local):
     """What is going on in this thread."""
 
     record: Callable[..., Value] | None = None  # a `Handler`, while a graph is being built
-    trace: Any = None  # the compiler's stand-ins for the tensors that a traced function touches
+    trace: Tracer | None = None  # while a compiled function runs on stand-ins
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
     device: str = "cpu"  # where primitives run whose operands do not say

@@ -53,7 +53,7 @@ def note_decision(*facts: object) -> tuple[int, int] | None:
         return None
     count, earlier = trace.decisions
     trace.decisions = count + 1, signature(earlier, facts)
-    return trace.decisions  # type: ignore[no-any-return]
+    return trace.decisions
 
 
 class Collective(Primitive):

@@ -200,13 +200,15 @@ def strides(x: Tensor) -> tuple[Any, ...]:
     """How many elements apart neighbours along each axis are in memory."""
     data = _laid_out(x)
     if not isinstance(data, ARRAYS):
-        return context.trace.layouts.strides(current(x))  # type: ignore[no-any-return]
+        assert context.trace is not None
+        return context.trace.layouts.strides(current(x))
     return tuple(stride // data.itemsize for stride in data.strides[data.ndim - x.ndim :])
 
 
 def is_contiguous(x: Tensor) -> bool:
     data = _laid_out(x)
     if not isinstance(data, ARRAYS):
+        assert context.trace is not None
         return bool(context.trace.layouts.is_contiguous(current(x)))
     mapped = data.ndim - x.ndim
     example = meta_array(data.shape[mapped:], data.dtype, data.strides[mapped:]) if mapped else data

@@ -84,7 +84,7 @@ def assign(x: Tensor, new: Value) -> None:
         np.copyto(_writable_memory(before), _memory(after))
         base._value = with_raw(after, raw(before))
         return
-    base._value = after = with_raw(after, context.trace.builder.node(raw(after)))
+    base._value = after = with_raw(after, context.trace.node(raw(after)))
     context.trace.note_write(base)
     if isinstance(base._link, DataOf):
         owner = base._link.owner

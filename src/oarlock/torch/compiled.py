@@ -14,7 +14,7 @@ from oarlock.capture.arguments import declared_axes
 from oarlock.capture.variations import Variations
 from oarlock.compiler import compiled as ours
 from oarlock.compiler.delegation import Writes
-from oarlock.torch.specialization import Variant
+from oarlock.torch.specialization import Specialization
 from oarlock.torch.trace import Trace
 from oarlock.tracebacks import hide_frames, hiding_frames
 
@@ -50,23 +50,24 @@ class Compiled(ours.Compiled[..., Any]):
             hide_frames()
             raise
 
-    def _variant(self, args: Any, kwargs: dict[str, Any], variations: Variations) -> Any:
-        return Variant(self._function, args, kwargs, Trace(variations, self._declared))
+    def _specialized(self, args: Any, kwargs: dict[str, Any], variations: Variations) -> Any:
+        return Specialization(self._function, args, kwargs, Trace(variations, self._declared))
 
     def stats(self) -> Stats:
-        names = {x: None for variant in self._cache.variants for x in variant.trace.in_pytorch}  # type: ignore[attr-defined]
+        traces: list[Any] = [x.trace for x in self._cache.specializations]
+        names = {name: None for trace in traces for name in trace.in_pytorch}
         return Stats(**vars(super().stats()), in_pytorch=tuple(names))
 
     def _program(self, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, list[Any], list[Any]]:
-        variant, (_, _, arrays, symbols) = self._select(args, kwargs)
-        plan = variant.stage.plan  # type: ignore[attr-defined]
-        return variant, plan.program, [arrays[i] for i in plan.used], symbols
+        chosen, (_, _, arrays, symbols) = self._select(args, kwargs)
+        plan = chosen.stage.plan  # type: ignore[attr-defined]
+        return chosen, plan.program, [arrays[i] for i in plan.used], symbols
 
     @hiding_frames
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        variant, _, _, symbols = self._program(args, kwargs)
-        programs = {title: x.plan.program.explain(symbols) for title, x in variant.stage.family()}
-        return self._explained(variant.trace, programs)
+        chosen, _, _, symbols = self._program(args, kwargs)
+        programs = {title: x.plan.program.explain(symbols) for title, x in chosen.stage.family()}
+        return self._explained(chosen.trace, programs)
 
     @hiding_frames
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -27,9 +27,9 @@ from oarlock.primitives.searching import nonzero
 from oarlock.tensor.writes import assign
 from oarlock.torch import fallback, views
 from oarlock.torch import strides as layouts
+from oarlock.torch.arguments import leaves, mapped
 from oarlock.torch.dtypes import OURS
 from oarlock.torch.examples import Example, example_of, examples_in, results_of, tensors_in
-from oarlock.torch.nests import leaves, mapped
 from oarlock.torch.operators import DECOMPOSITIONS, LOWERINGS
 from oarlock.torch.symbols import hint, ours, theirs
 from oarlock.torch.tensors import Traced, View, fresh, repoint
@@ -206,7 +206,7 @@ class Dispatcher(TorchDispatchMode):
         return [None if x is None else x._view.tensor.value for x in leaves(result)]
 
     def _in_pytorch(self, op: Any, results: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        trace, call = self._trace, fallback.Call(op, args, kwargs)
+        trace, call = self._trace, fallback.Fallback(op, args, kwargs)
         written = fallback.written_by(op, args, kwargs)
         operands, call.operands = call.operands, []
         if fallback.draws(op) or not (op._schema.returns or written):  # such as an assertion

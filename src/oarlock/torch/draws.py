@@ -13,7 +13,7 @@ import torch
 
 from oarlock.capture.state import State
 from oarlock.ir.graph import Node
-from oarlock.torch.fallback import Call
+from oarlock.torch.fallback import Fallback
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Draws:
             "this makes, seeds or rewinds a random generator", "do that outside the function"
         )
 
-    def add(self, call: Call, operands: list[Any]) -> Node:
+    def add(self, call: Fallback, operands: list[Any]) -> Node:
         if any(
             x is not torch.default_generator and not self._state.found(x) for x in call.generators
         ):
@@ -44,7 +44,7 @@ class Draws:
             )
         else:
             earlier = known.primitive
-            assert isinstance(earlier, Call)
+            assert isinstance(earlier, Fallback)
             node = earlier(*operands, self.latest, numbers=tuple(call.numbers))
             if node is not known or earlier.description != call.description:
                 self.refuse()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oarlock.torch import strides as layouts
-from oarlock.torch.nests import leaves, mapped
+from oarlock.torch.arguments import leaves, mapped
 from oarlock.torch.symbols import hint, ours
 from oarlock.torch.tensors import Traced
 

@@ -16,9 +16,9 @@ from oarlock.ir.shapes import Shape
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.movement import permute
 from oarlock.torch import strides as layouts
+from oarlock.torch.arguments import leaves, mapped
 from oarlock.torch.arrays import array_of, tensor_of
 from oarlock.torch.examples import example_of, tensors_in
-from oarlock.torch.nests import leaves, mapped
 from oarlock.torch.symbols import ours, theirs
 from oarlock.torch.tensors import Traced
 
@@ -40,7 +40,7 @@ def _flat(result: Any) -> list[Any]:
     return [] if result is None else list(leaves(result))
 
 
-class Call(Primitive):
+class Fallback(Primitive):
     """One call, with gaps for its tensors and symbols. Its value is the list of all that it makes:
     the results, and then the new values of the arguments that it writes to.
 

@@ -18,7 +18,7 @@ from oarlock.capture.suspension import unobserved
 from oarlock.ir.dispatch import context
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
-from oarlock.torch.nests import leaves, mapped
+from oarlock.torch.arguments import leaves, mapped
 from oarlock.torch.spellings import SPELLINGS
 from oarlock.torch.symbols import THEIR_SYMBOLS, ours
 

@@ -19,8 +19,8 @@ from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Symbolic
-from oarlock.torch.fallback import Call, draws
-from oarlock.torch.nests import mapped
+from oarlock.torch.arguments import mapped
+from oarlock.torch.fallback import Fallback, draws
 from oarlock.torch.symbols import hint
 
 _SMALL = 4096  # elements of a value that is kept for later probes
@@ -33,7 +33,9 @@ def mentioned(nodes: Sequence[Node]) -> set[int]:
 @contextmanager
 def undrawn(nodes: Sequence[Node]) -> Iterator[None]:
     """Leave the random generators as they were, for the program to draw the same again."""
-    calls = [x.primitive for x in nodes if isinstance(x.primitive, Call) and draws(x.primitive.op)]
+    calls = [
+        x.primitive for x in nodes if isinstance(x.primitive, Fallback) and draws(x.primitive.op)
+    ]
     generators = [torch.default_generator, *(y for x in calls for y in x.generators)]
     states = [(x, x.get_state()) for x in generators if calls]
     try:
@@ -49,7 +51,7 @@ class Probe:
     def __init__(self, graph: Graph, positions: list[int], symbols: list[int]) -> None:
         self.symbols = symbols
         self._program, self._positions = Program(graph), positions
-        self._calls = [x for x in graph.nodes() if isinstance(x.primitive, Call)]
+        self._calls = [x for x in graph.nodes() if isinstance(x.primitive, Fallback)]
 
     def __call__(self, arrays: list[Any], symbols: list[Any]) -> list[Any]:
         with undrawn(self._calls):
@@ -67,7 +69,7 @@ class Probes:
     def value(self, target: Node) -> Any:
         """What a node is in the traced call."""
         nodes = ancestors([target], self._known.__contains__)
-        if any(isinstance(x.primitive, Call) for x in nodes):  # draws go on from the first
+        if any(isinstance(x.primitive, Fallback) for x in nodes):  # draws go on from the first
             nodes, values = ancestors([target]), {}
         else:
             values = {x: self._known[x] for x in nodes if x in self._known}

@@ -20,7 +20,7 @@ from oarlock.torch.engine import history, refuse_nested_pass
 from oarlock.torch.inputs import NOT_READ, Input
 from oarlock.torch.probes import mentioned
 from oarlock.torch.results import Dependent, Results, dependents
-from oarlock.torch.stages import Given, Stage
+from oarlock.torch.stages import AutogradStage, Given
 from oarlock.torch.tensors import Traced
 from oarlock.torch.trace import Trace
 
@@ -52,7 +52,7 @@ def _distinct(tensors: Sequence[Any]) -> list[Any]:
     return list({id(x): x for x in tensors}.values())
 
 
-class Variant:
+class Specialization:
     """`bind(function, args, kwargs)` gives what to `run`, or the number of a guard that fails."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, trace: Trace) -> None:
@@ -82,7 +82,7 @@ class Variant:
         self._linked = [*(x for x in made if not x.is_leaf), *changed]
         self._leaves = [x for x in made if x.is_leaf and x.requires_grad]
         if trace.has_python_backward and self._linked:
-            self._rehearse()
+            self._trace_residuals()
 
     def _changed_grads(self) -> list[tuple[Any, Any]]:
         looked_at = (x for x in self.trace.inputs.all if x.first_grad is not NOT_READ)
@@ -108,9 +108,9 @@ class Variant:
     def _sources(self) -> list[Traced]:
         return [x.leaf for x in self.trace.inputs.all if x.leaf.requires_grad] + self._leaves
 
-    def _rehearse(self) -> None:
+    def _trace_residuals(self) -> None:
         """Let hooks and `Function`s run backward once, so that what they read is guarded."""
-        stage = Stage(self.trace, [], [], self._linked, self._sources())
+        stage = AutogradStage(self.trace, [], [], self._linked, self._sources())
         seeds = [None if spent else False for spent in stage.spent] or [False] * len(self._linked)
         graph = history(x.grad_fn for x, seed in zip(self._linked, seeds) if seed is not None)
         if any(isinstance(node, CheckpointFunction._backward_cls) for node in graph):
@@ -132,7 +132,7 @@ class Variant:
             if x not in probed
         }
         self._reported = [(i, self._results.add(x)) for i, x in reported.items()]
-        self.stage = Stage(trace, given, outputs, self._linked, self._sources())
+        self.stage = AutogradStage(trace, given, outputs, self._linked, self._sources())
         self.stage.compile()
 
         # Every tensor of a call has a place: the inputs, those that are made, and the new values.

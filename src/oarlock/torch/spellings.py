@@ -11,7 +11,7 @@ import opt_einsum
 import torch
 from torch.nn.functional import linear
 
-from oarlock.torch.nests import leaves
+from oarlock.torch.arguments import leaves
 from oarlock.torch.symbols import THEIR_SYMBOLS, hint, ours
 from oarlock.torch.tensors import Traced
 

@@ -21,7 +21,8 @@ from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedte
 
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
-from oarlock.compiler.autograd.stages import MOST_VARIANTS, cut_at
+from oarlock.compiler.autograd.stages import MOST_SPECIALIZATIONS, cut_at
+from oarlock.compiler.runtime.program import Program
 from oarlock.ir.graph import Graph, Node, ancestors, is_worth_saving
 from oarlock.ir.locking import tracing
 from oarlock.ir.origin import TraceError, user_line
@@ -39,14 +40,12 @@ class _BadIndex(IndexError, RuntimeError):
     """PyTorch raises the one from `x[i]` and `index_select`, and the other from `gather`."""
 
 
-class Plan:
+class StageProgram:
     """A program from the nodes that are `given` to `outputs`, and then to those that are saved."""
 
     def __init__(
         self, trace: Trace, given: Sequence[Node], outputs: Sequence[Node], saved: Sequence[Node]
     ) -> None:
-        from oarlock.compiler.runtime.program import Program  # brings in the code generator
-
         self.saved, self.count = list(saved), len(outputs)
         new = cut_at([*outputs, *saved], given)
         self.used = [i for i, node in enumerate(given) if node in new]
@@ -79,12 +78,12 @@ def _drawn(nodes: Sequence[Node]) -> list[Node]:
     calls = {
         x
         for x in nodes
-        if isinstance(x.primitive, fallback.Call) and fallback.draws(x.primitive.op)
+        if isinstance(x.primitive, fallback.Fallback) and fallback.draws(x.primitive.op)
     }
     return [x for x in nodes if x.primitive is fallback.result_of and x.operands[0] in calls]
 
 
-class Stage:
+class AutogradStage:
     """`results` are those of the outputs that have derivatives, which are taken by `sources`."""
 
     def __init__(
@@ -106,12 +105,12 @@ class Stage:
         )
         self._derivatives: dict[Any, deque[Derivative]] = {}
         self._history: History = {}
-        self._refill: Plan | None = None
+        self._refill: StageProgram | None = None
         self._is_saving = False
-        self.plan: Plan
+        self.plan: StageProgram
 
     def compile(self) -> None:
-        self.plan = Plan(self.trace, self.given, self.outputs, self._draws)
+        self.plan = StageProgram(self.trace, self.given, self.outputs, self._draws)
 
     def run(self, given: Given, symbols: list[Any]) -> tuple[list[Any], Record]:
         plan = self.plan
@@ -121,7 +120,7 @@ class Stage:
             raise _BadIndex(*error.args) from None
         return arrays[: plan.count], Record(self, given, arrays[plan.count :], symbols)
 
-    def family(self, title: str = "program") -> Iterator[tuple[str, Stage]]:
+    def family(self, title: str = "program") -> Iterator[tuple[str, AutogradStage]]:
         """This stage and its derivatives so far."""
         yield title, self
         derivatives = [x for known in self._derivatives.values() for x in known]
@@ -136,7 +135,7 @@ class Stage:
         ]
         reached = cut_at(needs, [*costly, *given])
         if more := [x for x in costly if x in reached and x not in self._draws]:
-            self.plan = Plan(self.trace, self.given, self.outputs, [*self._draws, *more])
+            self.plan = StageProgram(self.trace, self.given, self.outputs, [*self._draws, *more])
         self._is_saving = True
 
     def saved_in(self, record: Record) -> list[Any]:
@@ -148,7 +147,9 @@ class Stage:
                     self._refill = (
                         self.plan
                         if not count
-                        else Plan(self.trace, [*self.given, *self._draws], [], saved[count:])
+                        else StageProgram(
+                            self.trace, [*self.given, *self._draws], [], saved[count:]
+                        )
                     )
             given = Given(record.given.arrays + record.saved, record.given.owners + [None] * count)
             arrays = self._refill.program(given.take(self._refill.used), record.symbols)
@@ -189,7 +190,7 @@ class Stage:
         with tracing:
             values = zip_longest(range(len(self.trace.scope.symbols)), symbols)
             new = self._differentiate({i for i, value in values if value is None}, key)
-            self._derivatives.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(new)
+            self._derivatives.setdefault(key, deque(maxlen=MOST_SPECIALIZATIONS)).appendleft(new)
         if (bound := new.bind(symbols)) is None:
             raise TraceError(
                 f"{user_line()}: a derivative of a compiled function depends on sizes in a way "
@@ -212,7 +213,7 @@ class Stage:
         given = [*self.given, *self.plan.saved, trace.draws.start, *map(trace.node_of, cotangents)]
         sources = [*self.sources, *(x for x in cotangents if x.requires_grad)]
         results = [x for x in gradients if x is not None and x.requires_grad and creates]
-        stage = Stage(trace, given, outputs, results, sources)
+        stage = AutogradStage(trace, given, outputs, results, sources)
         stage.compile()
         trace.derivatives += 1
         return Derivative(
@@ -228,7 +229,7 @@ class Derivative:
 
     def __init__(
         self,
-        stage: Stage,
+        stage: AutogradStage,
         gradients: list[bool | None],
         effects: Effects,
         conditions: list[Expression],
@@ -247,7 +248,7 @@ class Derivative:
 class Record:
     """What a backward pass needs of one call."""
 
-    stage: Stage
+    stage: AutogradStage
     given: Given
     saved: list[Any]
     symbols: list[Any]

@@ -46,7 +46,12 @@ def _arithmetic(function: Any) -> Callable[..., Node]:
 
 def _scalar(function: Any) -> Callable[..., Node]:
     """For a function that has no operator, and so is evaluated in each call."""
-    return _arithmetic(lambda *numbers: context.trace.state.numbers.applied(function, *numbers))
+
+    def apply(*numbers: Any) -> Any:
+        assert context.trace is not None
+        return context.trace.applied(function, *numbers)
+
+    return _arithmetic(apply)
 
 
 def _condition(function: Callable[..., Any]) -> Callable[..., Node]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any, NoReturn
@@ -53,6 +53,7 @@ PACKAGES = Packages(
 def _is_operator(function: Any) -> bool:
     if isinstance(function, MethodDescriptorType | WrapperDescriptorType):
         if function.__objclass__ is torch.Generator:
+            assert isinstance(context.trace, Trace)
             context.trace.draws.refuse()
         return function.__objclass__.__module__.startswith("torch")
     is_native = isinstance(function, BuiltinFunctionType)
@@ -92,7 +93,7 @@ def _without_saved_tensor_hooks() -> Iterator[None]:
 
 
 class Trace:
-    """What `context.trace` holds, and so also what our own views and writes report to."""
+    """The `Tracer`, and so also what our own views and writes report to."""
 
     def __init__(self, variations: Variations, declared: Declared) -> None:
         self.builder, self.guards, self.declared = Builder(), Guards(), declared
@@ -121,6 +122,7 @@ class Trace:
         self.in_pytorch: dict[str, None] = {}
         self.has_python_backward = self.has_returned = self.is_sealed = False
         self._holds = evaluator(())
+        self.decisions = 0, 0
         self.derivatives = 0  # how many programs backward passes have needed
         claim = "grad mode, the default dtype and autocast are unchanged"
         current = f"{self.guards.constant(settings)}()"
@@ -194,6 +196,12 @@ class Trace:
     def holds_for_backward(self, symbols: list[Any]) -> bool:
         return all(self._holds(symbols))
 
+    def node(self, value: Any) -> Node:
+        return self.builder.node(value)
+
+    def applied(self, function: Callable[..., Any], *numbers: Any) -> Any:
+        return self.state.numbers.applied(function, *numbers)
+
     def node_of(self, x: Any) -> Node:
         with self.recording():
             return self.builder.node(self.inputs.stand_in(x)._view.tensor.value)
@@ -206,7 +214,10 @@ class Trace:
     def _refuse_ours(self, *args: Any) -> NoReturn:
         raise TraceError(f"{user_line()}: oarlock.torch compiles PyTorch's tensors, not Oarlock's")
 
-    grad_of = set_grad = note_backward = _refuse_ours
+    grad_of = set_grad = note_backward = watch = _refuse_ours
+
+    def live_number(self, label: str, read: Callable[[], float]) -> NoReturn:
+        self._refuse_ours()
 
     def tensor_on(self, array: Any) -> None:
         return None
@@ -217,6 +228,9 @@ class Trace:
     def reshape_is_view(self, x: Tensor, reshaped: Tensor) -> bool:
         """PyTorch has made its copy already, if its strides asked for one."""
         return True
+
+    def strides(self, x: Tensor) -> NoReturn:
+        self._refuse_ours()
 
     def is_contiguous(self, x: Tensor, copy: Tensor | None = None) -> bool:
         return True

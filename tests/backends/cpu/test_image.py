@@ -48,12 +48,12 @@ def test_an_image_runs_from_its_bytes_at_any_size(data, sizes):
 def test_another_process_assembles_the_same_bytes(data):
     """So they hold no address, though this image calls OpenBLAS."""
     assert "dgemm" in Image.from_bytes(data).functions
-    script = f"""if True:
+    script = """if True:
         import sys
-        from {__name__} import *
+        from tests.backends.cpu.test_image import *
         graph = graph_of(network, *arguments(90, 300), symbolic=[90, 300])
         sys.stdout.buffer.write(Assembler(graph, (), (), []).image().to_bytes())
-    """.replace(f"from {__name__}", "from tests.backends.cpu.test_image")
+    """
     assert subprocess.check_output([sys.executable, "-c", script]) == data
 
 

@@ -43,7 +43,7 @@ def test_both_modes_to_second_order_match_finite_differences():
 def test_the_backward_pass_does_not_repeat_products():
     f = ol.compile(lambda x, w: ol.tanh(x @ w))
     f(ol.ones((5, 3)), ol.ones((3, 4), requires_grad=True)).sum().backward()
-    (joint,) = f._cache.variants[0].stage._joints
+    (joint,) = f._cache.specializations[0].stage._joints
     ((derivative,),) = joint.next_stages.values()
     assert str(derivative._stage.graph).count("matmul") == 1
 

@@ -234,7 +234,7 @@ def _calls(region: TiledRegion) -> list[tuple[int, KernelCall]]:
 def _spelled(program: SizeProgram) -> tuple[list[int], list[int]]:
     """Three words for each step, and the symbols that follow the call's own sizes."""
     codes = {name: i for i, name in enumerate(abi.OPERATIONS)}
-    words, symbols = [], []
+    words, symbols = list[int](), list[int]()
     for operation, *operands in program.steps:
         if operation == SYMBOL and (number := operands[0]) >= 0:
             words += [codes[SYMBOL], abi.FIRST_SYMBOL + len(symbols), 0]

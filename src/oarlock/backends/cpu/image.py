@@ -79,7 +79,8 @@ class Image(NamedTuple):
     @classmethod
     def from_bytes(cls, data: bytes) -> Image:
         arrays = safetensors.numpy.load(data)
-        given, code = cls(**json.loads(arrays["header"].tobytes())), io.BytesIO(arrays["objects"])
+        given = cls(**json.loads(arrays["header"].tobytes()))
+        code = io.BytesIO(arrays["objects"].tobytes())
         return given._replace(
             objects=[code.read(length) for length in map(int, given.objects)],
             table=arrays["table"],

@@ -109,7 +109,7 @@ class LoadedImage:
         """
         values, arena_bytes, outputs, run = self._laid_out(symbols, most * abi.LOG_ENTRY_BYTES)
         results = [allocate(shape, dtype) for allocate, shape, dtype in outputs]
-        arena, spans, latest = buffers.arena(arena_bytes), [], None
+        arena, spans, latest = buffers.arena(arena_bytes), list[Any](), None
         job = (self._table, self._code, values, arena, *arrays, *self._constants, *results)
         logs = arena[values[self._image.places.logs] : arena_bytes].view(np.int64)
         logs[:] = 0

@@ -22,7 +22,14 @@ from oarlock.autodiff.backward import backpropagate, history
 from oarlock.autodiff.tape import Applied, Custom, Entry, Leaf, Result, Tracked, is_variable
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
-from oarlock.compiler.capture.flattening import Form, Parts, assembled, kind_of, settled, twin_of
+from oarlock.compiler.capture.flattening import (
+    Flattened,
+    TreeDef,
+    kind_of,
+    settled,
+    twin_of,
+    unflatten,
+)
 from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, context
 from oarlock.ir.graph import Graph, Node, ancestors, residuals_among
@@ -34,7 +41,7 @@ from oarlock.ir.symbolic import Scope, Size, SymInt
 from oarlock.tensor import wrap
 from oarlock.tensor.outside import ledger
 
-MOST_VARIANTS = 32
+MOST_SPECIALIZATIONS = 32
 _NOBODY = wrap(None)
 
 
@@ -83,7 +90,7 @@ class Joint:
     history: History = field(default_factory=dict)  # of the numbers that backward passes read
 
 
-def _joints(made: Parts, chains: bool) -> list[Joint]:
+def _joints(made: Flattened, chains: bool) -> list[Joint]:
     """With `chains`, a result is a parent of those computed from it, as it is eagerly."""
     results = {x.entry: i for i, x in made.followed.items() if not is_variable(x.entry)}
     positions = {x: i for i, x in enumerate(made.entries) if x is not None}
@@ -109,14 +116,14 @@ def _joints(made: Parts, chains: bool) -> list[Joint]:
     return ordered
 
 
-def rehearse(trace: Trace, add_results: Callable[[Parts], object]) -> list[Node]:
+def trace_residuals(trace: Trace, add_results: Callable[[Flattened], object]) -> list[Node]:
     """Trace the first derivatives of the results now, and return the nodes that they need.
 
     The forward program then saves what they read, and is guarded for what they assume.
     """
-    made = Parts(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
+    made = Flattened(trace.traced.levels, [], list(trace.traced.entries), shares_entries=True)
     add_results(made)
-    needs = Parts(list(trace.traced.levels))
+    needs = Flattened(list(trace.traced.levels))
     for joint in _joints(made, chains=True):
         if joint.is_spent:
             continue
@@ -143,8 +150,8 @@ class Stage:
         self,
         trace: Trace,
         name: str,
-        given: Parts,
-        made: Parts,
+        given: Flattened,
+        made: Flattened,
         writes: dict[int, Node],
         needs: Sequence[Node] | None = None,
         known: Collection[Node] = (),
@@ -207,7 +214,7 @@ class Stage:
         costly = residuals_among(ancestors(outputs))
         reached = cut_at(needs, costly)
         # Higher derivatives may read anything on the tape, and recompute it from the inputs.
-        read = Parts(list(self._made.levels))
+        read = Flattened(list(self._made.levels))
         roots = (x.entry for j in self._joints if not j.is_spent for x in j.results.values())
         for entry in history(roots):
             for value in getattr(entry, "saved", None) or ():
@@ -267,29 +274,31 @@ class Stage:
         wanted: list[bool],
         create_graph: bool,
     ) -> list[Value]:
-        actual = Parts(list(levels), saved.copy(), entries.copy())
+        actual = Flattened(list(levels), saved.copy(), entries.copy())
         stack = tuple(map(actual.position, context.levels))
-        forms = tuple(actual.add(settled(g)) for g in cotangents)
+        treedefs = tuple(actual.add(settled(g)) for g in cotangents)
         kinds = tuple((*kind_of(level), level.finished) for level in actual.levels)
-        key = forms, tuple(wanted), create_graph, context.paused, stack, kinds
+        key = treedefs, tuple(wanted), create_graph, context.paused, stack, kinds
         for derivative in tuple(joint.next_stages.get(key, ())):
             if (values := derivative.bind(symbols, actual)) is not None:
                 return derivative(actual, *values)
         with tracing:
-            derivative = self._differentiate(joint, actual, forms, wanted, create_graph, stack)
+            derivative = self._differentiate(joint, actual, treedefs, wanted, create_graph, stack)
             if (values := derivative.bind(symbols, actual)) is None:
                 raise TraceError(
                     f"a higher derivative of the compiled function {self._name} depends on sizes "
                     "in a way that its first does not; compile the differentiation too"
                 )
-            joint.next_stages.setdefault(key, deque(maxlen=MOST_VARIANTS)).appendleft(derivative)
+            joint.next_stages.setdefault(key, deque(maxlen=MOST_SPECIALIZATIONS)).appendleft(
+                derivative
+            )
         return derivative(actual, *values)
 
     def _differentiate(
         self,
         joint: Joint,
-        actual: Parts,
-        forms: Sequence[Form],
+        actual: Flattened,
+        treedefs: Sequence[TreeDef],
         wanted: list[bool],
         create_graph: bool,
         stack: Sequence[int],
@@ -298,7 +307,7 @@ class Stage:
         trace.decisions = self._decisions  # whichever other derivatives this rank has traced
         earlier = [None if real is None else x for x, real in zip(made.entries, actual.entries)]
         twins = [*made.levels, *map(twin_of, actual.levels[len(made.levels) :])]
-        given = Parts(twins, list(self._saved), earlier)
+        given = Flattened(twins, list(self._saved), earlier)
         batch_sizes = {}
         for i, (twin, level) in enumerate(zip(twins, actual.levels)):
             twin.finished = level.finished
@@ -312,9 +321,9 @@ class Stage:
         variations = Variations(joint.history)
         with trace.running([twins[i] for i in stack]):
             seeds = [
-                (x.entry, given.add_input(form, x.shape, actual, trace.builder, cut))
-                for x, form in zip(joint.results.values(), forms)
-                if form is not None
+                (x.entry, given.add_input(treedef, x.shape, actual, trace.builder, cut))
+                for x, treedef in zip(joint.results.values(), treedefs)
+                if treedef is not None
             ]
             targets = [made.entries[i] for i, is_wanted in zip(joint.parents, wanted) if is_wanted]
             run = functools.partial(
@@ -323,7 +332,7 @@ class Stage:
             cotangents, effects = trace.capture.backward(run, variations)
             found, kept = iter(cotangents), [settled(x.value) for x in effects.tensors]
         joint.history = variations.history
-        gradients = Parts(twins, [], list(given.entries), shares_entries=True)
+        gradients = Flattened(twins, [], list(given.entries), shares_entries=True)
         results = [gradients.add(settled(next(found))) if w else None for w in wanted]
         results += map(gradients.add, kept)
         stage = Stage(
@@ -334,29 +343,29 @@ class Stage:
         return Derivative(stage, results, batch_sizes, _lengths(given), effects)
 
 
-def _lengths(parts: Parts) -> list[Any]:
+def _lengths(parts: Flattened) -> list[Any]:
     return [n for x in parts.sharded for cut in x.sharding.lengths for n in cut or ()]
 
 
 class Derivative:
-    """A backward stage, with the forms of its gradients, and then of what its effects keep."""
+    """A backward stage, with the treedefs of its gradients, and then of what its effects keep."""
 
     def __init__(
         self,
         stage: Stage,
-        forms: list[Form],
+        treedefs: list[TreeDef],
         batch_sizes: dict[int, int],
         lengths: list[SymInt],
         effects: Effects,
     ) -> None:
         self._effects = effects
         scope = stage.graph.scope
-        self._stage, self._forms, self._batch_sizes = stage, forms, batch_sizes
+        self._stage, self._treedefs, self._batch_sizes = stage, treedefs, batch_sizes
         self._lengths = [size.symbol for size in lengths]
         self._count = len(scope.symbols)
         self._guards = [(condition.symbols, evaluator([condition])) for condition in scope.guards]
 
-    def bind(self, earlier: list[Any], actual: Parts) -> tuple[list[Any], list[Any]] | None:
+    def bind(self, earlier: list[Any], actual: Flattened) -> tuple[list[Any], list[Any]] | None:
         """The symbols' values and the effects' objects, or None if the stage does not serve."""
         symbols = earlier + [None] * (self._count - len(earlier))
         if (objects := self._effects.bind(symbols)) is None:
@@ -370,12 +379,14 @@ class Derivative:
                 return None
         return symbols, objects
 
-    def __call__(self, actual: Parts, symbols: list[Any], objects: list[Any]) -> list[Value]:
+    def __call__(self, actual: Flattened, symbols: list[Any], objects: list[Any]) -> list[Value]:
         stage, levels = self._stage, actual.levels
         arrays = [a if a.flags.c_contiguous else np.copy(a, order="C") for a in actual.arrays]
         results = stage.program(stage.inputs(arrays), symbols)
         entries = stage.follow(arrays, results, actual.entries, symbols, levels)
-        values = [assembled(form, results, entries, levels, symbols) for form in self._forms]
+        values = [
+            unflatten(treedef, results, entries, levels, symbols) for treedef in self._treedefs
+        ]
         count = len(values) - len(self._effects.tensors)
         self._effects.repeat(objects, list(map(wrap, values[count:])), symbols)
         return values[:count]

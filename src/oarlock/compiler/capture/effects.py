@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from oarlock.autodiff.tape import Leaf, tracked
 from oarlock.capture.replay import Replay
-from oarlock.compiler.capture.flattening import Form, Parts, assembled, settled
+from oarlock.compiler.capture.flattening import Flattened, TreeDef, settled, unflatten
 from oarlock.compiler.capture.layouts import Evaluator, evaluated, root_of, source_of
 from oarlock.compiler.capture.trace import Trace
 from oarlock.ir.dispatch import Level, Value, changed, with_raw
@@ -21,7 +21,7 @@ from oarlock.tensor.views import PickedFrom, ViewOf, read_only, set_history, vie
 from oarlock.tensor.writes import assign, check_history
 
 
-class Call(NamedTuple):
+class Completed(NamedTuple):
     """A call whose program has run."""
 
     objects: list[
@@ -32,8 +32,8 @@ class Call(NamedTuple):
     levels: Sequence[Level]
     symbols: list[Any]
 
-    def value(self, form: Form) -> Value:
-        return assembled(form, self.results, self.entries, self.levels, self.symbols)
+    def value(self, treedef: TreeDef) -> Value:
+        return unflatten(treedef, self.results, self.entries, self.levels, self.symbols)
 
 
 def _is_own_leaf(x: Tensor) -> bool:
@@ -85,22 +85,22 @@ class Outcome:
         self._values[x] = settled(x.value)
         self._made[x] = source
 
-    def add_to(self, made: Parts) -> dict[Tensor, Form]:
+    def add_to(self, made: Flattened) -> dict[Tensor, TreeDef]:
         """Add what must leave the trace. A tensor on another's memory needs only its wrappers."""
         owners = {x for x, source in self._made.items() if source is None}
         return {x: made.add(value, x in owners) for x, value in self._values.items()}
 
-    def plan(self, made: Parts) -> None:
+    def plan(self, made: Flattened) -> None:
         """Add the values to `made`, and prepare to read them from there."""
         trace = self._trace
         slots = {x: i for i, x in enumerate([*trace.inputs, *self._made], len(self.variables))}
-        forms = self.add_to(made)
+        treedefs = self.add_to(made)
         self._histories = [
-            (slots[x.stand_in], forms[x.stand_in], x.written_in, _is_own_leaf(x.stand_in))
+            (slots[x.stand_in], treedefs[x.stand_in], x.written_in, _is_own_leaf(x.stand_in))
             for x in self._changed
         ]
         self._makers = [
-            self._maker(x, forms[x], None if source is None else slots[source])
+            self._maker(x, treedefs[x], None if source is None else slots[source])
             for x, source in self._made.items()
         ]
         self._new_leaves = [slots[x] for x in self._made if _is_own_leaf(x)]
@@ -124,24 +124,26 @@ class Outcome:
         steps = x._link.steps() if isinstance(x._link, ViewOf) else []
         return any(step.primitive is broadcast for step in steps)
 
-    def _maker(self, x: Tensor, form: Form, source: int | None) -> Callable[[Call], Tensor]:
+    def _maker(
+        self, x: Tensor, treedef: TreeDef, source: int | None
+    ) -> Callable[[Completed], Tensor]:
         kind, link = type(x), x._link
         if source is None:
             if self._is_lent(x):
-                return lambda call: read_only(call.value(form))
-            if isinstance(form, int):
-                return lambda call: wrap(call.results[form], kind)
-            return lambda call: wrap(call.value(form), kind)
+                return lambda call: read_only(call.value(treedef))
+            if isinstance(treedef, int):
+                return lambda call: wrap(call.results[treedef], kind)
+            return lambda call: wrap(call.value(treedef), kind)
 
         steps, paused = (link.steps(), link.paused) if isinstance(link, ViewOf) else ([], -1)
 
-        def make_shared(call: Call) -> Tensor:
+        def make_shared(call: Completed) -> Tensor:
             made: Tensor = call.objects[source]
             with changed(paused=paused):
                 for step in steps:
                     params = evaluated(step.params, lambda n: self._evaluate(n, call.symbols))
                     made = view(made, step.primitive, **params)
-            wrappers = call.value(form)
+            wrappers = call.value(treedef)
             value = with_raw(wrappers, core(made.value))
             if not steps:
                 return wrap(value, kind)
@@ -156,11 +158,11 @@ class Outcome:
             if paused is not None and paused < 0:
                 check_history(objects[slot])
 
-    def __call__(self, call: Call) -> Any:
+    def __call__(self, call: Completed) -> Any:
         objects = call.objects
-        for slot, form, paused, is_leaf in self._histories:
+        for slot, treedef, paused, is_leaf in self._histories:
             x = objects[slot]
-            wrappers = call.value(form)
+            wrappers = call.value(treedef)
             value = with_raw(wrappers, core(x.value))
             if paused is not None and x._link is not None and not is_leaf:
                 with changed(paused=paused):

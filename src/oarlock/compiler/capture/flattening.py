@@ -1,6 +1,6 @@
 """Takes wrapped values apart into arrays and tape entries, and puts them together again.
 
-A program sees only arrays. What `vmap`, `jvp` and the tapes know of a value is its *form*, which
+A program sees only arrays. What `vmap`, `jvp` and the tapes know of a value is its *treedef*, which
 is the same in a trace and in every call that the trace serves.
 """
 
@@ -29,16 +29,17 @@ from oarlock.sharding.values import Sharded, core
 class Wrapper(NamedTuple):
     kind: type[Wrapped]
     level: int
-    inner: Form
-    extra: Any = None  # a tangent's form, the position of a tape entry, or a `Spread`
+    inner: TreeDef
+    extra: Any = None  # a tangent's treedef, the position of a tape entry, or a `Spread`
 
 
-Form: TypeAlias = Wrapper | int | Symbol | None  # at the centre: an array's position, or no array
+# At the centre is an array's position, or no array.
+TreeDef: TypeAlias = Wrapper | int | Symbol | None
 
 
 @dataclass(unsafe_hash=True)
 class Spread:
-    """How a value is sharded. Its sizes do not count when forms are compared."""
+    """How a value is sharded. Its sizes do not count when treedefs are compared."""
 
     mesh: DeviceMesh
     placements: tuple[Placement, ...]
@@ -84,8 +85,8 @@ def twin_of(level: Level) -> Level:
 
 
 @dataclass
-class Parts:
-    """What some values are made of. Forms name these by position."""
+class Flattened:
+    """What some values are made of. Treedefs name these by position."""
 
     levels: list[Any]
     arrays: list[Any] = field(default_factory=list)  # nodes, in a trace
@@ -102,7 +103,7 @@ class Parts:
         self.levels.append(level)
         return len(self.levels) - 1
 
-    def add(self, value: Value, with_data: bool = True) -> Form:
+    def add(self, value: Value, with_data: bool = True) -> TreeDef:
         if value is None or not (with_data or value is not core(value)):
             return None
         if type(value) is Sharded:
@@ -128,57 +129,57 @@ class Parts:
         return Wrapper(type(value), self.position(value.level), inner, extra)
 
     def add_input(
-        self, form: Form, shape: Shape, actual: Parts, builder: Builder, cut: Cutter
+        self, treedef: TreeDef, shape: Shape, actual: Flattened, builder: Builder, cut: Cutter
     ) -> Value:
         """A traced value for the one that was last added to `actual`, at the same positions."""
-        if isinstance(form, Symbol):
-            return form
-        if not isinstance(form, Wrapper):
+        if isinstance(treedef, Symbol):
+            return treedef
+        if not isinstance(treedef, Wrapper):
             array = actual.arrays[len(self.arrays)]
             self.arrays.append(builder.input(shape, array.dtype, array.device))
             return self.arrays[-1]
         add = partial(self.add_input, actual=actual, builder=builder, cut=cut)
-        if form.kind is Sharded:
-            spread = form.extra
+        if treedef.kind is Sharded:
+            spread = treedef.extra
             lengths = tuple(own and cut(size, own) for size, own in zip(shape, spread.sizes[1]))
             how = Sharding(spread.mesh, spread.placements, lengths)
-            self.sharded.append(Sharded(add(form.inner, how.local_shape(shape)), shape, how))
+            self.sharded.append(Sharded(add(treedef.inner, how.local_shape(shape)), shape, how))
             return self.sharded[-1]
-        level = self.levels[form.level]
-        if form.kind is Batched:
+        level = self.levels[treedef.level]
+        if treedef.kind is Batched:
             shape = (level.batch_size, *shape)
-            return Batched(add(form.inner, shape), level)
-        inner = add(form.inner, shape)
-        if form.kind is Dual:
-            return Dual(inner, level, add(form.extra, shape))
+            return Batched(add(treedef.inner, shape), level)
+        inner = add(treedef.inner, shape)
+        if treedef.kind is Dual:
+            return Dual(inner, level, add(treedef.extra, shape))
         self.entries.append(Outside())
         return Tracked(inner, level, self.entries[-1])
 
 
-def assembled(
-    form: Form,
+def unflatten(
+    treedef: TreeDef,
     arrays: Sequence[Any],
     entries: Sequence[Any],
     levels: Sequence[Level],
     symbols: Sequence[Any],
 ) -> Value:
-    if not isinstance(form, Wrapper):
-        return arrays[form] if isinstance(form, int) else form
-    kind, level, inner, extra = form
-    value = assembled(inner, arrays, entries, levels, symbols)
+    if not isinstance(treedef, Wrapper):
+        return arrays[treedef] if isinstance(treedef, int) else treedef
+    kind, level, inner, extra = treedef
+    value = unflatten(inner, arrays, entries, levels, symbols)
     if kind is Tracked:
         return Tracked(value, levels[level], entries[extra])
     if kind is Dual:
-        return Dual(value, levels[level], assembled(extra, arrays, entries, levels, symbols))
+        return Dual(value, levels[level], unflatten(extra, arrays, entries, levels, symbols))
     if kind is Sharded:
         shape, lengths = extra.sizes_in_call(symbols)
         return Sharded(value, shape, Sharding(extra.mesh, extra.placements, lengths))
     return Batched(value, levels[level])
 
 
-def centre(form: Form) -> int:
+def centre(treedef: TreeDef) -> int:
     """The position of the array that holds the value itself."""
-    while isinstance(form, Wrapper):
-        form = form.inner
-    assert isinstance(form, int)
-    return form
+    while isinstance(treedef, Wrapper):
+        treedef = treedef.inner
+    assert isinstance(treedef, int)
+    return treedef

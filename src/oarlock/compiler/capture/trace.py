@@ -28,9 +28,9 @@ from oarlock.capture.variations import Variations
 from oarlock.compiler.capture import overlap
 from oarlock.compiler.capture.aliasing import Memory
 from oarlock.compiler.capture.flattening import (
-    Form,
+    Flattened,
     Outside,
-    Parts,
+    TreeDef,
     Wrapper,
     centre,
     kind_of,
@@ -106,7 +106,7 @@ def _as_number(kind: type, x: Tensor) -> Any:
 
 
 class Trace:
-    """What `context.trace` holds while a function runs on stand-ins."""
+    """The `Tracer` while a function runs on stand-ins."""
 
     def __init__(self, variations: Variations, declared: Declared) -> None:
         self.builder = Builder()
@@ -127,8 +127,8 @@ class Trace:
         self.state = self.capture.forward
         self.layouts = Layouts(self.scope, self._memory_of)
         self.inputs: dict[Tensor, Input] = {}  # by stand-in
-        self.actual = Parts(list(context.levels))  # of the inputs, in the traced call
-        self.traced = Parts([BASE_LEVEL, *map(twin_of, context.levels[1:])])
+        self.actual = Flattened(list(context.levels))  # of the inputs, in the traced call
+        self.traced = Flattened([BASE_LEVEL, *map(twin_of, context.levels[1:])])
         self.array_names: list[str] = []  # in the guards
         self.entry_names: list[str] = []
         self.written: set[Tensor] = set()  # the roots
@@ -191,6 +191,12 @@ class Trace:
             self.stand_in(nest)
         for item in nest if isinstance(nest, tuple) else ():
             self._admit_all(item)
+
+    def node(self, value: Value) -> Node:
+        return self.builder.node(value)
+
+    def applied(self, function: Callable[..., Any], *numbers: Any) -> Any:
+        return self.state.numbers.applied(function, *numbers)
 
     def input_of(self, real: Tensor) -> Input | None:
         known = self._by_real.get(id(real))
@@ -261,18 +267,18 @@ class Trace:
         if type(raw(value)) is Node:
             raise escaped(raw(value))
         first_entry = len(self.actual.entries)
-        form = self.actual.add(value)
+        treedef = self.actual.add(value)
 
         def cut(size: Size, lengths: Any) -> Lengths:
             if is_captured or (isinstance(size, int) and lengths == even(size, [len(lengths)])):
                 return lengths  # type: ignore[no-any-return]
             return self.scope.shards(label, lengths)
 
-        traced = self.traced.add_input(form, shape, self.actual, self.builder, cut)
+        traced = self.traced.add_input(treedef, shape, self.actual, self.builder, cut)
         stand_in = wrap(traced, type(real))
         if hasattr(real, "__dict__"):
             vars(stand_in).update(vars(real))
-        wrappers = Parts(self.traced.levels)
+        wrappers = Flattened(self.traced.levels)
         wrappers.add(stand_in._value)
         for i, wrapper in enumerate(wrappers.followed.values(), first_entry):
             entry = self.actual.entries[i]
@@ -282,24 +288,24 @@ class Trace:
             self.traced.entries[i] = wrapper.entry
 
         held = self.guards.let(f"{name}._value if {name}._link is None else {name}.value")
-        conditions = self._conditions(form, held, label)
+        conditions = self._conditions(treedef, held, label)
         if is_captured and len(self.actual.levels) == 1 and not symbols_in(traced.shape):
             self.guards.require_once(held, conditions)
         else:
             for condition, claim in conditions:
                 self.guards.require(condition, claim)
         new = Input(
-            label, name, stand_in, stand_in._value, centre(form), is_captured, weakref.ref(real)
+            label, name, stand_in, stand_in._value, centre(treedef), is_captured, weakref.ref(real)
         )
         for other in [x for x in self.inputs.values() if x.is_written]:
             self._share_write(other, new)
         self.inputs[stand_in] = self._by_real[id(real)] = new
         return stand_in
 
-    def _conditions(self, form: Form, name: str, label: str) -> list[tuple[str, str]]:
-        """What makes the value in `name` one of this form, in the order that parts are added."""
+    def _conditions(self, treedef: TreeDef, name: str, label: str) -> list[tuple[str, str]]:
+        """What makes the value in `name` one of this treedef, in the order that parts are added."""
         constant = self.guards.constant
-        if not isinstance(form, Wrapper):
+        if not isinstance(treedef, Wrapper):
             node = self.traced.arrays[len(self.array_names)]
             self.array_names.append(name)
             has_shape, claim = self._shape_condition(
@@ -320,17 +326,17 @@ class Trace:
                 (f"{name}.dtype == {constant(dtype)}", f"{label} is {dtype}"),
                 (has_rank + has_shape, claim),
             ]
-        kind = form.kind
+        kind = treedef.kind
         if kind is Sharded:
-            return self._sharding_conditions(form, name, label)
-        condition = f"type({name}) is {constant(kind)} and {name}.level is levels[{form.level}]"
+            return self._sharding_conditions(treedef, name, label)
+        condition = f"type({name}) is {constant(kind)} and {name}.level is levels[{treedef.level}]"
         what = {Tracked: "requires grad", Dual: "has a tangent", Batched: "is mapped over"}[kind]
         found = [(condition, f"{label} {what}")]
-        found += self._conditions(form.inner, f"{name}.inner", label)
+        found += self._conditions(treedef.inner, f"{name}.inner", label)
         if kind is Dual:
-            found += self._conditions(form.extra, f"{name}.tangent", f"{label}'s tangent")
+            found += self._conditions(treedef.extra, f"{name}.tangent", f"{label}'s tangent")
         elif kind is Tracked:
-            entry = self.actual.entries[form.extra]
+            entry = self.actual.entries[treedef.extra]
             self.entry_names.append(f"{name}.entry")
             if is_variable(entry):
                 found += [(f"type({name}.entry) is {constant(type(entry))}", f"{label} is a leaf")]
@@ -338,7 +344,9 @@ class Trace:
                 found += [(f"not {constant(is_variable)}({name}.entry)", f"{label} is no leaf")]
         return found
 
-    def _sharding_conditions(self, form: Wrapper, name: str, label: str) -> list[tuple[str, str]]:
+    def _sharding_conditions(
+        self, treedef: Wrapper, name: str, label: str
+    ) -> list[tuple[str, str]]:
         """They mention every rank's lengths, so that they hold on all ranks or on none."""
         constant, node = self.guards.constant, self.traced.arrays[len(self.array_names)]
         whole = next(x for x in self.traced.sharded if x.inner is node)
@@ -354,7 +362,9 @@ class Trace:
             if lengths is not None:
                 claim = f"{label} has shards of lengths"
                 found.append(self._shape_condition(f"{held}.lengths[{axis}]", lengths, claim))
-        return found + self._conditions(form.inner, f"{name}.inner", f"this rank's part of {label}")
+        return found + self._conditions(
+            treedef.inner, f"{name}.inner", f"this rank's part of {label}"
+        )
 
     def _shape_condition(self, source: str, shape: Shape, claim: str) -> tuple[str, str]:
         """That the tuple `source`, of the right length, is `shape`. It binds any new symbols."""

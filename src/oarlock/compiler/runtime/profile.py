@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oarlock.compiler.runtime.targets import Host
+from oarlock.compiler.runtime.targets import Cpu
 from oarlock.disk import atomic
 from oarlock.ir.dispatch import Params
 from oarlock.ir.graph import Node, pick
@@ -76,7 +76,7 @@ class Profile:
 class Recorder:
     """Runs a program's steps, and notes when each kernel ran."""
 
-    def __init__(self, target: Host) -> None:
+    def __init__(self, target: Cpu) -> None:
         self._target = target
         self._rows: dict[int, _Row] = {}
 

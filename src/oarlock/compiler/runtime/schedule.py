@@ -9,7 +9,7 @@ from oarlock.compiler.passes.partition import Count, Segment, split
 from oarlock.compiler.passes.patches import Patch, with_patches
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.compiler.passes.simplify.costs import work_limit
-from oarlock.compiler.runtime.targets import Host, target_of
+from oarlock.compiler.runtime.targets import Cpu, target_of
 from oarlock.ir.caching import built_once
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.packing import Packed, pack, pack_result
@@ -51,7 +51,7 @@ def schedule_of(source: Packed, writes: Sequence[int], interprets: bool, device:
     if interprets or device != "cpu":  # what a GPU can run depends on its driver
         data = build()
     else:
-        data = built_once(".schedule", source, (list(writes), Host().identity()), build)
+        data = built_once(".schedule", source, (list(writes), Cpu().identity()), build)
     return source._replace(data=data).unpacked()  # type: ignore[no-any-return]
 
 
@@ -86,6 +86,7 @@ def _scheduled(graph: Graph, writes: Sequence[int], interprets: bool) -> Schedul
         segment = Segment(list(dict.fromkeys([*given, *final.inputs])), results)
         last = native(segment, [positions[graph.inputs[i]] for i in own], externs)
     in_python = {*(x for x in steps if isinstance(x, Node)), *graph.effects}
-    lists = sorted(in_python, key=lambda x: x.number), graph.inputs, graph.outputs, graph.effects
-    outputs = natives, externs, returned, patches, writes
-    return Schedule(*lists, steps, last, *outputs, excess, target.device)
+    nodes = sorted(in_python, key=lambda x: x.number), graph.inputs, graph.outputs, graph.effects
+    return Schedule(
+        *nodes, steps, last, natives, externs, returned, patches, writes, excess, target.device
+    )

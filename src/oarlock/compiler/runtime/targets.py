@@ -14,7 +14,7 @@ from oarlock.ir.graph import Graph, Node
 from oarlock.ir.packing import Packed
 
 
-class Host:
+class Cpu:
     device = "cpu"
 
     def is_native(self, node: Node) -> bool:
@@ -55,7 +55,7 @@ class Host:
         """End a call."""
 
 
-class Gpu(Host):
+class Gpu(Cpu):
     """What is on any other device runs eagerly, between the segments."""
 
     def __init__(self, device: str) -> None:
@@ -103,10 +103,10 @@ class Gpu(Host):
             self._driver.submit()
 
 
-def target_on(device: str) -> Host:
-    return Host() if device == "cpu" else Gpu(device)
+def target_on(device: str) -> Cpu:
+    return Cpu() if device == "cpu" else Gpu(device)
 
 
-def target_of(graph: Graph) -> Host:
+def target_of(graph: Graph) -> Cpu:
     devices = (node.device for node in (*graph.inputs, *graph.nodes()) if node.device != "cpu")
     return target_on(next(devices, "cpu"))

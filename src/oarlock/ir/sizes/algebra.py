@@ -53,6 +53,10 @@ def multiply(a: Integer, b: Integer) -> Integer:
     return polynomial(terms)
 
 
+def _product(factors: list[Integer], start: Integer = 1) -> Integer:
+    return reduce(multiply, factors, start)
+
+
 def _leading(x: Integer) -> tuple[Monomial, int]:
     return min(terms_of(x).items(), key=lambda term: (-len(term[0]), [y.order for y in term[0]]))
 
@@ -146,7 +150,7 @@ def remainder(a: Integer, b: Integer) -> Integer:
 def power(a: Integer, b: Integer) -> Integer:
     """For an exponent that is never negative."""
     if isinstance(b, int):
-        return reduce(multiply, [a] * b, 1)
+        return _product([a] * b)
     return atom("**", a, b, low=0 if never_negative(a) else -math.inf)
 
 
@@ -207,5 +211,4 @@ def rebuilt(function: str, a: Integer, b: Integer) -> Integer:
 
 def substituted(x: Expression, atoms: Mapping[Expression, Any]) -> Integer:
     """A polynomial with other integers in place of all its atoms."""
-    products = (reduce(multiply, (atoms[y] for y in m), f) for m, f in x.terms.items())
-    return reduce(add, products, 0)
+    return reduce(add, (_product([atoms[y] for y in m], f) for m, f in x.terms.items()))

@@ -42,6 +42,12 @@ def _from_start(index: Size, size: Size) -> Size:
     return index + size * size_min(size_max(-index, 0), 1)  # type: ignore[no-any-return]
 
 
+def _saturated(bound: object) -> Size:
+    """No axis is this long, and programs hold sizes in 64 bits."""
+    size = as_size(bound)
+    return max(1 - 2**63, min(size, 2**63 - 1)) if isinstance(size, int) else size
+
+
 def _clamped(bound: Size, size: Size) -> Size:
     if isinstance(bound, int):
         return size_max(size + bound, 0) if bound < 0 else size_min(size, bound)
@@ -54,7 +60,9 @@ def piece(x: Tensor, axis: int, start: Size, size: Size, step: int = 1) -> Tenso
 
 def sliced(x: Tensor, axis: int, part: slice) -> Tensor:
     """A Python slice of one axis; `x` itself if that is all of it."""
-    start, stop = (None if bound is None else as_size(bound) for bound in (part.start, part.stop))
+    start, stop = (
+        None if bound is None else _saturated(bound) for bound in (part.start, part.stop)
+    )
     step, size = 1 if part.step is None else as_int(part.step), x.shape[axis]
     if step == 0:
         raise ValueError("a slice's step cannot be zero")

@@ -1,4 +1,8 @@
-"""ATen's arguments and results: values, and lists and tuples of them."""
+"""ATen's arguments and results: values, and lists and tuples of them.
+
+These are no pytrees: a `torch.Size` is a plain tuple here, a named tuple is a value, and keywords
+keep their order.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
