@@ -66,7 +66,7 @@ for found, expected in zip(model.parameters(), (w, b)):
 
 # A steady compiled step reads none of the weights that it wrote, and still undoes rounding.
 if sys.argv[1] == "compiled":
-    from oarlock.compiler import replicas
+    from oarlock.compiler.runtime import replicas
     read, checksum = [], replicas.checksum
     replicas.checksum = lambda x: read.append(x) or checksum(x)
     model.bias._value.inner[...] += 1e-7 * mesh.get_rank()
