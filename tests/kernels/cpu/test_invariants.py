@@ -11,6 +11,7 @@ from oarlock.kernels.cpu.plan import make_plan
 from oarlock.kernels.ir.arguments import Accumulator
 from oarlock.kernels.ir.loops import Input, Join, Op, whole
 from oarlock.kernels.lowering.rules import lower
+from oarlock.kernels.passes import rematerialization
 from tests.kernels.loops import MACHINE, number, positions, random_graph
 
 
@@ -18,7 +19,10 @@ from tests.kernels.loops import MACHINE, number, positions, random_graph
 def plan(request):
     graph = random_graph(request.param)
     machine = MACHINE._replace(threads=(2, 7, 48)[request.param // 12])
-    return make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine)
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param % 5 == 4:  # these graphs are too small to reach the usual one
+            patch.setattr(rematerialization, "_HORIZON", 1)
+        return make_plan(lower(graph, ThreadedBuilder(graph, machine)), machine)
 
 
 def buffers(call):
