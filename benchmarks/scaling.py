@@ -60,8 +60,8 @@ GRAPHS = {"chain": (chain, 100), "adam": (adam, 50), "deep": (deep, 4)}
 def first_call(name, times):
     import oarlock as ol
     from benchmarks.workloads import WORKLOADS
+    from oarlock.compiler.autograd.stages import Stage
     from oarlock.compiler.compiled import Compiled
-    from oarlock.compiler.specialization import Specialization
 
     if name in GRAPHS:  # imports and the runtime would count the same at both sizes
         ol.compile(lambda x: ol.tanh(x @ x).sum())(ol.ones((3, 3)))
@@ -79,10 +79,10 @@ def first_call(name, times):
 
         return call
 
-    Compiled._trace = timed("trace", Compiled._trace)
-    Specialization.compile = timed("compile", Specialization.compile)
+    Compiled._select = timed("ready", Compiled._select)
+    Stage.compile = timed("compile", Stage.compile)
     timed("call", step)(*arguments)
-    return seconds
+    return seconds | {"trace": seconds["ready"] - seconds["compile"]}
 
 
 def _measured(name, times, cache):
@@ -106,9 +106,9 @@ def _warm(run, name):
     return [_measured(name, 1, cache) for _ in range(ROUNDS + 1)][1:]
 
 
-def over_trace(run, name, parts):
-    """Those parts of a first call from a warm cache, over its trace alone."""
-    return statistics.median(sum(x[part] for part in parts) / x["trace"] for x in _warm(run, name))
+def over_trace(run, name, part):
+    """From a warm cache, "ready" or the whole "call", over the trace with its guards."""
+    return statistics.median(x[part] / x["trace"] for x in _warm(run, name))
 
 
 if __name__ == "__main__":

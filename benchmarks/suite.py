@@ -70,13 +70,13 @@ def _compile_growth(name):
 
 
 def _warm_start(name):
-    def row(title, *parts):
+    def row(title, part):
         def measure(run, _):
-            return scaling.over_trace(run, name, parts)
+            return scaling.over_trace(run, name, part)
 
         return Row(f"{name}: {title} from disk, over the trace", "x", measure, ("oarlock",), True)
 
-    return [row("ready to run", "trace", "compile"), row("first call", "call")]
+    return [row("ready to run", "ready"), row("first call", "call")]
 
 
 def _threads(name):

@@ -1,6 +1,7 @@
 """Finds the inputs whose memory a write to another input changes."""
 
-from collections.abc import Collection, Sequence
+from array import array as typed_list
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,26 @@ from oarlock.tensor.outside import Border
 
 Relations: TypeAlias = dict[tuple[int, int], Any]
 FOREIGN = 0
+_FEW = 4  # arrays, which are sooner compared with each other one than their spans are found
+
+
+class Spans:
+    """The ranges of addresses that some arrays lie in, to spare comparing every pair."""
+
+    def __init__(self, arrays: Iterable[Any] = ()) -> None:
+        self._bounds = typed_list("q")
+        for array in arrays:
+            self.add(array)
+
+    def add(self, array: Any) -> None:
+        reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides)]
+        first = array.ctypes.data + sum(x for x in reaches if x < 0)
+        self._bounds.extend((first, first + sum(map(abs, reaches)) + array.itemsize))
+
+    def near(self, position: int) -> list[int]:
+        """The positions of all that may overlap that one, itself among them."""
+        starts, ends = np.frombuffer(self._bounds, np.int64).reshape(-1, 2).T
+        return list(np.flatnonzero((starts < ends[position]) & (starts[position] < ends)).tolist())
 
 
 def relation(a: Any, b: Any) -> Any:
@@ -39,10 +60,10 @@ def owner(array: Any) -> int:
 
 def relations(arrays: Sequence[Any], written: Collection[int], among: Sequence[int]) -> Relations:
     """The `relation` of each overlapping pair that has one array `written`, and one `among`."""
-    found = {}
+    found, spans = {}, Spans(arrays) if len(among) > _FEW else None
     for i in among:
-        for j in range(len(arrays)) if i in written else written:
-            if i != j and np.may_share_memory(arrays[i], arrays[j]):
+        for j in spans.near(i) if spans else range(len(arrays)) if i in written else written:
+            if i != j and (i in written or j in written) and np.may_share_memory(arrays[i], arrays[j]):
                 first, second = sorted((i, j))
                 found[first, second] = relation(arrays[first], arrays[second])
     return {pair: how for pair, how in found.items() if how is not None}

@@ -136,6 +136,7 @@ class Trace:
         self.derivatives = 0  # how many backward stages have been compiled
         self.decisions = 0, 0  # how many choices sharding has made, and a checksum of them
         self._is_sealed = False
+        self._spans, self._owners = overlap.Spans(), dict[int, Input]()  # by an array's position
         self._by_real: dict[int, Input] = {}
         self._outer_levels = context.levels
         self._guard_context()
@@ -266,7 +267,7 @@ class Trace:
             value = real._value = settled(real.value)
         if type(raw(value)) is Node:
             raise escaped(raw(value))
-        first_entry = len(self.actual.entries)
+        first_array, first_entry = len(self.actual.arrays), len(self.actual.entries)
         treedef = self.actual.add(value)
 
         def cut(size: Size, lengths: Any) -> Lengths:
@@ -297,8 +298,12 @@ class Trace:
         new = Input(
             label, name, stand_in, stand_in._value, centre(treedef), is_captured, weakref.ref(real)
         )
-        for other in [x for x in self.inputs.values() if x.is_written]:
-            self._share_write(other, new)
+        for array in self.actual.arrays[first_array:]:
+            self._spans.add(array)
+        self._owners[new.position] = new
+        for other in self._near(new):
+            if other.is_written:
+                self._share_write(other, new)
         self.inputs[stand_in] = self._by_real[id(real)] = new
         return stand_in
 
@@ -424,9 +429,13 @@ class Trace:
             raise RuntimeError(UNWRITABLE)
         if target.written_in is None or context.paused < target.written_in:
             target.written_in = context.paused
-        for other in self.inputs.values():
-            if other is not target:
-                self._share_write(target, other)
+        for other in self._near(target):
+            self._share_write(target, other)
+
+    def _near(self, x: Input) -> list[Input]:
+        """The other inputs whose memory may overlap that of `x`."""
+        positions = self._spans.near(x.position)
+        return [self._owners[i] for i in positions if i != x.position and i in self._owners]
 
     def _share_write(self, source: Input, target: Input) -> None:
         """Let `target` see what was written to `source`, wherever their memory is the same."""
