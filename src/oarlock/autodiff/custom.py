@@ -22,7 +22,7 @@ from oarlock.tensor.outside import ledger, same_bits
 Values = Sequence[Value]
 
 
-class Call(Protocol):
+class CustomCall(Protocol):
     """One call of such a function. `forward` runs once, and sets the last three attributes."""
 
     name: str
@@ -35,7 +35,7 @@ class Call(Protocol):
     def jvp(self, saved: Values, tangents: Values) -> Values: ...
 
 
-def apply(call: Call, inputs: Values) -> Values:
+def apply(call: CustomCall, inputs: Values) -> Values:
     """The outputs of `call`."""
     inputs = list(map(settled, inputs))
     top = max((x for x in inputs if isinstance(x, Wrapped)), key=lambda x: x.level, default=None)
@@ -54,7 +54,7 @@ def apply(call: Call, inputs: Values) -> Values:
     return outputs
 
 
-def _saved(call: Call, inputs: Values, outputs: Values) -> Values:
+def _saved(call: CustomCall, inputs: Values, outputs: Values) -> Values:
     values = [*inputs, *outputs]
     return [values[position] for position in call.saved]
 
@@ -67,7 +67,7 @@ def _refuse_intermediate(name: str) -> NoReturn:
     )
 
 
-def _recorded(call: Call, inputs: Values, level: Level) -> Values:
+def _recorded(call: CustomCall, inputs: Values, level: Level) -> Values:
     inners, parents = zip(*[peeled(x, level) for x in inputs])
     outputs = apply(call, inners)
     if level <= context.paused:
@@ -116,7 +116,7 @@ class _Intermediate(Dual):
         _refuse_intermediate(self.name)
 
 
-def _pushed_forward(call: Call, inputs: Values, level: Level) -> Values:
+def _pushed_forward(call: CustomCall, inputs: Values, level: Level) -> Values:
     primals, tangents = zip(*[split(x, level) for x in inputs])
     outputs = apply(call, primals)
     slopes = call.jvp(_saved(call, primals, outputs), tangents)
@@ -132,7 +132,7 @@ def _is_batched(value: Value, level: Level) -> bool:
 class _Mapped:
     """`call` over a first axis, which the `mapped` inputs and all the outputs have."""
 
-    def __init__(self, call: Call, mapped: Sequence[bool], level: Level, size: Size) -> None:
+    def __init__(self, call: CustomCall, mapped: Sequence[bool], level: Level, size: Size) -> None:
         self.name, self._call, self._mapped = call.name, call, mapped
         self._level, self._size = level, size
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oarlock.capture.pytrees import leaves
-from oarlock.extension.call import Call, packed, run_composite
 from oarlock.extension.derivatives import Run, with_derivatives
+from oarlock.extension.invocation import Invocation, packed, run_composite
 from oarlock.extension.opaque import Opaque
 from oarlock.ops.dispatch.operator import EXPLAINED, explain
 from oarlock.tensor import Tensor
@@ -89,7 +89,7 @@ class _Binder:
                 )
         self._written = sorted(map(self._names.index, set(mutated)))
 
-    def __call__(self, args: Any, kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
+    def __call__(self, args: Any, kwargs: dict[str, Any]) -> tuple[Invocation, tuple[Any, ...]]:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
@@ -101,4 +101,4 @@ class _Binder:
             if not isinstance(args[i], Tensor | None):
                 raise TypeError(f"{names[i]} is written to, so it must be a tensor or None")
         written = [i for i in self._written if args[i] is not None]
-        return Call(self._fn, names, written, kwargs), args
+        return Invocation(self._fn, names, written, kwargs), args

@@ -6,7 +6,7 @@ from typing import Any
 from oarlock.autodiff.batching import Batched
 from oarlock.autograd.function import Function
 from oarlock.autograd.grad_mode import enable_grad
-from oarlock.extension.call import Call, copied, listed, packed
+from oarlock.extension.invocation import Invocation, copied, listed, packed
 from oarlock.func.derivatives import vjp
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
@@ -18,14 +18,14 @@ from oarlock.primitives.movement import sum_to
 from oarlock.sharding.values import core
 from oarlock.tensor import Tensor, wrap
 
-Run = Callable[[Call, Sequence[Any]], list[Tensor]]
+Run = Callable[[Invocation, Sequence[Any]], list[Tensor]]
 
 
 def with_derivatives(name: str, run: Run, rule: Callable[..., Any] | None) -> Run:
     """`run`, differentiated by `rule` and not by what it is made of."""
     function: Any = type(name, (_Ruled,), {"run": run, "rule": rule})
 
-    def outputs(call: Call, args: Sequence[Any]) -> list[Tensor]:
+    def outputs(call: Invocation, args: Sequence[Any]) -> list[Tensor]:
         # The rule reads the arguments as they were before the call.
         kept = [copied(x) if i in call.written else x for i, x in enumerate(args)]
         return list(function.apply(*kept, call))
@@ -56,7 +56,7 @@ def _checked(gradient: Any, x: Tensor, name: str, label: str) -> Tensor:
 
 
 class _Ruled(Function):
-    """Takes the user's positional arguments, and then the `Call`."""
+    """Takes the user's positional arguments, and then the `Invocation`."""
 
     run: Any
     rule: Any

@@ -8,7 +8,7 @@ import numpy as np
 from oarlock.backends.numpy import quiet
 from oarlock.capture.pytrees import leaves
 from oarlock.compiler.capture.state import watch
-from oarlock.extension.call import Call, listed
+from oarlock.extension.invocation import Invocation, listed
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import spell_spec
@@ -37,7 +37,7 @@ def _gap(x: Any) -> Any:
 class _Frozen:
     """A call's arguments, with gaps for its tensors and symbolic numbers."""
 
-    def __init__(self, call: Call, args: Sequence[Any]) -> None:
+    def __init__(self, call: Invocation, args: Sequence[Any]) -> None:
         import optree  # slow to import, and most programs never need it
 
         tree: Any = args, call.keywords
@@ -134,7 +134,7 @@ class Opaque:
         self._shape_rule = shape_rule
         self._run = _Run(f"custom_op {name}")
 
-    def __call__(self, call: Call, args: Sequence[Any]) -> list[Tensor]:
+    def __call__(self, call: Invocation, args: Sequence[Any]) -> list[Tensor]:
         described = [Spec(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in args]
         specs = _specs(self._shape_rule(*described, **call.keywords))
         specs += [described[i] for i in call.written]

@@ -63,7 +63,11 @@ def relations(arrays: Sequence[Any], written: Collection[int], among: Sequence[i
     found, spans = {}, Spans(arrays) if len(among) > _FEW else None
     for i in among:
         for j in spans.near(i) if spans else range(len(arrays)) if i in written else written:
-            if i != j and (i in written or j in written) and np.may_share_memory(arrays[i], arrays[j]):
+            if (
+                i != j
+                and (i in written or j in written)
+                and np.may_share_memory(arrays[i], arrays[j])
+            ):
                 first, second = sorted((i, j))
                 found[first, second] = relation(arrays[first], arrays[second])
     return {pair: how for pair, how in found.items() if how is not None}

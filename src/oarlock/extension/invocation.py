@@ -14,7 +14,7 @@ from oarlock.tensor import Tensor, wrap
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     function: Callable[..., Any]
     names: Sequence[str]  # of the positional arguments
     written: Sequence[int]  # their positions
@@ -39,7 +39,7 @@ def copied(x: Any) -> Any:
     return wrap(copy(x.value)) if isinstance(x, Tensor) else x
 
 
-def run_composite(call: Call, args: Sequence[Any]) -> list[Tensor]:
+def run_composite(call: Invocation, args: Sequence[Any]) -> list[Tensor]:
     """The outputs of a function of tensors. It gets copies, so a failure changes nothing."""
     copies = list(map(copied, args))
     before = {i: raw(x.value) for i, x in enumerate(copies) if isinstance(x, Tensor)}
