@@ -11,7 +11,7 @@ from oarlock.kernels.cpu.plan import Plan, TiledRegion
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
 from oarlock.kernels.ir.kernel import Totals
-from oarlock.kernels.ir.loops import Combining, ExternCall, Map, Matmul, Op, Scan, Scatter
+from oarlock.kernels.ir.loops import Buckets, Combining, ExternCall, Map, Matmul, Op, Scan, Scatter
 from oarlock.kernels.lowering.rules import Lowered
 
 _SHOWN = 4  # functions, and lines, for one kernel
@@ -65,6 +65,8 @@ def title(call: KernelCall | Launch) -> str:
     where = f"{call.ops[-1].dtype}[{', '.join(sizes)}]"
     if isinstance(first, ExternCall):
         return f"{first.primitive} {first.dtype}{list(first.shape)}"
+    if isinstance(first, Buckets):
+        return f"sort into buckets int64[{first.operands[0].shape[0]}]"
     if isinstance(first, Matmul):
         return f"{'BLAS ' * first.by_library}product {first.axes} {where}"
     names: Counter[str] = Counter()

@@ -58,6 +58,13 @@ def test_what_is_read_was_finished_behind_a_barrier_or_in_the_same_row(plan):
         assert all(x in finished for x in (output.after if isinstance(output, Join) else [output]))
 
 
+def bytes_of(buffer, region, plan):
+    if buffer not in region.copy_bytes and not buffer.per_chunk:
+        return number(buffer.nbytes)
+    each = region.copy_bytes.get(buffer, buffer.shape[1] * buffer.dtype.itemsize)
+    return number(plan.copies[buffer]) * number(each)
+
+
 def assert_apart(uses, slots):
     """`uses` has the times at which each buffer is named."""
     spans = defaultdict(list)
@@ -80,6 +87,6 @@ def test_buffers_that_live_together_have_slots_of_their_own_and_fit_them(plan):
                 else:
                     phases[buffer].append(region.phase)
                     room = max(map(number, plan.arena.sizes[plan.arena.of[buffer]]))
-                    assert room >= number(buffer.nbytes)
+                    assert room >= bytes_of(buffer, region, plan)
         assert_apart(steps, region.scratch)
     assert_apart(phases, plan.arena)

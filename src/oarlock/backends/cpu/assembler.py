@@ -1,6 +1,5 @@
 """Plans a graph, and spells the plan as a program image. `runtime.ll` describes the table."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, count
 from typing import Any, NamedTuple
@@ -14,27 +13,25 @@ from oarlock.backends.cpu.buffers import ALIGNMENT
 from oarlock.backends.cpu.emission import emit
 from oarlock.backends.cpu.image import Array, Check, Image, Places
 from oarlock.ir.graph import Graph
-from oarlock.ir.shapes import Shape, numel, resolved
-from oarlock.ir.sizes.programs import CONSTANT, SYMBOL, SizeProgram, evaluator
+from oarlock.ir.shapes import Shape, resolved
+from oarlock.ir.sizes.programs import CONSTANT, SYMBOL, SizeProgram
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.kernels.cpu import costs
 from oarlock.kernels.cpu.building import ThreadedBuilder
+from oarlock.kernels.cpu.chunks import longest
 from oarlock.kernels.cpu.kernel import KernelCall
 from oarlock.kernels.cpu.limits import Limits
 from oarlock.kernels.cpu.plan import TiledRegion, make_plan
-from oarlock.kernels.ir.arguments import Accumulator, CheckNumber, Fault, Passed, Routine
+from oarlock.kernels.ir.arguments import Accumulator, CheckNumber, Copies, Fault, Passed, Routine
 from oarlock.kernels.ir.loops import Matmul, Op
 from oarlock.kernels.lowering.rules import lower
 from oarlock.kernels.printing import describe
 
 _WAKING_CYCLES = 60_000  # less work than this runs on the calling thread alone
 _BARRIER_CYCLES = 3_000
-_TICKS = 16  # in a cycle; work is counted in whole ticks
-_LEAST_TICKS_PER_ELEMENT = 4  # memory is slower than most arithmetic
 _STAGGER = 3 * ALIGNMENT  # keeps buffers of equal size out of each other's cache sets
 _NO_BASE = -1
-_FOLLOWS_BARRIER, _CHECKS = 1, 2
-_HEADER_WORDS = 6
+_STARTS_PHASE, _CHECKS = 1, 2
 
 
 class Interval(NamedTuple):
@@ -72,8 +69,8 @@ class Assembler:
         verdicts = limits.verdicts(self._sizes, cycles)
         self._sizes.set_workers(workers := self._workers(cycles))
         log_bytes = self._sizes.step(SYMBOL, -1 - abi.LOG_BYTES)
-        logs = self._lay_out_arena(workers)
-        arena_bytes = self._sizes.step("+", logs, self._sizes.step("*", workers, log_bytes))
+        log = self._lay_out_arena(workers)
+        arena_bytes = self._sizes.step("+", log, log_bytes)
 
         calls = [call for region in plan.regions for _, call in _calls(region)]
         kernels = list(dict.fromkeys(call.kernel for call in calls))
@@ -92,11 +89,11 @@ class Assembler:
         ]
 
         steps, symbols = _spelled(self._sizes)
-        start = _HEADER_WORDS + len(steps)
+        start = abi.HEADER_WORDS + len(steps)
         widest = max((len(call.arguments) for call in calls), default=1)
-        header = len(self._sizes.steps), widest, workers, logs, log_bytes, start + len(words)
+        header = len(self._sizes.steps), widest, workers, log, log_bytes, start + len(words)
         table = np.array([*header, *steps, *words, *(start + x for x in pieces)], np.int64)
-        places = Places(workers, logs, arena_bytes, *verdicts)
+        places = Places(workers, log, arena_bytes, *verdicts)
         code = list(objects.values()), list(self._functions), table, lowered.constants
         return Image(*code, symbols, places, results, checks, externs, limits.exist)
 
@@ -116,12 +113,9 @@ class Assembler:
     def _cycles(self, ops: Sequence[Op]) -> int:
         """About how long a call takes on one thread."""
         step, place = self._sizes.step, self._sizes.value
-        ticks: dict[int, int] = defaultdict(int, {place(0): 0})
-        for op in ops:
-            each = round(costs.cycles_per_element(op, self._machine) * _TICKS)
-            ticks[place(numel(op.domain))] += max(each, _LEAST_TICKS_PER_ELEMENT)
-        total = self._sizes.folded("+", (step("*", n, place(each)) for n, each in ticks.items()))
-        return step("//", total, place(_TICKS))
+        ticks = costs.ticks(ops, self._machine)
+        terms = (step("*", place(size), place(each)) for size, each in ticks.items())
+        return step("//", self._sizes.folded("+", [place(0), *terms]), place(costs.TICKS))
 
     def _workers(self, cycles: int) -> int:
         step, place = self._sizes.step, self._sizes.value
@@ -145,8 +139,9 @@ class Assembler:
         reports = step("*", workers, place(abi.REPORT_BYTES))
         *self._slots, scratch = offsets(reports, self._plan.arena.sizes, 1)
         self._scratch = {
-            id(x): offsets(scratch, x.scratch.sizes, size_min(x.rows, x.tile) if x.tile else x.rows)
+            id(x): offsets(scratch, x.scratch.sizes, _tile_rows(x))
             for x in self._plan.regions
+            if x.scratch.sizes
         }
         end = self._sizes.folded("max", [scratch, *(ends[-1] for ends in self._scratch.values())])
         self._scratch_bytes = step("+", end, step("*", scratch, place(-1)))
@@ -154,47 +149,50 @@ class Assembler:
 
     def _pieces(self, function_of: Callable[[KernelCall], int]) -> tuple[list[int], list[int]]:
         """The words of the regions, and where among them each piece between externs starts."""
-        plan, words, starts, numbers = self._plan, [0], [0], count(1)
+        plan, words, starts, numbers = self._plan, list[int](), [0], count(1)
         phase = min((region.phase for region in plan.regions), default=0)
+        place = self._sizes.value
 
         def begin_pieces(last: int) -> None:
             while len(starts) <= last:
-                starts.append(len(words))
                 words.append(0)
+                starts.append(len(words))
 
         for region in plan.regions:
             begin_pieces(sum(before <= region.phase for before, _ in plan.externs))
-            words[starts[-1]] += 1
-            # Other workers' reports of bad indices can be read only behind a barrier.
-            flags = (_FOLLOWS_BARRIER + _CHECKS * region.commits) * (region.phase != phase)
-            calls, phase = _calls(region), region.phase
-            words += [flags, self._sizes.value(region.rows), region.tile, len(calls)]
+            # Other workers' reports of bad indices can be read only between phases.
+            flags = (_STARTS_PHASE + _CHECKS * region.commits) * (region.phase != phase)
+            calls, phase, start = _calls(region), region.phase, len(words)
+            words += [0, flags, place(region.rows), place(region.chunks), region.tile, len(calls)]
             for kind, call in calls:
                 words += [function_of(call), kind, len(call.arguments), next(numbers)]
                 for argument in call.arguments:
                     words += self._recipe(argument, region)
+            words[start] = len(words) - start
         begin_pieces(len(plan.externs))
-        return words, starts
+        return [*words, 0], starts
 
-    def _recipe(self, argument: Any, region: TiledRegion) -> tuple[int, int, int, int]:
-        """A base, and the places of an offset, a step per worker and a step back per row."""
+    def _recipe(self, argument: Any, region: TiledRegion) -> tuple[int, int, int, int, int]:
+        """A base, and the places of an offset, and of steps per worker, chunk and row (back)."""
         place = self._sizes.value
         zero = place(0)
         if isinstance(argument, Accumulator):
-            op = argument.op
-            return *self._location(op), place(op.shape[1] * op.dtype.itemsize), zero
+            return *self._location(argument.op), zero, place(region.copy_bytes[argument.op]), zero
         if isinstance(argument, Op):
             if argument not in region.row_bytes:
-                return *self._location(argument), zero, zero
+                return *self._location(argument), zero, zero, zero
             offset = self._scratch[id(region)][region.scratch.of[argument]]
-            return abi.ARENA, offset, self._scratch_bytes, place(region.row_bytes[argument])
+            return abi.ARENA, offset, self._scratch_bytes, zero, place(region.row_bytes[argument])
         if isinstance(argument, Fault):
-            return abi.ARENA, zero, place(abi.REPORT_BYTES), zero
+            return abi.ARENA, zero, place(abi.REPORT_BYTES), zero, zero
         if isinstance(argument, Routine):
             name = abi.ROUTINES[argument.dtype]
-            return -2 - self._functions.setdefault(name, len(self._functions)), zero, zero, zero
+            number = self._functions.setdefault(name, len(self._functions))
+            return -2 - number, zero, zero, zero, zero
+        if isinstance(argument, Copies):
+            argument = self._plan.copies[argument.op]
         size = argument.value if isinstance(argument, Passed | CheckNumber) else argument
-        return _NO_BASE, place(size), zero, zero
+        return _NO_BASE, place(size), zero, zero, zero
 
     def _location(self, op: Op) -> tuple[int, int]:
         """A buffer, and the place of an offset in it."""
@@ -208,14 +206,6 @@ class Assembler:
     def describe(self, spell_extern: Callable[[int], str]) -> str:
         return describe(self._plan, spell_extern)
 
-    def most_calls(self, symbols: Sequence[Any]) -> int:
-        """Of kernels, by one worker."""
-        regions, most = self._plan.regions, 1
-        for region, rows in zip(regions, evaluator(x.rows for x in regions)(symbols)):
-            tiles = rows // region.tile + 1 if region.tile else 1
-            most += len(region.setup) + len(region.teardown) + tiles * len(region.calls)
-        return most
-
     def intervals(self, spans: Iterable[tuple[int, int, int, int]]) -> list[Interval]:
         """What `LoadedImage.timed_calls` has measured, with the calls themselves."""
         regions = self._plan.regions
@@ -223,6 +213,11 @@ class Assembler:
         for i, (phase, op) in enumerate(self._plan.externs):
             calls[-1 - i] = TiledRegion(phase, 1), KernelCall(None, [], [op])  # type: ignore[arg-type]
         return [Interval(*calls[number], *span) for number, *span in spans]
+
+
+def _tile_rows(region: TiledRegion) -> Size:
+    rows = size_min(region.rows, longest(region.rows, region.chunks))
+    return size_min(rows, region.tile) if region.tile else rows
 
 
 def _calls(region: TiledRegion) -> list[tuple[int, KernelCall]]:

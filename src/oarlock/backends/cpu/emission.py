@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from oarlock.backends.cpu import host, jit
+from oarlock.backends.cpu.codegen.buckets import render_sort
 from oarlock.backends.cpu.codegen.gemm import render_gemm
 from oarlock.backends.cpu.codegen.loops import render_loop
 from oarlock.backends.cpu.codegen.spills import render_totals
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.kernel import Kernel, Loop, Totals
+from oarlock.kernels.ir.kernel import BucketSort, Kernel, Loop, Totals
 
 _KEPT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
 
@@ -17,6 +18,8 @@ _files: dict[Kernel, tuple[str, bytes]] = {}
 def source(kernel: Kernel, machine: Machine) -> str:
     if isinstance(kernel, Totals):
         code = render_totals(kernel, machine)
+    elif isinstance(kernel, BucketSort):
+        code = render_sort(kernel)
     elif isinstance(kernel, Loop):
         code = render_loop(kernel, machine)
     else:

@@ -52,7 +52,7 @@ class Executable(LoadedImage):
         self, arrays: Sequence[Any], symbols: Sequence[Any]
     ) -> tuple[list[Any], list["Interval"]]:
         """The results of a call, and when each kernel ran."""
-        results, spans = self.timed_calls(arrays, symbols, self._shown.most_calls(symbols))
+        results, spans = self.timed_calls(arrays, symbols)
         return results, self._shown.intervals(spans)
 
 

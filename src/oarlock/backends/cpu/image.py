@@ -18,7 +18,8 @@ import safetensors.numpy
 from oarlock.ir import dtypes
 
 REPORT_BYTES = 64  # each worker's, for a bad index; they begin the arena
-LOG_ENTRY_BYTES = 24
+LOG_ENTRY_BYTES = 32
+PIECES_WORD, HEADER_WORDS, REGION_WORDS = 5, 6, 6  # of the table
 THREADS, LOG_BYTES, FIRST_SYMBOL = 0, 1, 2  # positions in a call's sizes
 ARENA, FIRST_OPERAND = 0, 1  # positions in its buffers; inputs, constants and results follow
 # What the entry point returns, if not 0. An empty axis adds the number of its check.
@@ -31,7 +32,7 @@ class Places(NamedTuple):
     """Of the values that a caller reads."""
 
     workers: int
-    logs: int  # where in the arena the workers' logs of times begin
+    log: int  # where in the arena the log of times begins
     arena_bytes: int
     is_wasteful: int  # whether a plan made for these sizes would need much less memory
     is_unsuited: int  # or much less time

@@ -101,26 +101,38 @@ class LoadedImage:
                 yield piece
 
     def timed_calls(
-        self, arrays: Sequence[Any], symbols: Sequence[Any], most: int
+        self, arrays: Sequence[Any], symbols: Sequence[Any]
     ) -> tuple[list[Any], list[tuple[int, int, int, int]]]:
-        """The results, and the worker, start and end in nanoseconds of up to `most` calls each.
+        """The results, and each call of a kernel with its worker, start and end in nanoseconds.
 
         A call is named by its number in the table, and extern i by -1 - i.
         """
-        values, arena_bytes, outputs, run = self._laid_out(symbols, most * abi.LOG_ENTRY_BYTES)
+        entries = 1 + self._most_calls(self._layout(symbols).values)
+        values, arena_bytes, outputs, run = self._laid_out(symbols, entries * abi.LOG_ENTRY_BYTES)
         results = [allocate(shape, dtype) for allocate, shape, dtype in outputs]
         arena, spans, latest = buffers.arena(arena_bytes), list[Any](), None
         job = (self._table, self._code, values, arena, *arrays, *self._constants, *results)
-        logs = arena[values[self._image.places.logs] : arena_bytes].view(np.int64)
-        logs[:] = 0
+        log = (
+            arena[values[self._image.places.log] : arena_bytes].view(np.int64).reshape(entries, -1)
+        )
+        log[:] = 0
         for piece in self._in_pieces(run, job, symbols):
             if latest is not None and latest[0] == piece:
                 spans.append((-1 - piece, 0, latest[1], runtime.nanoseconds()))
-            for worker, log in enumerate(logs.reshape(-1, most, 3)):
-                spans += [(call, worker, *span) for call, *span in log[log[:, 0] > 0].tolist()]
-            logs[:] = 0
+            spans += map(tuple, log[1:][log[1:, 0] > 0].tolist())
+            log[:] = 0
             latest = piece, runtime.nanoseconds()
         return results, spans
+
+    def _most_calls(self, values: Any) -> int:
+        """As many entries of the log as the chunks can reserve."""
+        table, most = self._table, 0
+        for at in table[table[abi.PIECES_WORD] :].tolist():
+            while table[at]:
+                length, _, rows, chunks, tile, calls = table[at : at + abi.REGION_WORDS].tolist()
+                most += calls * int(values[chunks] + (values[rows] // tile if tile else 1))
+                at += length
+        return most
 
     def _bad_sizes(self, status: int) -> Exception:
         if status >= abi.EMPTY_AXIS:  # a kernel would go on with index 0, and there is none

@@ -1,27 +1,37 @@
-; The entry point of program images, `oarlock_run`, and what every worker thread runs: a walk over
-; a table of regions and calls, with barriers.
+; The entry point of program images, `oarlock_run`, and the threads that share its work.
 ;
 ;   table   the counts of values and of arguments of the widest call; the places of the count of
-;             workers, of where in the arena their logs of times are, and of each log's size (0 to
-;             keep no time); and where the list of pieces is;
+;             workers, of where in the arena the log of times is, and of its size (0 to keep no
+;             time); and where the list of pieces is;
 ;           then, for each value, an operation and two operands;
-;           then, for each piece, its count of regions;
-;             then, for each region, its flags, the place of its rows, its tile and its count of calls;
-;             then, for each call, the function, its kind (0 for each tile, 1 before them all and
-;             2 after them), its count of arguments, and its number among all calls, from 1;
-;             then, for each argument, a base and the places of three values;
+;           then, for each piece, its regions and a 0;
+;             a region is its length in words, its flags, the places of its counts of rows and of
+;             chunks, its tile and its count of calls;
+;             then, for each call, the function, its kind (0 for each tile, 1 before those of a
+;             chunk and 2 after them), its count of arguments, and its number among all, from 1;
+;             then, for each argument, a base and the places of four values;
 ;           and last the list of where the pieces are
 ;   arena   64 bytes for each worker's report of a bad index, and then buffers
 ;
-; An argument is  base + first value + worker * second value - tile's first row * third value,
+; An argument is  base + first value + worker * second + chunk * third - tile's first row * fourth,
 ; where base -1 is 0, base -2 - i is function i, and any other is that buffer.
+;
+; A chunk's rows and accumulators are the same whichever thread runs it, so sums repeat exactly.
+; The chunks of all phases, of all jobs, get consecutive tickets, and ticket t is in the queue of
+; worker t mod workers. A thread empties its own queue and then the others. Whoever finishes a
+; phase's last chunk opens the next phase, so none waits for a thread that holds no ticket, and
+; such a thread touches nothing but the pool.
 
-; The table, the functions' addresses, the values, the buffers (the arena first) and the piece.
-%Job = type { ptr, ptr, ptr, ptr, ptr }
+; The table, the functions' addresses, the values, the buffers (the arena first) and the count of
+; workers.
+%Job = type { ptr, ptr, ptr, ptr, i64 }
 
-; The arrivals, the generation, the count of sleepers, the job, the next worker's number, the count
-; of workers, a mutex and a condition variable. Each has a cache line or two to itself.
-%Pool = type { i64, [7 x i64], i64, [7 x i64], i64, ptr, i64, i64, [4 x i64], [16 x i64], [16 x i64] }
+; Fields 0: how many tickets are done. 2 to 6: the generation, which changes when there is news; the
+; end of the open phase's tickets, and their start; its first region; the job, until it is done.
+; 8 to 10: the count of sleepers, the next worker's number, the count of workers. 12 and 13: a mutex
+; and a condition variable. 14: for each queue, how many tickets it has given out.
+%Pool = type { i64, [7 x i64], i64, i64, i64, ptr, ptr, [3 x i64], i64, i64, i64, [5 x i64],
+               [16 x i64], [16 x i64], [0 x [16 x i64]] }
 
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -139,22 +149,13 @@ define internal i64 @nanoseconds() nounwind {
   ret i64 %total
 }
 
-; Waits for all workers: spins, then yields the core, then sleeps.
-define internal void @barrier(ptr %pool) nounwind {
+; Starts a generation, and wakes those that sleep.
+define internal void @announce(ptr %pool) nounwind {
 entry:
   %generation = getelementptr %Pool, ptr %pool, i64 0, i32 2
-  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 4
-  %size = getelementptr %Pool, ptr %pool, i64 0, i32 7
-  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 9
-  %signal = getelementptr %Pool, ptr %pool, i64 0, i32 10
-  %old = load atomic i64, ptr %generation seq_cst, align 8
-  %earlier = atomicrmw add ptr %pool, i64 1 seq_cst
-  %arrived = add i64 %earlier, 1
-  %workers = load i64, ptr %size
-  %is.last = icmp eq i64 %arrived, %workers
-  br i1 %is.last, label %release, label %spin
-release:
-  store atomic i64 0, ptr %pool seq_cst, align 8
+  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 8
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  %signal = getelementptr %Pool, ptr %pool, i64 0, i32 13
   atomicrmw add ptr %generation, i64 1 seq_cst
   %asleep = load atomic i64, ptr %sleepers seq_cst, align 8
   %none = icmp eq i64 %asleep, 0
@@ -162,7 +163,20 @@ release:
 wake:
   call i32 @pthread_mutex_lock(ptr %mutex)
   call i32 @pthread_cond_broadcast(ptr %signal)
-  br label %unlock
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %done
+done:
+  ret void
+}
+
+; Waits for the generation after `old`: spins, then yields the core, then sleeps.
+define internal void @await(ptr %pool, i64 %old) nounwind {
+entry:
+  %generation = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %sleepers = getelementptr %Pool, ptr %pool, i64 0, i32 8
+  %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 12
+  %signal = getelementptr %Pool, ptr %pool, i64 0, i32 13
+  br label %spin
 spin:
   %tries = phi i64 [0, %entry], [%more, %pause], [%more, %yield]
   %more = add i64 %tries, 1
@@ -194,8 +208,6 @@ sleep:
   br label %look
 woken:
   atomicrmw sub ptr %sleepers, i64 1 seq_cst
-  br label %unlock
-unlock:
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %done
 done:
@@ -220,10 +232,10 @@ done:
   ret i1 %failed
 }
 
-; Makes those of a region's calls whose kind is `kind`, for rows `begin` to `end`. Returns where the
-; next region starts. If `clock` is not null, it points to where this worker's log of times goes on.
-define internal ptr @calls(ptr %job, ptr %first, i64 %count, i64 %kind, i64 %worker, i64 %begin,
-                           i64 %end, ptr %arguments, ptr %clock) nounwind {
+; Makes those of a region's calls whose kind is `kind`, for rows `begin` to `end`. If `clock` is not
+; null, it points to where this chunk's part of the log of times goes on.
+define internal void @calls(ptr %job, ptr %first, i64 %count, i64 %kind, i64 %worker, i64 %chunk,
+                            i64 %begin, i64 %end, ptr %arguments, ptr %clock) nounwind {
 entry:
   %parts = load %Job, ptr %job
   %code = extractvalue %Job %parts, 1
@@ -244,14 +256,14 @@ header:
   %own.kind = extractvalue [4 x i64] %fields, 1
   %length = extractvalue [4 x i64] %fields, 2
   %recipes = getelementptr i64, ptr %call, i64 4
-  %following = getelementptr [4 x i64], ptr %recipes, i64 %length
+  %following = getelementptr [5 x i64], ptr %recipes, i64 %length
   %wanted = icmp eq i64 %own.kind, %kind
   br i1 %wanted, label %argument, label %next.call
 argument:
   %i = phi i64 [0, %header], [%i.next, %sum]
-  %place = getelementptr [4 x i64], ptr %recipes, i64 %i
-  %recipe = load [4 x i64], ptr %place
-  %number = extractvalue [4 x i64] %recipe, 0
+  %place = getelementptr [5 x i64], ptr %recipes, i64 %i
+  %recipe = load [5 x i64], ptr %place
+  %number = extractvalue [5 x i64] %recipe, 0
   %is.pointer = icmp ne i64 %number, -1
   br i1 %is.pointer, label %pointer, label %sum
 pointer:
@@ -264,16 +276,21 @@ pointer:
   br label %sum
 sum:
   %base = phi i64 [0, %argument], [%data.address, %pointer]
-  %at.1 = extractvalue [4 x i64] %recipe, 1
-  %at.2 = extractvalue [4 x i64] %recipe, 2
-  %at.3 = extractvalue [4 x i64] %recipe, 3
+  %at.1 = extractvalue [5 x i64] %recipe, 1
+  %at.2 = extractvalue [5 x i64] %recipe, 2
+  %at.3 = extractvalue [5 x i64] %recipe, 3
+  %at.4 = extractvalue [5 x i64] %recipe, 4
   %value.1 = getelementptr i64, ptr %values, i64 %at.1
   %value.2 = getelementptr i64, ptr %values, i64 %at.2
   %value.3 = getelementptr i64, ptr %values, i64 %at.3
+  %value.4 = getelementptr i64, ptr %values, i64 %at.4
   %offset = load i64, ptr %value.1
   %per.worker = load i64, ptr %value.2
-  %per.row = load i64, ptr %value.3
-  %own = mul i64 %per.worker, %worker
+  %per.chunk = load i64, ptr %value.3
+  %per.row = load i64, ptr %value.4
+  %scratch = mul i64 %per.worker, %worker
+  %copy = mul i64 %per.chunk, %chunk
+  %own = add i64 %scratch, %copy
   %skipped = mul i64 %per.row, %begin
   %sum.1 = add i64 %base, %offset
   %sum.2 = add i64 %sum.1, %own
@@ -294,111 +311,285 @@ timed:
   call void %kernel(ptr %arguments, i64 %begin, i64 %end)
   %ended = call i64 @nanoseconds()
   %which = extractvalue [4 x i64] %fields, 3
-  %entry.1 = insertvalue [3 x i64] poison, i64 %which, 0
-  %entry.2 = insertvalue [3 x i64] %entry.1, i64 %started, 1
-  %entry.3 = insertvalue [3 x i64] %entry.2, i64 %ended, 2
+  %entry.1 = insertvalue [4 x i64] poison, i64 %which, 0
+  %entry.2 = insertvalue [4 x i64] %entry.1, i64 %worker, 1
+  %entry.3 = insertvalue [4 x i64] %entry.2, i64 %started, 2
+  %entry.4 = insertvalue [4 x i64] %entry.3, i64 %ended, 3
   %log = load ptr, ptr %clock
-  store [3 x i64] %entry.3, ptr %log
-  %log.next = getelementptr [3 x i64], ptr %log, i64 1
+  store [4 x i64] %entry.4, ptr %log
+  %log.next = getelementptr [4 x i64], ptr %log, i64 1
   store ptr %log.next, ptr %clock
   br label %next.call
 done:
-  ret ptr %call
+  ret void
 }
 
-; One worker's part of a job. Rows are divided the same way at every run, so sums repeat exactly.
-define internal void @walk(ptr %job, ptr %pool, i64 %worker) nounwind {
+; The value whose place is word `field` of `words`.
+define internal i64 @value(ptr %job, ptr %words, i64 %field) nounwind {
+  %values.field = getelementptr %Job, ptr %job, i64 0, i32 2
+  %values = load ptr, ptr %values.field
+  %place = call i64 @word(ptr %words, i64 %field)
+  %value = call i64 @word(ptr %values, i64 %place)
+  ret i64 %value
+}
+
+define internal ptr @following(ptr %region) nounwind {
+  %length = load i64, ptr %region
+  %following = getelementptr i64, ptr %region, i64 %length
+  ret ptr %following
+}
+
+; Whether a job stops before a region: there is none, or it overwrites inputs after a bad index.
+define internal i1 @stops(ptr %job, ptr %region) nounwind {
 entry:
+  %length = load i64, ptr %region
+  %is.end = icmp eq i64 %length, 0
+  br i1 %is.end, label %known, label %header
+header:
+  %flags = call i64 @word(ptr %region, i64 1)
+  %commits = icmp uge i64 %flags, 2
+  br i1 %commits, label %check, label %known
+check:
+  %parts = load %Job, ptr %job
+  %buffers = extractvalue %Job %parts, 3
+  %workers = extractvalue %Job %parts, 4
+  %arena = load ptr, ptr %buffers
+  %failed = call i1 @failed(ptr %arena, i64 %workers)
+  ret i1 %failed
+known:
+  ret i1 %is.end
+}
+
+; Runs one chunk of a region, tile by tile. `kernels/cpu/chunks.py` relies on how long one can be.
+define internal void @run_chunk(ptr %job, ptr %region, i64 %chunk, i64 %worker) nounwind {
+entry:
+  %cursor = alloca ptr
   %parts = load %Job, ptr %job
   %table = extractvalue %Job %parts, 0
-  %values = extractvalue %Job %parts, 2
   %buffers = extractvalue %Job %parts, 3
-  %piece = extractvalue %Job %parts, 4
-  %arena = load ptr, ptr %buffers
-  %regions = load i64, ptr %piece
-  %first.region = getelementptr i64, ptr %piece, i64 1
-  %head = load [5 x i64], ptr %table
-  %widest = extractvalue [5 x i64] %head, 1
-  %workers.at = extractvalue [5 x i64] %head, 2
-  %logs.at = extractvalue [5 x i64] %head, 3
-  %log.bytes.at = extractvalue [5 x i64] %head, 4
+  %workers = extractvalue %Job %parts, 4
+  %widest = call i64 @word(ptr %table, i64 1)
   %arguments = alloca i64, i64 %widest
-  %workers = call i64 @word(ptr %values, i64 %workers.at)
-  %logs.offset = call i64 @word(ptr %values, i64 %logs.at)
-  %log.bytes = call i64 @word(ptr %values, i64 %log.bytes.at)
-  %cursor = alloca ptr
-  %logs = getelementptr i8, ptr %arena, i64 %logs.offset
-  %log.offset = mul i64 %log.bytes, %worker
-  %log = getelementptr i8, ptr %logs, i64 %log.offset
-  store ptr %log, ptr %cursor
-  %is.timed = icmp ne i64 %log.bytes, 0
-  %clock = select i1 %is.timed, ptr %cursor, ptr null
-  %report = getelementptr [8 x i64], ptr %arena, i64 %worker
-  store i64 0, ptr %report
-  %is.shared = icmp ugt i64 %workers, 1
-  br label %next.region
-next.region:
-  %region = phi ptr [%first.region, %entry], [%following, %teardown]
-  %number = phi i64 [0, %entry], [%number.next, %teardown]
-  %finished = icmp eq i64 %number, %regions
-  br i1 %finished, label %done, label %header
-header:
-  %number.next = add i64 %number, 1
-  %fields = load [4 x i64], ptr %region
-  %flags = extractvalue [4 x i64] %fields, 0
-  %rows.at = extractvalue [4 x i64] %fields, 1
-  %count = extractvalue [4 x i64] %fields, 3
-  %first.call = getelementptr i64, ptr %region, i64 4
-  %follows.barrier = trunc i64 %flags to i1
-  %waits = and i1 %follows.barrier, %is.shared
-  br i1 %waits, label %wait, label %permit
-wait:
-  call void @barrier(ptr %pool)
-  br label %permit
-permit:
-  %commits = icmp uge i64 %flags, 2
-  br i1 %commits, label %check, label %divide
-check:
-  %failed = call i1 @failed(ptr %arena, i64 %workers)
-  br i1 %failed, label %done, label %divide
-divide:
-  %following = call ptr @calls(ptr %job, ptr %first.call, i64 %count, i64 1,
-                               i64 %worker, i64 0, i64 1, ptr %arguments, ptr %clock)
-  %rows = call i64 @word(ptr %values, i64 %rows.at)
-  %tile.or.0 = extractvalue [4 x i64] %fields, 2
+  %rows = call i64 @value(ptr %job, ptr %region, i64 2)
+  %chunks = call i64 @value(ptr %job, ptr %region, i64 3)
+  %tile.or.0 = call i64 @word(ptr %region, i64 4)
+  %count = call i64 @word(ptr %region, i64 5)
+  %first = getelementptr i64, ptr %region, i64 6
   %is.whole = icmp eq i64 %tile.or.0, 0
-  %tile = select i1 %is.whole, i64 %rows, i64 %tile.or.0
-  ; Long regions are cut at multiples of a register tile's height; short ones go round the workers.
-  %even = udiv i64 %rows, %workers
-  %is.long = icmp uge i64 %even, 768
+  %all = call i64 @llvm.smax.i64(i64 %rows, i64 1)
+  %tile = select i1 %is.whole, i64 %all, i64 %tile.or.0
+  %is.only = icmp eq i64 %chunks, 1
+  br i1 %is.only, label %divided, label %divide
+divide:
+  ; Long chunks are cut at multiples of a register tile's height, and so are shorter ones if there
+  ; are enough to even out.
+  %even = udiv i64 %rows, %chunks
+  %are.many = icmp ugt i64 %chunks, %workers
+  %long = select i1 %are.many, i64 $SHORT_CHUNK, i64 768
+  %is.long = icmp uge i64 %even, %long
   %grain = select i1 %is.long, i64 $GRAIN, i64 1
-  %is.short = icmp eq i64 %even, 0
-  %turn = select i1 %is.short, i64 %number, i64 0
-  %turned = add i64 %worker, %turn
-  %position = urem i64 %turned, %workers
-  %round = mul i64 %grain, %workers
-  %padded.1 = add i64 %rows, %round
+  %padded.1 = add i64 %rows, %grain
   %padded = sub i64 %padded.1, 1
-  %grains = udiv i64 %padded, %round
-  %share = mul i64 %grains, %grain
-  %start = mul i64 %share, %position
-  %stop.1 = add i64 %start, %share
-  %stop = call i64 @llvm.smin.i64(i64 %stop.1, i64 %rows)
+  %grains = udiv i64 %padded, %grain
+  %before.1 = mul i64 %grains, %chunk
+  %through.1 = add i64 %before.1, %grains
+  %before = udiv i64 %before.1, %chunks
+  %through = udiv i64 %through.1, %chunks
+  %from = mul i64 %before, %grain
+  %to.1 = mul i64 %through, %grain
+  %to = call i64 @llvm.smin.i64(i64 %to.1, i64 %rows)
+  br label %divided
+divided:
+  %start = phi i64 [0, %entry], [%from, %divide]
+  %stop = phi i64 [%rows, %entry], [%to, %divide]
+  %log.bytes = call i64 @value(ptr %job, ptr %table, i64 4)
+  %is.timed = icmp ne i64 %log.bytes, 0
+  br i1 %is.timed, label %reserve, label %setup
+reserve:
+  ; The log's first entry counts those that are taken.
+  %arena = load ptr, ptr %buffers
+  %log.offset = call i64 @value(ptr %job, ptr %table, i64 3)
+  %log = getelementptr i8, ptr %arena, i64 %log.offset
+  %own.rows = sub i64 %stop, %start
+  %full.tiles = udiv i64 %own.rows, %tile
+  %tiles = add i64 %full.tiles, 1
+  %entries = mul i64 %tiles, %count
+  %taken = atomicrmw add ptr %log, i64 %entries seq_cst
+  %own.log = getelementptr [4 x i64], ptr %log, i64 %taken, i64 4
+  store ptr %own.log, ptr %cursor
+  br label %setup
+setup:
+  %clock = phi ptr [null, %divided], [%cursor, %reserve]
+  call void @calls(ptr %job, ptr %first, i64 %count, i64 1, i64 %worker, i64 %chunk,
+                   i64 0, i64 1, ptr %arguments, ptr %clock)
   br label %next.tile
 next.tile:
-  %begin = phi i64 [%start, %divide], [%end, %run]
+  %begin = phi i64 [%start, %setup], [%end, %run]
   %has.rows = icmp slt i64 %begin, %stop
   br i1 %has.rows, label %run, label %teardown
 run:
   %end.1 = add i64 %begin, %tile
   %end = call i64 @llvm.smin.i64(i64 %end.1, i64 %stop)
-  call ptr @calls(ptr %job, ptr %first.call, i64 %count, i64 0,
-                  i64 %worker, i64 %begin, i64 %end, ptr %arguments, ptr %clock)
+  call void @calls(ptr %job, ptr %first, i64 %count, i64 0, i64 %worker, i64 %chunk,
+                   i64 %begin, i64 %end, ptr %arguments, ptr %clock)
   br label %next.tile
 teardown:
-  call ptr @calls(ptr %job, ptr %first.call, i64 %count, i64 2,
-                  i64 %worker, i64 0, i64 1, ptr %arguments, ptr %clock)
+  call void @calls(ptr %job, ptr %first, i64 %count, i64 2, i64 %worker, i64 %chunk,
+                   i64 0, i64 1, ptr %arguments, ptr %clock)
+  ret void
+}
+
+; Runs every chunk from a region on, without the pool.
+define internal void @run_alone(ptr %job, ptr %first) nounwind {
+entry:
   br label %next.region
+next.region:
+  %region = phi ptr [%first, %entry], [%following, %next.chunk]
+  %stops = call i1 @stops(ptr %job, ptr %region)
+  br i1 %stops, label %done, label %header
+header:
+  %chunks = call i64 @value(ptr %job, ptr %region, i64 3)
+  %following = call ptr @following(ptr %region)
+  br label %next.chunk
+next.chunk:
+  %chunk = phi i64 [0, %header], [%more, %next.chunk]
+  call void @run_chunk(ptr %job, ptr %region, i64 %chunk, i64 0)
+  %more = add i64 %chunk, 1
+  %again = icmp slt i64 %more, %chunks
+  br i1 %again, label %next.chunk, label %next.region
+done:
+  ret void
+}
+
+; Given the start of a phase, returns the next one's, and adds its count of chunks to `tickets`.
+define internal ptr @past_phase(ptr %job, ptr %first, ptr %tickets) nounwind {
+entry:
+  br label %count
+count:
+  %region = phi ptr [%first, %entry], [%following, %header]
+  %chunks = call i64 @value(ptr %job, ptr %region, i64 3)
+  %before = load i64, ptr %tickets
+  %total = add i64 %before, %chunks
+  store i64 %total, ptr %tickets
+  %following = call ptr @following(ptr %region)
+  %length = load i64, ptr %following
+  %is.end = icmp eq i64 %length, 0
+  br i1 %is.end, label %done, label %header
+header:
+  %flags = call i64 @word(ptr %following, i64 1)
+  %starts.phase = trunc i64 %flags to i1
+  br i1 %starts.phase, label %done, label %count
+done:
+  ret ptr %following
+}
+
+; Gives out tickets for the phase that starts at `region`, or ends the job. All others are done.
+define internal void @open_phase(ptr %pool, ptr %job, ptr %region) nounwind {
+entry:
+  %tickets = alloca i64
+  %limit = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %base = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %phase = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %job.field = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %stops = call i1 @stops(ptr %job, ptr %region)
+  br i1 %stops, label %end, label %open
+end:
+  store atomic ptr null, ptr %job.field seq_cst, align 8
+  br label %done
+open:
+  %old = load atomic i64, ptr %limit seq_cst, align 8
+  store i64 %old, ptr %tickets
+  call ptr @past_phase(ptr %job, ptr %region, ptr %tickets)
+  %new = load i64, ptr %tickets
+  store i64 %old, ptr %base
+  store ptr %region, ptr %phase
+  store atomic i64 %new, ptr %limit seq_cst, align 8
+  br label %done
+done:
+  call void @announce(ptr %pool)
+  ret void
+}
+
+; Runs the chunk that a ticket of `queue` stands for, and opens the next phase if it was the last.
+define internal void @redeem(ptr %pool, i64 %ticket, i64 %queue, i64 %worker) nounwind {
+entry:
+  %unused = alloca i64
+  %limit.field = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %base.field = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %phase.field = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %job.field = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %limit = load atomic i64, ptr %limit.field seq_cst, align 8
+  %base = load i64, ptr %base.field
+  %phase = load ptr, ptr %phase.field
+  %job = load atomic ptr, ptr %job.field seq_cst, align 8
+  %workers = call i64 @word(ptr %job, i64 4)
+  %in.phase = sub i64 %ticket, %base
+  br label %find
+find:
+  %region = phi ptr [%phase, %entry], [%following, %find]
+  %number = phi i64 [%in.phase, %entry], [%rest, %find]
+  %chunks = call i64 @value(ptr %job, ptr %region, i64 3)
+  %following = call ptr @following(ptr %region)
+  %rest = sub i64 %number, %chunks
+  %is.later = icmp sge i64 %rest, 0
+  br i1 %is.later, label %find, label %run
+run:
+  ; Where it can, a queue has the same run of rows in every region, which its core's cache may hold.
+  %rounds = udiv i64 %chunks, %workers
+  %odd = urem i64 %chunks, %workers
+  %is.even = icmp eq i64 %odd, 0
+  %round = udiv i64 %number, %workers
+  %home = mul i64 %queue, %rounds
+  %at.home = add i64 %home, %round
+  %chunk = select i1 %is.even, i64 %at.home, i64 %number
+  call void @run_chunk(ptr %job, ptr %region, i64 %chunk, i64 %worker)
+  %earlier = atomicrmw add ptr %pool, i64 1 seq_cst
+  %finished = add i64 %earlier, 1
+  %is.last = icmp eq i64 %finished, %limit
+  br i1 %is.last, label %advance, label %done
+advance:
+  store i64 0, ptr %unused
+  %next = call ptr @past_phase(ptr %job, ptr %phase, ptr %unused)
+  call void @open_phase(ptr %pool, ptr %job, ptr %next)
+  br label %done
+done:
+  ret void
+}
+
+; Takes tickets until no queue has one, or until there is a generation after `old`.
+define internal void @work(ptr %pool, i64 %worker, i64 %old) nounwind {
+entry:
+  %generation = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %limit.field = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %size = getelementptr %Pool, ptr %pool, i64 0, i32 10
+  %workers = load i64, ptr %size
+  %limit = load atomic i64, ptr %limit.field seq_cst, align 8
+  br label %look
+look:
+  %queue = phi i64 [%worker, %entry], [%queue, %claim], [%queue, %run], [%next, %move.on]
+  %counter = getelementptr %Pool, ptr %pool, i64 0, i32 14, i64 %queue
+  %given = load atomic i64, ptr %counter seq_cst, align 8
+  %passed = mul i64 %given, %workers
+  %ticket = add i64 %passed, %queue
+  %is.open = icmp ult i64 %ticket, %limit
+  br i1 %is.open, label %claim, label %move.on
+claim:
+  %more = add i64 %given, 1
+  %attempt = cmpxchg ptr %counter, i64 %given, i64 %more seq_cst seq_cst
+  %is.mine = extractvalue {i64, i1} %attempt, 1
+  br i1 %is.mine, label %run, label %look
+run:
+  call void @redeem(ptr %pool, i64 %ticket, i64 %queue, i64 %worker)
+  br label %look
+move.on:
+  %beyond = add i64 %queue, 1
+  %wraps = icmp eq i64 %beyond, %workers
+  %next = select i1 %wraps, i64 0, i64 %beyond
+  %has.more = icmp ne i64 %next, %worker
+  %now = load atomic i64, ptr %generation seq_cst, align 8
+  %is.current = icmp eq i64 %now, %old
+  %again = and i1 %has.more, %is.current
+  br i1 %again, label %look, label %done
 done:
   ret void
 }
@@ -406,17 +597,37 @@ done:
 ; The whole life of a pool's thread.
 define ptr @serve(ptr %pool) nounwind {
 entry:
-  %job.field = getelementptr %Pool, ptr %pool, i64 0, i32 5
-  %ticket = getelementptr %Pool, ptr %pool, i64 0, i32 6
-  %earlier = atomicrmw add ptr %ticket, i64 1 seq_cst
+  %generation = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %numbers = getelementptr %Pool, ptr %pool, i64 0, i32 9
+  %earlier = atomicrmw add ptr %numbers, i64 1 seq_cst
   %worker = add i64 %earlier, 1
   br label %serve
 serve:
-  call void @barrier(ptr %pool)
-  %job = load ptr, ptr %job.field
-  call void @walk(ptr %job, ptr %pool, i64 %worker)
-  call void @barrier(ptr %pool)
+  %old = load atomic i64, ptr %generation seq_cst, align 8
+  call void @work(ptr %pool, i64 %worker, i64 %old)
+  call void @await(ptr %pool, i64 %old)
   br label %serve
+}
+
+; Runs every chunk from a region on, as worker 0 of the pool.
+define internal void @run_shared(ptr %job, ptr %first, ptr %pool) nounwind {
+entry:
+  %generation = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %job.field = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  store atomic ptr %job, ptr %job.field seq_cst, align 8
+  call void @open_phase(ptr %pool, ptr %job, ptr %first)
+  br label %look
+look:
+  %old = load atomic i64, ptr %generation seq_cst, align 8
+  %running = load atomic ptr, ptr %job.field seq_cst, align 8
+  %is.done = icmp eq ptr %running, null
+  br i1 %is.done, label %done, label %help
+help:
+  call void @work(ptr %pool, i64 0, i64 %old)
+  call void @await(ptr %pool, i64 %old)
+  br label %look
+done:
+  ret void
 }
 
 ; Given `sizes`, works out `values`. Given `buffers`, runs a piece as worker 0, with the threads of
@@ -447,24 +658,29 @@ start:
   %job.2 = insertvalue %Job %job.1, ptr %code, 1
   %job.3 = insertvalue %Job %job.2, ptr %values, 2
   %job.4 = insertvalue %Job %job.3, ptr %buffers, 3
-  %job.5 = insertvalue %Job %job.4, ptr %piece, 4
-  store %Job %job.5, ptr %job
   %workers.at = call i64 @word(ptr %table, i64 2)
   %workers = call i64 @word(ptr %values, i64 %workers.at)
+  %job.5 = insertvalue %Job %job.4, i64 %workers, 4
+  store %Job %job.5, ptr %job
+  %arena = load ptr, ptr %buffers
+  br label %clear
+clear:
+  %worker = phi i64 [0, %start], [%next, %clear]
+  %report = getelementptr [8 x i64], ptr %arena, i64 %worker
+  store i64 0, ptr %report
+  %next = add i64 %worker, 1
+  %again = icmp ult i64 %next, %workers
+  br i1 %again, label %clear, label %choose
+choose:
   %alone = icmp eq i64 %workers, 1
   br i1 %alone, label %single, label %shared
 single:
-  call void @walk(ptr %job, ptr null, i64 0)
+  call void @run_alone(ptr %job, ptr %piece)
   br label %done
 shared:
-  %job.field = getelementptr %Pool, ptr %pool, i64 0, i32 5
-  store ptr %job, ptr %job.field
-  call void @barrier(ptr %pool)
-  call void @walk(ptr %job, ptr %pool, i64 0)
-  call void @barrier(ptr %pool)
+  call void @run_shared(ptr %job, ptr %piece, ptr %pool)
   br label %done
 done:
-  %arena = load ptr, ptr %buffers
   %failed = call i1 @failed(ptr %arena, i64 %workers)
   %result = select i1 %failed, i32 $BAD_INDEX, i32 0
   ret i32 %result

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.backends.cpu import host, image, jit
-from oarlock.kernels.cpu.machine import GRAIN
+from oarlock.kernels.cpu.machine import GRAIN, SHORT_CHUNK
 
-_POOL_WORDS, _SIZE_WORD, _MUTEX_WORD, _SIGNAL_WORD = 56, 19, 24, 40  # see %Pool
+_POOL_WORDS, _SIZE_WORD, _MUTEX_WORD, _SIGNAL_WORD = 56, 18, 24, 40  # see %Pool
+_QUEUE_WORDS, _LINE_BYTES = 16, 64
 
 
 def source(target: host.Target) -> str:
@@ -27,6 +28,7 @@ def source(target: host.Target) -> str:
         OBJECT_BYTES=object.__basicsize__,
         MONOTONIC_CLOCK=time.CLOCK_MONOTONIC,
         GRAIN=GRAIN,
+        SHORT_CHUNK=SHORT_CHUNK,
         BAD_INDEX=image.BAD_INDEX,
         OVERFLOW=image.OVERFLOW,
         ZERO_DIVISION=image.ZERO_DIVISION,
@@ -71,19 +73,27 @@ def run_shared(job: tuple[Any, ...], piece: int) -> int:
 
 
 def nanoseconds() -> int:
-    """By the clock of the workers' logs."""
+    """By the clock of the log of times."""
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+def _empty_pool(size: int) -> int:
+    """Its memory is never freed."""
+    libc, room = ctypes.CDLL(None), 8 * (_POOL_WORDS + size * _QUEUE_WORDS) + _LINE_BYTES
+    libc.calloc.restype = ctypes.c_void_p
+    pool: int = libc.calloc(ctypes.c_size_t(room), ctypes.c_size_t(1))
+    pool += -pool % _LINE_BYTES
+    ctypes.c_int64.from_address(pool + 8 * _SIZE_WORD).value = size
+    libc.pthread_mutex_init(ctypes.c_void_p(pool + 8 * _MUTEX_WORD), None)
+    libc.pthread_cond_init(ctypes.c_void_p(pool + 8 * _SIGNAL_WORD), None)
+    return pool
 
 
 @cache
 def _pool() -> int:
-    """Starts the threads. They never enter Python, and their memory is never freed."""
+    """Starts the threads, which never enter Python."""
     libc, size = ctypes.CDLL(None), host.machine().threads
-    libc.calloc.restype = ctypes.c_void_p
-    pool: int = libc.calloc(ctypes.c_size_t(_POOL_WORDS), ctypes.c_size_t(8))
-    ctypes.c_int64.from_address(pool + 8 * _SIZE_WORD).value = size
-    libc.pthread_mutex_init(ctypes.c_void_p(pool + 8 * _MUTEX_WORD), None)
-    libc.pthread_cond_init(ctypes.c_void_p(pool + 8 * _SIGNAL_WORD), None)
+    pool = _empty_pool(size)
     start = ctypes.c_void_p(_entries().serve), ctypes.c_void_p(pool)
     for _ in range(size - 1):
         if error := libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, *start):

@@ -1,21 +1,34 @@
-"""Per-thread accumulators: each thread combines into a copy of its own, and those meet in order.
+"""Accumulators: each chunk of a region's rows combines into its own copy, and those meet in order.
 
-total[c] = sum over r of x[r, c]   ->   copies[thread, c] += x[r, c]  for the thread's rows
-                                        total[c] = sum over t of copies[t, c]
+total[c] = sum over r of x[r, c]   ->   copies[chunk, c] += x[r, c]  for the chunk's rows
+                                        total[c] = sum over k of copies[k, c]
+
+Loops are built as if there were a copy for each worker. `chunks.py` chooses the number.
 """
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, numel
 from oarlock.ir.symbolic import Size
+from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.ir.loops import Op, Reduce, View, dense_strides, unsqueezed_axes, whole
 from oarlock.kernels.lowering.building import LoopBuilder, combining, loop_order, or_one, restored
 
-PER_THREAD_LIMIT = 1 << 16  # elements that each thread may have its own copy of, in any case
-_LINE_PADDING = 16  # elements between threads' accumulators, so that they share no cache line
+PER_CHUNK_LIMIT = 1 << 16  # elements that each chunk may have its own copy of, in any case
+_ENOUGH_COPIES = 32
+_LINE_PADDING = 16  # elements between copies, so that they share no cache line
 
 
-def per_thread_shape(workers: Size, shape: Shape) -> Shape:
-    return workers, numel(shape) + _LINE_PADDING
+def fewest_copies(machine: Machine) -> int:
+    """A larger table is copied only if this many copies are no larger than its terms."""
+    return min(machine.threads, _ENOUGH_COPIES)
+
+
+def padded(size: Size) -> Size:
+    return size + _LINE_PADDING
+
+
+def per_chunk_shape(workers: Size, shape: Shape) -> Shape:
+    return workers, padded(numel(shape))
 
 
 def combined(
@@ -26,7 +39,7 @@ def combined(
     dtype: DType,
     is_partial: bool = False,
 ) -> View:
-    """The threads' copies of a result of `shape`, combined in order."""
+    """The chunks' copies of a result of `shape`, combined in order."""
     copies = View(op, (op.shape[0], *shape), (op.shape[1], *dense_strides(shape)))
     kept = [axis for axis in loop_order([copies], unsqueezed_axes(copies.shape)) if axis]
     stored = tuple(copies.shape[axis] for axis in kept)

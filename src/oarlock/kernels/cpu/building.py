@@ -11,7 +11,13 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
 from oarlock.ir.shapes import Shape, estimate, numel, resolved, same
 from oarlock.ir.symbolic import Size, expression_of
-from oarlock.kernels.cpu.accumulators import PER_THREAD_LIMIT, combined, per_thread_shape
+from oarlock.kernels.cpu.accumulators import (
+    PER_CHUNK_LIMIT,
+    combined,
+    fewest_copies,
+    per_chunk_shape,
+)
+from oarlock.kernels.cpu.buckets import bucketed, with_one_indexed_axis
 from oarlock.kernels.cpu.gemm import matmul
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.spills import counted, has_wide_slices
@@ -42,6 +48,7 @@ from oarlock.primitives.reductions import SHORT_SUM
 from oarlock.primitives.scans import COMBINERS, carried
 
 _SMALL_TOTAL = 8192  # elements; a sum over fewer is not worth a barrier
+_FEW_THREADS = 3  # for each to read every index costs no more than sorting them
 _LONG_ROW = 1 << 14  # elements; a few such rows are worth dividing among threads
 
 
@@ -74,7 +81,7 @@ class ThreadedBuilder(LoopBuilder):
         if len(shape) < 2 + isinstance(op, Scan):
             return False
         if target and not (
-            target.runs_on(0, 1) and (op.per_thread or not same(target.strides[1], 0))
+            target.runs_on(0, 1) and (op.per_chunk or not same(target.strides[1], 0))
         ):
             return False
         # Loops fuse only if all merge or none does, so a matrix needs a reason to.
@@ -105,7 +112,7 @@ class ThreadedBuilder(LoopBuilder):
         threaded = (
             order[0] in axes
             and not (isinstance(total, int) and total < _SMALL_TOTAL)
-            and (not kept or self._fits_each_thread(numel(shape), total))
+            and (not kept or self._fits_each_chunk(numel(shape), total))
             and (not kept or not isinstance(rows, int) or rows >= 16)
         )
         loops: list[int | None] = list(order)
@@ -116,7 +123,7 @@ class ThreadedBuilder(LoopBuilder):
         target = self.place(shape).arranged(spots, source.shape)
         name = COMBINERS[how].name
         if threaded:
-            copies = self._per_thread(Reduce, [source], target, shape, name, wide)
+            copies = self._per_chunk(Reduce, [source], target, shape, name, wide)
             result = combined(self, copies, shape, name, dtype)
         else:
             op = combining(Reduce, name, dtype, wide, shape or (1,), [source], target)
@@ -124,11 +131,11 @@ class ThreadedBuilder(LoopBuilder):
         final = tuple(view.shape[axis] for axis in outer)
         return restored(result, [outer.index(axis) for axis in kept], final)
 
-    def _fits_each_thread(self, size: Size, work: Size) -> bool:
-        copies = estimate(size) * self.machine.threads
-        return estimate(size) <= PER_THREAD_LIMIT or copies <= estimate(work)
+    def _fits_each_chunk(self, size: Size, work: Size) -> bool:
+        copies = estimate(size) * fewest_copies(self.machine)
+        return estimate(size) <= PER_CHUNK_LIMIT or copies <= estimate(work)
 
-    def _per_thread(
+    def _per_chunk(
         self,
         cls: type[Reduce | Scatter],
         operands: Sequence[View],
@@ -138,12 +145,10 @@ class ThreadedBuilder(LoopBuilder):
         dtype: DType,
         **rest: Any,
     ) -> Op:
-        """Combines at `target`, in a copy for each thread."""
-        copies = per_thread_shape(self.workers, shape)
+        """Combines at `target`, in a copy for each chunk."""
+        copies = per_chunk_shape(self.workers, shape)
         return self.add(
-            combining(
-                cls, combiner, dtype, dtype, copies, operands, target, per_thread=True, **rest
-            )
+            combining(cls, combiner, dtype, dtype, copies, operands, target, per_chunk=True, **rest)
         )
 
     def scatter(self, base: View, source: View, target: View, rows: Size, how: str | None) -> View:
@@ -156,30 +161,32 @@ class ThreadedBuilder(LoopBuilder):
         by_rows = walks_rows(target, size) or not target.lookups
         name = COMBINERS[how].name if how else "copy"
         is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
-        if how and not by_rows and self._fits_each_thread(size, numel(target.shape)):
+        if how and not by_rows and self._fits_each_chunk(size, numel(target.shape)):
             is_neutral = (
                 isinstance(base.op, Literal) and base.op.data == neutral(name, dtype).tobytes()
             )
             operands, spill, wide = [source], None, dtype
             if is_long and has_wide_slices(target, size):
-                counts, spill = counted(self, self.workers, target, size, per_thread=True)
+                counts, spill = counted(self, self.workers, target, size, per_chunk=True)
                 operands.append(counts)
             elif is_long:
                 wide = carried(dtype)
-            copies = self._per_thread(
-                Scatter, operands, target, base.shape, name, wide, spill=spill
-            )
+            copies = self._per_chunk(Scatter, operands, target, base.shape, name, wide, spill=spill)
             total = combined(self, copies, base.shape, name, dtype, is_partial=not is_neutral)
             return total if is_neutral else self.map(name, dtype, base, total)
         if is_long and by_rows:
             return self.long_sums(base, source, target)
-        start = self.part(base, self.place(base.shape))
+        start, buckets = self.part(base, self.place(base.shape)), None
+        if not by_rows and self.machine.threads > _FEW_THREADS:
+            source, target = with_one_indexed_axis(source, target)
+            buckets = bucketed(self, self.machine, self.workers, target, rows)
         operands, spill, wide = [source], None, dtype
         if is_long:
-            counts, spill = counted(self, self.workers, target, size, per_thread=False)
+            counts, spill = counted(self, self.workers, target, size, per_chunk=False)
             operands, wide = [source, counts], carried(dtype)
-        own = {"after": (start,), "owned_rows": None if by_rows else rows, "spill": spill}
-        write = combining(Scatter, name, dtype, wide, (), operands, target, **own)
+        own = {"owned_rows": None if by_rows else rows, "buckets": buckets, "spill": spill}
+        after = (start, buckets) if buckets else (start,)
+        write = combining(Scatter, name, dtype, wide, (), operands, target, after=after, **own)
         return self.join([start, self.add(write, shared=False)], base.shape)
 
 

@@ -1,10 +1,15 @@
 """Rough costs in processor cycles. They steer choices that affect speed alone."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.loops import CheckIndex, Join, Map, Matmul, Op, Scan, Scatter
+from oarlock.kernels.ir.loops import Buckets, CheckIndex, Join, Map, Matmul, Op, Scan, Scatter
 
+TICKS = 16  # in a cycle; work is counted in whole ticks
+_LEAST_TICKS_PER_ELEMENT = 4  # memory is slower than most arithmetic
 _READ_PER_BYTE = 0.3  # from memory that no core's own cache holds
 _WRITE_PER_BYTE = 0.45
 _CACHED_DISCOUNT = 0.1
@@ -27,7 +32,7 @@ def cycles_per_element(op: Op, machine: Machine) -> float:
     lanes = min(machine.vector_bytes, _WIDEST_UNIT) / max(op.dtype.itemsize, 4)
     if isinstance(op, Join):
         return 0
-    if isinstance(op, Scan):
+    if isinstance(op, Scan | Buckets):
         return 4
     if isinstance(op, Matmul):
         return 0.55 / lanes
@@ -39,9 +44,22 @@ def cycles_per_element(op: Op, machine: Machine) -> float:
     return halves / 2 / lanes
 
 
+def ticks(ops: Iterable[Op], machine: Machine) -> dict[Size, int]:
+    """About how long ops take on one thread: the sum of these sizes, each times its factor."""
+    factors: dict[Size, int] = defaultdict(int)
+    for op in ops:
+        each = round(cycles_per_element(op, machine) * TICKS)
+        factors[_points(op)] += max(each, _LEAST_TICKS_PER_ELEMENT)
+    return factors
+
+
+def _points(op: Op) -> Size:
+    return op.operands[0].shape[0] if isinstance(op, Buckets) else numel(op.domain)
+
+
 def flops(op: Op) -> Size:
     match op:
-        case Join() | CheckIndex() | Map(function="copy") | Scatter(combiner="copy"):
+        case Join() | Buckets() | CheckIndex() | Map(function="copy") | Scatter(combiner="copy"):
             return 0
     return numel(op.domain) * (2 if isinstance(op, Matmul) else 1)
 

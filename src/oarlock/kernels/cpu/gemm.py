@@ -3,7 +3,7 @@
 from oarlock.ir import dtypes
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.cpu.accumulators import combined, per_thread_shape
+from oarlock.kernels.cpu.accumulators import combined, per_chunk_shape
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.ir.loops import Map, Matmul, View, dense_strides, unsqueezed_axes, whole
 from oarlock.kernels.ir.rows import MANY_ROWS
@@ -84,19 +84,19 @@ def _tiled(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: Vi
     else:
         rows, inner = range(len(sides["m"])), range(len(sides["m"]), len(a.shape))
         a = a.arranged([*inner, *rows, None] if axes == "kmn" else [*rows, *inner, None], domain)
-    per_thread = axes == "kmn"
+    per_chunk = axes == "kmn"
     op = Matmul(
         axes="".join(axis * len(sides[axis]) for axis in axes),
         by_library=not generated,
         dtype=dtype,
-        shape=per_thread_shape(workers, shape) if per_thread else shape[axes == "mkn" :],
+        shape=per_chunk_shape(workers, shape) if per_chunk else shape[axes == "mkn" :],
         domain=domain,
         operands=(a, spread(b, "bkn")),
         target=spread(builder.place(shape), "bmn"),
-        per_thread=per_thread,
+        per_chunk=per_chunk,
     )
     op = builder.add(op)
-    return combined(builder, op, shape, "add", dtype) if per_thread else whole(op, shape)
+    return combined(builder, op, shape, "add", dtype) if per_chunk else whole(op, shape)
 
 
 def _uncopied(matrix: View) -> tuple[View, Shape, Shape] | None:

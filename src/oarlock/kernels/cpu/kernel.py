@@ -1,15 +1,17 @@
 """Makes the kernels that a CPU runs, each with the arguments of one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oarlock.ir.shapes import Shape, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.ir.arguments import Accumulator, Arguments, Operand, Passed, Routine
+from oarlock.kernels.ir.arguments import Accumulator, Arguments, Copies, Operand, Passed, Routine
 from oarlock.kernels.ir.kernel import (
     Access,
+    Bucketed,
+    BucketSort,
     Constant,
     Gemm,
     Index,
@@ -20,7 +22,17 @@ from oarlock.kernels.ir.kernel import (
     Totals,
     Write,
 )
-from oarlock.kernels.ir.loops import Combining, Map, Matmul, Op, Reduce, Scan, Scatter, SpillBuffer
+from oarlock.kernels.ir.loops import (
+    Buckets,
+    Combining,
+    Map,
+    Matmul,
+    Op,
+    Reduce,
+    Scan,
+    Scatter,
+    SpillBuffer,
+)
 from oarlock.kernels.ir.rows import owned_rows, per_row
 from oarlock.kernels.passes.bodies import Body, merged_loops, written
 from oarlock.kernels.passes.fusion import inner_axes
@@ -36,6 +48,10 @@ class KernelCall:
 def make_call(group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool]) -> KernelCall:
     """The call that computes a fused group. A map's result reaches memory only if it `is_kept`."""
     arguments, op = Arguments(), group[0]
+    if isinstance(op, Buckets):
+        (index,) = op.operands
+        source = arguments.access(index.op, index), arguments.index(index.shape[0])
+        return KernelCall(BucketSort(*source, _bucketed(op, arguments)), arguments.values, group)
     if not isinstance(op, Matmul):
         return KernelCall(_loop(group, rows, is_kept, arguments), arguments.values, group)
     a, b = (arguments.access(view.op, view) for view in op.operands)
@@ -46,7 +62,7 @@ def make_call(group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool]) ->
 
 
 def _destination(op: Op) -> Op | Accumulator:
-    return Accumulator(op) if op.per_thread else op.into or op
+    return Accumulator(op) if op.per_chunk else op.into or op
 
 
 def _extents(domain: Shape, rows: Size | None, arguments: Arguments) -> tuple[Index, ...]:
@@ -62,6 +78,7 @@ def _loop(
     scans = any(isinstance(op, Scan) for op in group)
     arrange, _ = merged_loops(group, targets.values(), inner, not scans)
     body, writes = Body(arguments, arrange), []
+    holders: dict[Hashable, Op] = {}  # of the counts, which scatters with one index share
     for op in group:
         if isinstance(op, Map):
             value = body.map(op)
@@ -76,29 +93,41 @@ def _loop(
         if buffer is not None:
             counts, walked = op.operands[1], arrange(op.target)
             level = len(walked.shape) - 1 if same(buffer.width, 1) else walked.last_colliding_axis()
-            where = body.access(Accumulator(buffer) if counts.op is buffer else counts.op, counts)
+            holder = holders.setdefault((level, *counts[1:]), counts.op)
+            where = body.access(Accumulator(holder) if buffer.pool is None else holder, counts)
             spill = Spill(level, where, _totals(buffer, arguments))
         is_partial = isinstance(op, Reduce) and op.is_partial
         how = _mode(op), op.combiner, op.dtype, op.accumulator
         writes.append(Write(*how, operands, target, is_partial, spill))
 
-    owned = owned_rows(group[0]) is not None
+    first = group[0]
+    owned = owned_rows(first) is not None
     domain = arrange(next(iter(targets.values()))).shape
     extents = _extents(domain, None if owned else rows, arguments)
+    if first.operands[0].op.per_chunk:  # it combines the copies, whose number is chosen later
+        extents = *extents[:-1], arguments.of(Copies(first.operands[0].op))
     owner = writes[0].target.lookups[-1][0] if owned else None
-    return Loop(extents, tuple(body.instructions), tuple(writes), owner)
+    buckets = first.buckets if isinstance(first, Scatter) else None
+    bucketed = _bucketed(buckets, arguments) if buckets else None
+    return Loop(extents, tuple(body.instructions), tuple(writes), owner, bucketed)
+
+
+def _bucketed(op: Buckets, arguments: Arguments) -> Bucketed:
+    parts, stride, rows = map(arguments.index, (*op.shape, op.rows))
+    return Bucketed(arguments.of(op), parts, stride, rows, op.count)
 
 
 def _mode(op: Combining) -> Mode:
     if isinstance(op, Scan):
         return Mode.SCAN
-    updates = op.per_thread or (isinstance(op, Scatter) and op.combiner != "copy")
+    updates = op.per_chunk or (isinstance(op, Scatter) and op.combiner != "copy")
     return Mode.UPDATE if updates else Mode.SET
 
 
 def _totals(spill: SpillBuffer, arguments: Arguments) -> Totals:
     buffer = arguments.of(Accumulator(spill))
-    return Totals(buffer, arguments.index(spill.width), arguments.index(spill.first_entry))
+    pool = arguments.of(spill.pool) if spill.pool else None
+    return Totals(buffer, arguments.index(spill.width), arguments.index(spill.first_entry), pool)
 
 
 def totals_call(spill: SpillBuffer) -> KernelCall:
@@ -107,7 +136,7 @@ def totals_call(spill: SpillBuffer) -> KernelCall:
 
 
 def fill_call(op: Op, value: np.generic, count: Size) -> KernelCall:
-    """Called for one row, it sets the start of this thread's buffer to `value`."""
+    """Called for one row, it sets the start of this chunk's buffer to `value`."""
     arguments = Arguments()
     target = Access(arguments.of(Accumulator(op)), 0, (1,), ())
     extent = arguments.of(Passed(count) if isinstance(count, int) else count)

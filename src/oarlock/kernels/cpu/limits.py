@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.sizes.programs import SizeProgram, symbols_in
 from oarlock.ir.symbolic import Size, expression_of, size_min
-from oarlock.kernels.cpu.accumulators import PER_THREAD_LIMIT
+from oarlock.kernels.cpu.accumulators import PER_CHUNK_LIMIT, fewest_copies
 from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.plan import Plan
 from oarlock.kernels.ir.loops import Matmul
@@ -21,11 +21,11 @@ class Limits:
         ops = [op for region in plan.regions for call in region.calls for op in call.ops]
         excess = [  # each is positive where the plan wastes memory
             size_min(
-                op.shape[1] - _SLACK * PER_THREAD_LIMIT,
-                op.shape[1] * machine.threads - _SLACK * numel(op.domain),
+                op.shape[1] - _SLACK * PER_CHUNK_LIMIT,
+                op.shape[1] * fewest_copies(machine) - _SLACK * numel(op.domain),
             )
             for op in ops
-            if op.per_thread and not isinstance(op, Matmul)
+            if op.per_chunk and not isinstance(op, Matmul)
         ]
         for region in plan.regions:
             if region.tile and region.scratch.sizes:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 GRAIN = 24  # rows; a multiple of both a register tile's height and a vector's lanes
+SHORT_CHUNK = 4 * GRAIN  # rows; no shorter chunk is cut at a multiple of the grain
 
 
 class Machine(NamedTuple):

@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oarlock.ir.shapes import estimate
+from oarlock.ir.symbolic import Size
+from oarlock.kernels.cpu.chunks import divide
 from oarlock.kernels.cpu.costs import Cycles
 from oarlock.kernels.cpu.kernel import make_call
 from oarlock.kernels.cpu.machine import Machine
@@ -13,6 +16,7 @@ from oarlock.kernels.ir.arguments import Accumulator
 from oarlock.kernels.ir.loops import (
     ExternCall,
     Op,
+    SpillBuffer,
     reachable,
 )
 from oarlock.kernels.lowering.rules import Lowered
@@ -28,6 +32,7 @@ class Plan:
     regions: list[TiledRegion]
     arena: Slots
     externs: list[tuple[int, ExternCall]]  # each comes before the regions of its phase
+    copies: dict[Op, Size]  # how many there are of each buffer that chunks have to themselves
 
 
 def make_plan(lowered: Lowered, machine: Machine) -> Plan:
@@ -49,12 +54,20 @@ def make_plan(lowered: Lowered, machine: Machine) -> Plan:
         regions.append(TiledRegion(end, rows, commits=True, calls=[call]))
 
     outside = {*lowered.inputs, *lowered.outputs}
-    arena = share(
-        Lifetime(op, op.nbytes, min(phases), max(phases))
-        for op, phases in _phases_of_use(regions, externs).items()
-        if op not in outside
-    )
-    return Plan(lowered, regions, arena, externs)
+    phases = {op: x for op, x in _phases_of_use(regions, externs).items() if op not in outside}
+    shared = [op for op in phases if not (op.per_chunk or isinstance(op, SpillBuffer))]
+    sizes = {op: op.nbytes for op in shared}
+
+    def slots() -> Slots:
+        return share(Lifetime(op, n, min(phases[op]), max(phases[op])) for op, n in sizes.items())
+
+    arena, copies = slots(), dict[Op, Size]()
+    held = sum(max(own, key=estimate) for own in arena.sizes)
+    for tiled in regions:
+        divide(tiled, machine, lowered.scope.workers(machine.threads), held)
+        copies |= dict.fromkeys(tiled.copy_bytes, tiled.chunks)
+        sizes |= {op: tiled.chunks * size for op, size in tiled.copy_bytes.items()}
+    return Plan(lowered, regions, slots() if copies else arena, externs, copies)
 
 
 def _phases_of_use(

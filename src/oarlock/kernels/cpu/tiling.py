@@ -1,6 +1,6 @@
 """Turns a region into kernel calls, gives their intermediates scratch memory, and sizes the tile.
 
-%1 = Matmul(x, w)           for each tile of 960 rows in this thread's share:
+%1 = Matmul(x, w)           for each tile of 960 rows in a chunk:
 %2 = add(%1, b)       ->        scratch[0] = gemm(x[tile], w)
 %3 = tanh(%2)                   %3[tile] = tanh(scratch[0] + b)
 """
@@ -25,18 +25,20 @@ from oarlock.kernels.passes.memory import Lifetime, Slots, share
 from oarlock.kernels.passes.regions import Region
 
 _LONGEST_TILE = 40 * GRAIN
-_BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
+BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
 _MINOR_PRODUCT = 64  # one with this many times less work than another has no say in the tile
 
 
 @dataclass
 class TiledRegion:
-    """A region, ready to run: each thread makes `setup`, `calls` for each tile, and `teardown`."""
+    """A region, ready to run: a chunk makes `setup`, `calls` for each tile, and `teardown`."""
 
     phase: int
     rows: Size
     commits: bool = False  # it overwrites inputs, and so runs only if no check has failed
-    tile: int = 0  # 0 for a thread's whole share
+    tile: int = 0  # 0 for a whole chunk
+    chunks: Size = 1
+    copy_bytes: dict[Op, Size] = field(default_factory=dict)  # of the buffers that each chunk has
     setup: list[KernelCall] = field(default_factory=list)
     calls: list[KernelCall] = field(default_factory=list)
     teardown: list[KernelCall] = field(default_factory=list)
@@ -58,7 +60,7 @@ def tile(region: Region, machine: Machine) -> TiledRegion:
             if isinstance(argument, Op) and argument in local:
                 spans.setdefault(argument, []).append(position)
         for op in group:
-            if op.per_thread:
+            if op.per_chunk:
                 combiner = op.combiner if isinstance(op, Combining) else "add"
                 # Adding -0 changes nothing, not even a -0.
                 start = op.dtype.type(-0.0) if combiner == "add" else neutral(combiner, op.dtype)
@@ -80,7 +82,7 @@ def _row_loops(product: Matmul) -> int:
 
 def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
-    if len(tiled.calls) == 1 and not any(op.per_thread for op in region.ops):
+    if len(tiled.calls) == 1 and not any(op.per_chunk for op in region.ops):
         return 0
     products = [op for op in region.ops if isinstance(op, Matmul) and op.axes != "bmkn"]
     most = max((estimate(numel(op.domain)) for op in products), default=0)
@@ -88,17 +90,15 @@ def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     steps = min((estimate(numel(op.domain[: _row_loops(op)])) for op in products), default=0)
     steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
     if any(op.by_library for op in products):
-        return -(-_BLAS_TILE // steps)
+        return -(-BLAS_TILE // steps)
     each = sum(max(map(estimate, sizes)) for sizes in tiled.scratch.sizes)
     each += sum(
-        op.likely_bytes // max(estimate(region.rows), 1)
-        for op in region.stored
-        if not op.per_thread
+        op.likely_bytes // max(estimate(region.rows), 1) for op in region.stored if not op.per_chunk
     )
     rows = min(machine.cache_bytes // 2 // max(each, 1), _LONGEST_TILE)
     if products:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
-        matrices = {op if op.per_thread else op.operands[1].op: op for op in products}.values()
+        matrices = {op if op.per_chunk else op.operands[1].op: op for op in products}.values()
         size = sum(
             estimate(numel(op.domain[_row_loops(op) :])) * op.dtype.itemsize for op in matrices
         )

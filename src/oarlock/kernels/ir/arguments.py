@@ -32,12 +32,18 @@ class CheckNumber(NamedTuple):
 
 
 class Accumulator(NamedTuple):
-    """As an argument: this thread's own copy of a `per_thread` buffer."""
+    """As an argument: this chunk's own copy of a `per_chunk` buffer."""
 
     op: Op
 
 
-Operand: TypeAlias = Op | Size | Accumulator | Fault | Routine | Passed | CheckNumber
+class Copies(NamedTuple):
+    """As an argument: how many copies a `per_chunk` buffer has."""
+
+    op: Op
+
+
+Operand: TypeAlias = Op | Size | Accumulator | Copies | Fault | Routine | Passed | CheckNumber
 
 
 class Arguments:

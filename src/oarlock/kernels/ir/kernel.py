@@ -95,15 +95,19 @@ Instruction: TypeAlias = Load | Carry | Constant | Scalar | Apply | InRange | Bi
 
 
 class Totals(NamedTuple):
-    """A thread's buffer of spilled slices. As a kernel, it gives them their totals back."""
+    """A chunk's buffer of spilled slices. As a kernel, it gives them their totals back."""
 
     buffer: Argument
     width: Index
     first_entry: Index
+    pool: Argument | None
 
 
 class Spill(NamedTuple):
-    """A write's `counts` take one term for each step of loop `level`; deeper ones walk a slice."""
+    """A write's `counts` take one term for each step of loop `level`; deeper ones walk a slice.
+
+    Writes with the same `counts` count each term once, and spill together.
+    """
 
     level: int
     counts: Access
@@ -130,13 +134,35 @@ class Write(NamedTuple):
     spill: Spill | None = None
 
 
+class Bucketed(NamedTuple):
+    """The buffer of a `Buckets` op, whose `parts` are `stride` elements apart."""
+
+    buffer: Argument
+    parts: Index
+    stride: Index
+    rows: Index
+    buckets: int
+
+
+class BucketSort(NamedTuple):
+    """Fills a range of the parts of `target`, from an index of `length` elements."""
+
+    source: Access
+    length: Index
+    target: Bucketed
+
+
 class Loop(NamedTuple):
-    """With `owner`, all loops run whole, for the points where that instruction is in the range."""
+    """With `owner`, all loops run whole, for the points where that instruction is in the range.
+
+    With `bucketed` too, the first loop takes only the steps in the range's buckets.
+    """
 
     extents: tuple[Index, ...]
     body: tuple[Instruction, ...]
     writes: tuple[Write, ...]
     owner: int | None = None
+    bucketed: Bucketed | None = None
 
 
 class Gemm(NamedTuple):
@@ -151,4 +177,4 @@ class Gemm(NamedTuple):
     blas: Argument | None
 
 
-Kernel: TypeAlias = Loop | Gemm | Totals
+Kernel: TypeAlias = Loop | Gemm | Totals | BucketSort

@@ -44,7 +44,7 @@ class Op:
     operands: tuple[View, ...] = ()
     target: View | None = None  # where each point's result goes, if not to the same position
     after: tuple[Op, ...] = ()  # earlier writes to the same buffer
-    per_thread: bool = False  # the buffer has a copy for each CPU thread, along its first axis
+    per_chunk: bool = False  # the buffer has a copy for each chunk of rows, along its first axis
 
     into: Op | None = field(init=False, default=None)  # whose buffer it writes, if not its own
     number: int = field(init=False, default=0)  # all that it needs have lower ones
@@ -168,8 +168,20 @@ class Scatter(Combining):
     operand says which elements to write.
     """
 
-    owned_rows: Size | None = None  # each thread visits all, and writes its share of these rows
+    owned_rows: Size | None = None  # each chunk looks for the elements in its share of these rows
+    buckets: Buckets | None = None  # where it looks, if not at them all; it is in `after` too
     spill: SpillBuffer | None = None
+
+
+@_op
+class Buckets(Op):
+    """Sorts the positions of an index by the range of rows that each names, part by part.
+
+    A part's row of the buffer has the ends of its `count` buckets, after a 0, and then positions.
+    """
+
+    rows: Size  # that the index is below
+    count: int  # a power of two
 
 
 @_op
@@ -200,12 +212,15 @@ class Join(Op):
 
 @_op
 class SpillBuffer(Op):
-    """Has no loop: it is where each thread keeps the float64 totals of a long scatter-add."""
+    """Has no loop: it is where each chunk keeps the float64 totals of a long scatter-add."""
 
     has_buffer = False  # that another op fills
 
     width: Size  # of a slice, whose elements are adjacent; 1 if each element is counted
     first_entry: Size  # the words before it start at 0
+    slices: Size
+    terms: Size  # of all slices together
+    pool: Op | None  # where the entries are, if all chunks take theirs from one buffer
 
 
 class View(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Scope, Size
 from oarlock.kernels.ir.loops import ExternCall, Input, Iota, Op, View, unsqueezed_axes, whole
 from oarlock.kernels.lowering.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.lowering.contractions import contraction
@@ -39,6 +39,7 @@ class IndexCheck(NamedTuple):
 
 @dataclass
 class Lowered:
+    scope: Scope
     inputs: list[Op] = field(default_factory=list)  # the graph's, and then one for each constant
     constants: list[Any] = field(default_factory=list)
     outputs: list[Op] = field(default_factory=list)
@@ -59,7 +60,7 @@ def lower(
 
     The inputs are C-contiguous, unless their `strides` are given.
     """
-    lowering = _Lowering(builder)
+    lowering = _Lowering(builder, graph.scope)
     lowered, views = lowering.lowered, lowering.views
     for node in graph.inputs:
         views[node] = builder.input(tuple(map(resolved, node.shape)), node.dtype, node.device)
@@ -94,9 +95,9 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, builder: LoopBuilder) -> None:
+    def __init__(self, builder: LoopBuilder, scope: Scope) -> None:
         self.loops = builder
-        self.lowered = Lowered()
+        self.lowered = Lowered(scope)
         self.views: dict[Node, View] = {}
         self._checked: dict[tuple[View, Size], View] = {}
 

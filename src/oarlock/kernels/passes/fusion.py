@@ -10,7 +10,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from oarlock.kernels.ir.loops import Map, Matmul, Op, Reduce, Scan, Scatter
+from oarlock.kernels.ir.loops import Buckets, Map, Matmul, Op, Reduce, Scan, Scatter
 
 MOST_OPS = 256  # in one kernel; the time to build one grows faster than its length
 
@@ -23,7 +23,7 @@ def _sources(op: Op, inside: set[Op]) -> dict[Op, bool]:
     sources = dict.fromkeys((x for x in op.after if x in inside), False)
     for view in op.reads:
         if view.op in inside:
-            fuses = not isinstance(op, Matmul) and view.is_elementwise()
+            fuses = not isinstance(op, Matmul | Buckets) and view.is_elementwise()
             sources[view.op] = fuses and sources.get(view.op, True)
     return sources
 
@@ -32,7 +32,7 @@ def inner_axes(op: Op) -> tuple[int, ...] | None:
     """The axes that must be the innermost loops, if the op cares."""
     if isinstance(op, Scan):
         return (len(op.domain) - 1,)
-    if isinstance(op, Reduce) and not op.per_thread:
+    if isinstance(op, Reduce) and not op.per_chunk:
         return tuple(a for a in range(1, len(op.domain)) if not op.target.varies(a))
     if isinstance(op, Scatter) and op.combiner == "copy" and op.target.lookups:
         return ()  # the last write wins, so the loops keep their order

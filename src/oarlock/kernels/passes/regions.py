@@ -6,7 +6,7 @@ leaves the cache. An op that is read in any other way is a *sink*: it must be wh
 barrier, before its readers start. Sinks are scheduled here; `rematerialize` fills in the rest.
 
     %1 = tanh(x[r, c])
-    %2 = Reduce add(%1[r, c]) per thread         phase 0, n rows:  %2
+    %2 = Reduce add(%1[r, c]) per chunk          phase 0, n rows:  %2
     %3 = Reduce add(%2[t, c])              ->    phase 1, c rows:  %3
     %4 = sub(%1[r, c], %3[c])                    phase 2, n rows:  %4
 """
@@ -59,7 +59,7 @@ class Dependencies:
     def _writes_by_row(self, op: Op) -> bool:
         writers = op.after if isinstance(op, Join) else [op]
         return isinstance(op, Map) or all(
-            not (writer.per_thread or owned_rows(writer) is not None)
+            not (writer.per_chunk or owned_rows(writer) is not None)
             and writer.target is not None
             and same(self.rows[writer], self.rows[op])
             and (walks_rows(writer.target, op.size) or same(writer.domain[0], 1))
@@ -95,7 +95,7 @@ def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
         first = len(regions)
         for op in progress.runnable():
             rows = needs.rows[op]
-            if owned_rows(op) is not None:  # visits every index at each call, so is not tiled
+            if owned_rows(op) is not None:  # any index may name its rows, so it is not tiled
                 regions.append(Region(phase, rows, [op], {op}))
                 continue
             unclaimed[rows].add(op)

@@ -224,6 +224,12 @@ class Code:
         self.effect(f"{value.text} = {text}")
         return value
 
+    def fetch_add(self, pointer: Value, step: Value) -> Value:
+        """Adds to an integer that threads share, and gives what it was."""
+        value = Value(self, f"%{self._name()}", step.element, 1, len(self._scopes) - 1)
+        self.effect(f"{value.text} = atomicrmw add {pointer}, {step} monotonic")
+        return value
+
     def store(self, value: Value, pointer: Value) -> None:
         self.effect(f"store {value}, {pointer}, align 1")
 

@@ -1,5 +1,6 @@
 """Renders a `Loop` kernel: nested loops, one of them in vectors, with totals in registers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from oarlock.backends.cpu.codegen import elements
 from oarlock.backends.cpu.codegen.addresses import known, plus, pointer, terms, times
+from oarlock.backends.cpu.codegen.buckets import each_position
 from oarlock.backends.cpu.codegen.code import Code, Integer, Value, packed
 from oarlock.backends.cpu.codegen.functions import apply
-from oarlock.backends.cpu.codegen.spills import SpilledSlices
+from oarlock.backends.cpu.codegen.spills import SpilledSlices, count_term
 from oarlock.backends.cpu.codegen.vectorize import Variation, choose_vectors
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
@@ -26,6 +28,8 @@ from oarlock.kernels.ir.kernel import (
     Write,
 )
 from oarlock.kernels.ir.loops import neutral
+
+_LARGEST = 2**63 - 1
 
 Totals = dict[Write, Value]
 
@@ -65,11 +69,14 @@ class _Renderer:
 
     def _step(self, level: int, totals: Totals) -> Totals:
         last = len(self.kernel.extents) - 1
+        sharing: dict[Access, list[tuple[SpilledSlices, Value]]] = defaultdict(list)
         for write in self.kernel.writes:
             if (spill := write.spill) is not None and level == spill.level:
-                count = self._first_pointer(spill.counts, dtypes.int32)
+                slices = SpilledSlices(self.code, spill.totals, self.machine)
                 start = self._first_pointer(write.target, write.dtype)
-                SpilledSlices(self.code, spill.totals, self.machine).count_term(count, start)
+                sharing[spill.counts].append((slices, start))
+        for counts, tables in sharing.items():
+            count_term(self.code, counts, self._first_pointer(counts, dtypes.int32), tables)
         if level == last:
             return self._results(totals)
         starting = [
@@ -102,6 +109,9 @@ class _Renderer:
 
     def _loop(self, axis: int, totals: Totals) -> Totals:
         code, extent = self.code, known(self.code, self.kernel.extents[axis])
+        if axis == 0 and (bucketed := self.kernel.bucketed) is not None:
+            each_position(code, bucketed, lambda at: self._at(at, {}))
+            return totals
         start: Integer = 0
         stop = extent
         if axis == 0 and self.kernel.owner is None:
@@ -120,15 +130,19 @@ class _Renderer:
             totals = self._run(start, middle, lanes, totals)
         return self._run(middle, stop, tail, totals) if tail else totals
 
+    def _at(self, counter: Integer, totals: Totals) -> Totals:
+        self.counters.append(counter)
+        results = self.inside(totals)
+        self.counters.pop()
+        return results
+
     def _run(self, start: Integer, stop: Integer, lanes: int | None, totals: Totals) -> Totals:
         """One loop. If it has `lanes`, each keeps totals of its own, which meet at the end."""
         outer_lanes, writes = self.lanes, list(totals)
         self.lanes = lanes or outer_lanes
 
         def body(counter: Integer, carried: list[Value]) -> list[Value]:
-            self.counters.append(counter)
-            results = self.inside(dict(zip(writes, carried)))
-            self.counters.pop()
+            results = self._at(counter, dict(zip(writes, carried)))
             return [results[write] for write in writes]
 
         splits = lanes is not None and lanes > 1
@@ -236,14 +250,18 @@ class _Renderer:
         wrapped = index.compare("slt", 0).choose(index + size, index)
         is_bad = wrapped.compare("uge", size)
         with code.when(is_bad.any(), rarely=True):
-            # Pinned to this block, so that only a failing call pays for finding the culprit.
-            record = code.argument(fault, "ptr")
-            for lane in range(is_bad.lanes):
-                slot = code.offset(record, 1, "i64")
-                found = code.load(slot, "i64", changing=True)
-                pinned = [
-                    Value(code, v.text, v.element, v.lanes, found.depth) for v in (is_bad, index)
-                ]
-                code.store(pinned[0].lane(lane).choose(pinned[1].lane(lane), found), slot)
-            code.store(code.argument(check, "i64") + 1, record)
+            # The least check and index are kept, which is the same whichever thread ran what.
+            record, number = code.argument(fault, "ptr"), code.argument(check, "i64") + 1
+            slot = code.offset(record, 1, "i64")
+            earlier = code.load(record, "i64", changing=True)
+            with code.when((earlier - 1).compare("uge", number - 1)):
+                least = code.load(slot, "i64", changing=True)
+                least = earlier.compare("eq", number).choose(least, _LARGEST)
+                # Pinned to this block, so that only a failing call pays for finding the culprit.
+                pinned = Value(code, is_bad.text, is_bad.element, is_bad.lanes, least.depth)
+                culprits = pinned.choose(index, _LARGEST)
+                for lane in range(culprits.lanes):
+                    least = least.intrinsic("smin", culprits.lane(lane))
+                code.store(least, slot)
+                code.store(number, record)
         return is_bad.choose(0, wrapped)
