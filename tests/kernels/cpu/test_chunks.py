@@ -127,6 +127,21 @@ def test_a_heavy_region_has_chunks_to_spare_and_a_light_one_wakes_few_threads():
     assert 2 <= chunks(lambda x, w: x[:, 0] + 1, 128) <= 4
 
 
+@pytest.mark.parametrize("threads", THREADS)
+def test_a_sum_has_the_same_chunks_whatever_else_is_computed_or_saved(threads):
+    def chunks(saves):
+        def function(x, w, table, index):
+            y = ol.tanh(x @ w)
+            saved = [y, ol.erf(ol.sin(y @ w) @ w), ol.exp(y - y.max())]
+            return ol.index_add(table, 0, index, y), *saved[:saves]
+
+        shapes = (ROWS, 64), (64, 64), (192, 64)
+        plan = plan_of(function, *shapes, extra=[INDEX], machine=machine(threads))
+        return [estimate(n) for op, n in plan.copies.items() if isinstance(op, Scatter)]
+
+    assert len(chunks(0)) == 1 and chunks(0) == chunks(1) == chunks(2) == chunks(3)
+
+
 @pytest.mark.parametrize("chunks", [1, 2, 3, 16, 100, 1024])
 def test_no_chunk_is_longer_than_its_buffers_allow(chunks):
     for rows in {*range(300), *np.geomspace(300, 1e7, 500).astype(int).tolist()}:

@@ -53,10 +53,10 @@ def test_a_step_with_no_dependence_between_rows_is_one_pass_that_stores_no_row()
     (region,) = long_regions(plan)
     text = " ".join(titles(region))
     assert all(word in text for word in ("gather", "product mkn", "product kmn", "scatter-add"))
-    with region.rows.scope.planning_for([10 * ROWS]):  # where every row of the table could spill
+    with region.rows.scope.planning_for([100 * ROWS]):  # where any chunk could spill every row
         usual = arena_bytes(plan)
-    with region.rows.scope.planning_for([1000 * ROWS]):
-        assert estimate(region.rows) > 500 * ROWS and arena_bytes(plan) == usual
+    with region.rows.scope.planning_for([10_000 * ROWS]):
+        assert estimate(region.rows) > 5000 * ROWS and arena_bytes(plan) == usual
 
 
 @pytest.mark.parametrize("cache", [256 << 10, 2 << 20])

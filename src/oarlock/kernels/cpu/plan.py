@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oarlock.ir.shapes import estimate
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.cpu.chunks import divide
+from oarlock.kernels.cpu.chunks import Chunking
 from oarlock.kernels.cpu.costs import Cycles
 from oarlock.kernels.cpu.kernel import make_call
 from oarlock.kernels.cpu.machine import Machine
@@ -16,7 +15,6 @@ from oarlock.kernels.ir.arguments import Accumulator
 from oarlock.kernels.ir.loops import (
     ExternCall,
     Op,
-    SpillBuffer,
     reachable,
 )
 from oarlock.kernels.lowering.rules import Lowered
@@ -54,20 +52,18 @@ def make_plan(lowered: Lowered, machine: Machine) -> Plan:
         regions.append(TiledRegion(end, rows, commits=True, calls=[call]))
 
     outside = {*lowered.inputs, *lowered.outputs}
-    phases = {op: x for op, x in _phases_of_use(regions, externs).items() if op not in outside}
-    shared = [op for op in phases if not (op.per_chunk or isinstance(op, SpillBuffer))]
-    sizes = {op: op.nbytes for op in shared}
-
-    def slots() -> Slots:
-        return share(Lifetime(op, n, min(phases[op]), max(phases[op])) for op, n in sizes.items())
-
-    arena, copies = slots(), dict[Op, Size]()
-    held = sum(max(own, key=estimate) for own in arena.sizes)
+    chunking = Chunking(needs, machine, lowered.scope.workers(machine.threads))
+    copies, sizes = dict[Op, Size](), dict[Op, Size]()
     for tiled in regions:
-        divide(tiled, machine, lowered.scope.workers(machine.threads), held)
+        chunking.divide(tiled)
         copies |= dict.fromkeys(tiled.copy_bytes, tiled.chunks)
         sizes |= {op: tiled.chunks * size for op, size in tiled.copy_bytes.items()}
-    return Plan(lowered, regions, slots() if copies else arena, externs, copies)
+    arena = share(
+        Lifetime(op, sizes.get(op, op.nbytes), min(phases), max(phases))
+        for op, phases in _phases_of_use(regions, externs).items()
+        if op not in outside
+    )
+    return Plan(lowered, regions, arena, externs, copies)
 
 
 def _phases_of_use(

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from oarlock.ir.shapes import same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.ir.loops import Input, Join, Map, Op
+from oarlock.kernels.ir.loops import Input, Join, Map, Op, Scatter
 from oarlock.kernels.ir.rows import MANY_ROWS, owned_rows, row_counts, walks_rows
 
 
@@ -84,6 +84,10 @@ def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
     is ready. That makes the fewest passes over them.
     """
     sinks = {*outputs, *(source for sources in needs.whole.values() for source in sources)}
+    # A weight's gradient is not needed until the end, but its copies should not be held so long.
+    copied = {op for op in needs.ops if op.per_chunk and not isinstance(op, Scatter)}
+    totals = {op for op, sources in needs.whole.items() if not copied.isdisjoint(sources)}
+    sinks |= totals
     slack = _phases_after(needs)
     last = max(slack.values(), default=0)
     progress = _Progress(needs)
@@ -102,7 +106,8 @@ def schedule(needs: Dependencies, outputs: Sequence[Op]) -> list[Region]:
             if op in sinks:
                 pending[rows].append(op)
                 is_long = not isinstance(rows, int) or rows >= 4 * MANY_ROWS
-                due[rows] = min(due.get(rows, last), last - slack[op] if is_long else phase)
+                waits = is_long and op not in totals
+                due[rows] = min(due.get(rows, last), last - slack[op] if waits else phase)
         for rows in [rows for rows, latest in due.items() if latest <= phase]:
             regions.append(Region(phase, rows, pending.pop(rows), unclaimed.pop(rows)))
             del due[rows]

@@ -18,7 +18,7 @@ from typing import Protocol
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.kernels.ir.loops import Op, Reduce, Scatter
+from oarlock.kernels.ir.loops import Matmul, Op, Reduce, Scatter
 from oarlock.kernels.passes.regions import Dependencies, Region
 
 _NEVER = 1 << 29
@@ -127,6 +127,8 @@ def _cone(roots: Iterable[Op], needs: Dependencies, within: set[Op]) -> list[Op]
 
 
 def _is_rounded_sum(op: Op) -> bool:
+    if isinstance(op, Matmul):
+        return op.by_library  # which may add in another order where rows are cut differently
     return (
         isinstance(op, Reduce | Scatter)
         and op.combiner in ("add", "mul")
