@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.verify.case import TensorSpec, coarsest, is_inexact, widened
 from oarlock.verify.comparison import Tolerance, beyond, precision, typical
-from oarlock.verify.evaluation import Draw, Outcome, evaluator, sources
+from oarlock.verify.evaluation import Trial, Outcome, evaluator, sources
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
 
@@ -53,7 +53,7 @@ class Arbiter:
     """Each run that it needs is made on first use."""
 
     def __init__(
-        self, reference: Framework, call: Draw, arrays: Arrays, orders: int, tolerance: Tolerance
+        self, reference: Framework, call: Trial, arrays: Arrays, orders: int, tolerance: Tolerance
     ) -> None:
         self.reference, self.call, self.arrays, self.tolerance = reference, call, arrays, tolerance
         self.orders, self.evaluate = orders, evaluator(reference, call, orders)

@@ -21,7 +21,7 @@ _PERIOD = 1021  # a prime, so that no two rows of a result are likely to get the
 
 
 @dataclass(frozen=True)
-class Draw:
+class Trial:
     """A case with its rule and one draw of values."""
 
     case: Case
@@ -100,7 +100,7 @@ def _laid_out(framework: Framework, tensor: Any, spec: TensorSpec, edge: str) ->
     return framework.permuted(stored, [order.index(axis) for axis in axes])
 
 
-def _forward(framework: Framework, call: Draw, tensors: Arrays, amp: bool) -> Values:
+def _forward(framework: Framework, call: Trial, tensors: Arrays, amp: bool) -> Values:
     rule, operands = call.rule, {}
     writes = rule.writes or rule.is_in_place
     for spec in call.inputs.values():
@@ -128,7 +128,7 @@ def _forward(framework: Framework, call: Draw, tensors: Arrays, amp: bool) -> Va
     return values | {f"input {name}": operands[spec] for name, spec in call.inputs.items()}
 
 
-def sources(call: Draw, values: Values) -> Values:
+def sources(call: Trial, values: Values) -> Values:
     """The values that the next order of gradients flows from."""
     return {
         name: value
@@ -141,7 +141,7 @@ def gradient_name(order: int, variable: str) -> str:
     return f"{'second ' * (order - 1)}gradient of {variable}"
 
 
-def _weights(framework: Framework, call: Draw, name: str, value: Any) -> Any:
+def _weights(framework: Framework, call: Trial, name: str, value: Any) -> Any:
     shape, dtype = tuple(value.shape), framework.dtype(value)
     if all(isinstance(size, int) for size in shape):
         return framework.tensor(call.weights(name, shape, dtype))
@@ -151,7 +151,7 @@ def _weights(framework: Framework, call: Draw, name: str, value: Any) -> Any:
 
 
 def _gradients(
-    framework: Framework, call: Draw, values: Values, tensors: Arrays, order: int, graph: bool
+    framework: Framework, call: Trial, values: Values, tensors: Arrays, order: int, graph: bool
 ) -> Values:
     outputs = {
         name: value
@@ -169,7 +169,7 @@ def _gradients(
 
 
 def evaluator(
-    framework: Framework, call: Draw, orders: int, amp: bool = False
+    framework: Framework, call: Trial, orders: int, amp: bool = False
 ) -> Callable[[Arrays], Outcome]:
     """A function that runs `call` on given values, with gradients up to `orders`."""
     specs, variables = list(call.inputs.values()), set(call.variables.values())

@@ -14,7 +14,7 @@ from oarlock.verify.arbiter import Arbiter
 from oarlock.verify.case import DTYPES, Case, TensorSpec, coarsest, is_inexact, leaves, widened
 from oarlock.verify.comparison import Tolerance, is_numeric
 from oarlock.verify.distributions import distribution_difference, repeats
-from oarlock.verify.evaluation import Draw, Outcome, Values, evaluator, gradient_name, sources
+from oarlock.verify.evaluation import Trial, Outcome, Values, evaluator, gradient_name, sources
 from oarlock.verify.frameworks import Shapes, framework
 from oarlock.verify.loading import load
 from oarlock.verify.parser import ParseError, parse
@@ -52,7 +52,7 @@ def judge(
             return excess
         findings = []
         for edge in ("normal", *(EDGES if settings.values == "edge" and case.tensors else ())):
-            call = Draw(case, rule, arguments, {}, edge, seed_of(str(case), settings.seed, edge))
+            call = Trial(case, rule, arguments, {}, edge, seed_of(str(case), settings.seed, edge))
             with np.errstate(all="ignore"):
                 findings.append(
                     replace(_Trial(call, settings, announce).finding(memory), draw=edge)
@@ -115,7 +115,7 @@ def _checked(outcome: Outcome) -> Outcome:
 class _Trial:
     """One draw of values, on the target and on the reference."""
 
-    def __init__(self, call: Draw, settings: Settings, announce: Callable[[str], None]) -> None:
+    def __init__(self, call: Trial, settings: Settings, announce: Callable[[str], None]) -> None:
         self.settings, self.announce = settings, announce
         self.target = framework(settings.target, settings)
         self.invalid: Exception | None = None
