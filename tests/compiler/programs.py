@@ -105,3 +105,95 @@ class Program:
                 rows, x = "nodes", xp.tanh(xp.index_put(blank, (index,), x, accumulate=True) / 9)
             pools[rows].append(x)
         return [*pools["edges"][-2:], *pools["nodes"][-2:]]
+
+
+CHANNELS, COMPONENTS = (1, 3, 4, 8, 16, 17), (1, 2, 3, 3, 4, 5, 7)
+ON_COMPONENTS = (
+    lambda xp, x: x * xp.sigmoid(x[:, :, :1]),
+    lambda xp, x: x / xp.sqrt(xp.sum(x * x, axis=2, keepdims=True) + 1),
+    lambda xp, x: x - xp.mean(x, axis=1, keepdims=True),
+    lambda xp, x: xp.tanh(xp.sum(x, axis=(0, 2), keepdims=True) / 3000) - x,
+    lambda xp, x: xp.where(x > 0.123, -x, xp.cos(x)),
+    lambda xp, x: x[:, :, ::2],
+    lambda xp, x: x[:, 1 % x.shape[1] :, -3:],
+    lambda xp, x: xp.flip(x, axis=2),
+    lambda xp, x: xp.softmax(x, 2),
+    lambda xp, x: xp.max(x + 0.01 * xp.cumsum(xp.ones_like(x), 2), axis=2, keepdims=True),
+    lambda xp, x: xp.sin(x.mT)[:, :, :7],
+    lambda xp, x: xp.reshape(xp.reshape(x.mT, (-1,)), x.shape),
+    lambda xp, x: xp.reshape(xp.sin(xp.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))), x.shape),
+    lambda xp, x: xp.tanh(x @ (x.mT @ x) / 8),
+    lambda xp, x: xp.concat([x[:, :, -1:], xp.zeros_like(x), 2 * x], axis=2)[:, :, :7],
+    lambda xp, x: xp.broadcast_to(x[:, :1], (x.shape[0], 8, x.shape[2])) + 1,
+)
+
+
+class TensorProducts(Program):
+    """Tensors of [rows, channels, components], which meet in products with sparse constants."""
+
+    def __init__(self, seed, length=7):
+        super().__init__(seed, length)
+        rng = random.Random(seed)
+        self.shapes = [(rng.choice(CHANNELS), rng.choice(COMPONENTS)) for _ in range(2)]
+        self.widths = [channels * count for channels, count in self.shapes]
+
+    def arguments(self, edges, nodes, dtype="float64"):
+        arguments = super().arguments(edges, nodes, dtype)
+        if self.seed % 2:
+            arguments[3].sort()
+        return arguments
+
+    def values(self, xp, edges, nodes, indices, weights):
+        rng = random.Random(self.seed)
+        pools = {
+            name: [xp.reshape(x, (x.shape[0], *shape))]
+            for name, x, shape in zip(("edges", "nodes"), (edges, nodes), self.shapes)
+        }
+
+        def pick(rows):
+            return rng.choice(pools[rows][-3:])
+
+        def product(x, y):
+            shape = x.shape[2], y.shape[2], rng.choice(COMPONENTS)
+            size = shape[0] * shape[1] * shape[2]
+            drawn = [rng.choice([0.0] * 7 + [1.0, -1.0, rng.gauss()]) for _ in range(size)]
+            table = xp.reshape(xp.asarray(drawn, dtype=x.dtype, device=x.device), shape)
+            if x.shape[1] == y.shape[1] and rng.random() < 0.5:
+                return xp.einsum("eujk,euj->euk", xp.einsum("eui,ijk->eujk", x, table), y)
+            if rng.random() < 0.5:
+                return xp.einsum("eui,eik->euk", x, xp.einsum("ej,ijk->eik", y[:, 0], table))
+            outer = x[:, :, :, None] * y[:, :1, None, :]
+            return xp.tensordot(outer, table, axes=2)
+
+        def mixed(x):
+            weight = rng.choice(weights)[: x.shape[1], : rng.choice(CHANNELS)]
+            return xp.einsum("eui,uv->evi", x, weight)
+
+        def together(rows, move, parts):
+            """Side by side in one matrix, as e3nn keeps them."""
+            flat = [xp.reshape(x, (x.shape[0], x.shape[1] * x.shape[2])) for x in parts]
+            whole, start = move(xp.concat(flat, axis=1)), 0
+            for x, part in zip(parts, flat):
+                own = whole[:, start : (start := start + part.shape[1])]
+                pools[rows].append(xp.reshape(own, (own.shape[0], *x.shape[1:])))
+
+        def scattered(x):
+            blank = xp.zeros((nodes.shape[0], x.shape[1]), dtype=x.dtype, device=x.device)
+            return xp.tanh(xp.index_put(blank, (rng.choice(indices),), x, accumulate=True) / 9)
+
+        for kind in [0, *(rng.randrange(8) for _ in range(self.length))]:
+            rows = rng.choice(["edges", "edges", "nodes"])
+            if kind < 2:
+                pools[rows].append(xp.tanh(product(pick(rows), pick(rows)) / 2) * 2)
+            elif kind < 4:
+                pools[rows].append(rng.choice(ON_COMPONENTS)(xp, pick(rows)))
+            elif kind == 4:
+                pools[rows].append(mixed(pick(rows)))
+            elif kind == 5:
+                together("edges", lambda x: x[rng.choice(indices)], pools["nodes"][-2:])
+            elif kind == 6:
+                together("nodes", scattered, pools["edges"][-3:])
+            else:
+                x = pick("edges")
+                pools["edges"].append(product(pick("nodes")[rng.choice(indices)], x) / 2)
+        return [*pools["edges"][-2:], *pools["nodes"][-2:]]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from tests.compiler.programs import Program
+from tests.compiler.programs import Program, TensorProducts
 from tests.numerics import fetched, has_float64, tensors
 
 SIZES = (2311, 97), (37, 5), (1, 1), (0, 3), (1500, 1700)
@@ -42,8 +42,8 @@ def assert_agree(found, expected, tolerance):
         np.testing.assert_allclose(x, wanted, rtol=0, atol=tolerance * scale)
 
 
-def check_against_pytorch(seed, device="cpu"):
-    program, dtype = Program(seed), "float64" if has_float64(device) else "float32"
+def check_against_pytorch(seed, device="cpu", kind=Program):
+    program, dtype = kind(seed), "float64" if has_float64(device) else "float32"
     step = compiled(program)
     for sizes in SIZES:
         arguments = program.arguments(*sizes, dtype)
@@ -56,6 +56,11 @@ def check_against_pytorch(seed, device="cpu"):
 @pytest.mark.parametrize("seed", range(45))
 def test_eager_compiled_and_pytorch_agree(seed, device):
     check_against_pytorch(seed, device)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_so_do_tensor_products(seed, device):
+    check_against_pytorch(seed, device, TensorProducts)
 
 
 @pytest.mark.parametrize("seed", [2, 5, 8, 11])

@@ -193,3 +193,10 @@ def test_equal_sizes_are_one_object():
     assert (n + m) * (n - m) is n * n - m * m
     assert (4 * n + 6) // 2 is 2 * n + 3
     assert n - n == 0 and not scope.guards
+
+
+def test_an_equal_product_is_replaced_within_longer_ones():
+    scope = Scope()
+    heads, groups, n = (scope.size(*named) for named in [("heads", 6), ("groups", 2), ("n", 5)])
+    assert heads // groups * groups == heads
+    assert scope.resolve(3 * n * (heads // groups) * groups + n) is 3 * n * heads + n

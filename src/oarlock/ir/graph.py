@@ -19,6 +19,8 @@ from oarlock.ir.shapes import Shape
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Scope, Symbolic, SymInt
 
+_LARGEST_STEADY = 4096  # elements; each call compares them
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
@@ -89,8 +91,12 @@ class Builder:
         self.scope = Scope() if scope is None else scope
         self.line: str | None = None  # a pass sets it, to keep the lines of the nodes it rewrites
         self.counts: dict[Node, Any] = {}  # sizes and other numbers that the program computes
+        self.steady: dict[Node, Any] = {}  # copies of small inputs that may never change
         self.bodies: dict[Any, Graph] = {}  # subgraphs, each traced once for all its calls
         self._nodes: dict[Any, Node] = {}
+
+    def __len__(self) -> int:
+        return len(self._nodes)
 
     def _make(self, key: Any, spec: tuple[Shape, DType], *rest: Any) -> Node:
         line = user_line() if self.line is None else self.line
@@ -99,6 +105,12 @@ class Builder:
 
     def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> Node:
         return self._make(object(), Spec(shape, dtype), device)
+
+    def note_steady(self, x: Node, array: Any) -> None:
+        """An input is a buffer of the model's, which is not trained, and now holds `array`."""
+        is_fixed = all(isinstance(size, int) for size in x.shape)
+        if is_fixed and type(array) is np.ndarray and array.size <= _LARGEST_STEADY:
+            self.steady[x] = np.array(array, order="C")
 
     def node(self, value: Value) -> Node:
         """`value` as a node of this graph. Arrays and literals are copied in as constants."""

@@ -49,6 +49,11 @@ def outline(value: Value) -> Outline:
 BUNDLE = Spec((), np.dtype(object))  # of a node whose value is a tuple of results
 
 
+def is_costly(terms: Size) -> bool:
+    """Whether a sum of that many takes longer to make again than to store and load."""
+    return not isinstance(terms, int) or terms > 48
+
+
 class Linearity(Enum):
     """How a result depends on the floating operands. Masks and indices count as parameters."""
 

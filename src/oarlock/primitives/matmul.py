@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.placements import Factors
-from oarlock.ir.primitive import Linearity, Primitive, Spec, ZeroSign
+from oarlock.ir.primitive import Linearity, Primitive, Spec, ZeroSign, is_costly
 from oarlock.ir.shapes import Shape, numel, shapes_agree
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import add_all, mul
@@ -40,6 +40,9 @@ class Matmul(Bilinear):
 
     def steps_per_element(self, operands: Sequence[Value]) -> Size:
         return operands[0].shape[-1]  # type: ignore[no-any-return]
+
+    def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
+        return is_costly(self.steps_per_element(operands))
 
     def infer(self, a: Value, b: Value) -> Spec:
         if len(a.shape) < 2 or not shapes_agree((*a.shape[:-2], a.shape[-1]), b.shape[:-1]):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.placements import Factors, labels
-from oarlock.ir.primitive import Discrete, Primitive, Spec, ZeroSign
+from oarlock.ir.primitive import Discrete, Primitive, Spec, ZeroSign, is_costly
 from oarlock.ir.shapes import Shape, numel, replaced
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.collectives import Split
@@ -35,6 +35,9 @@ class Reduce(Primitive):
     def infer(self, x: Value, *, op: str, axes: tuple[int, ...]) -> Spec:
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
         return Spec(shape, COMBINERS[op].result_dtype(x))
+
+    def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
+        return is_costly(numel([operands[0].shape[axis] for axis in params["axes"]]))
 
     def reference(self, x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
         dtype = dtypes.working(x.dtype)

@@ -188,6 +188,9 @@ class Inputs:
                 claim = f"{label} is {'a' if is_leaf else 'no'} leaf"
                 guards.require(f"{name}.is_leaf is {is_leaf}", claim)
             node = trace.builder.input(shape, OURS[real.dtype])
+            if not (found.is_data or requires_grad):
+                with untraced():
+                    trace.builder.note_steady(node, array_of(real))
             with (
                 torch.inference_mode(False),
                 torch.enable_grad(),

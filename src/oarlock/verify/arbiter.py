@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.verify.case import TensorSpec, coarsest, is_inexact, widened
 from oarlock.verify.comparison import Tolerance, beyond, precision, typical
-from oarlock.verify.evaluation import Trial, Outcome, evaluator, sources
+from oarlock.verify.evaluation import Outcome, Trial, evaluator, sources
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
 

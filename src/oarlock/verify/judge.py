@@ -14,7 +14,7 @@ from oarlock.verify.arbiter import Arbiter
 from oarlock.verify.case import DTYPES, Case, TensorSpec, coarsest, is_inexact, leaves, widened
 from oarlock.verify.comparison import Tolerance, is_numeric
 from oarlock.verify.distributions import distribution_difference, repeats
-from oarlock.verify.evaluation import Trial, Outcome, Values, evaluator, gradient_name, sources
+from oarlock.verify.evaluation import Outcome, Trial, Values, evaluator, gradient_name, sources
 from oarlock.verify.frameworks import Shapes, framework
 from oarlock.verify.loading import load
 from oarlock.verify.parser import ParseError, parse

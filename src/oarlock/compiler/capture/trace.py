@@ -276,6 +276,8 @@ class Trace:
             return self.scope.shards(label, lengths)
 
         traced = self.traced.add_input(treedef, shape, self.actual, self.builder, cut)
+        if is_captured and type(traced) is Node:
+            self.builder.note_steady(traced, value)
         stand_in = wrap(traced, type(real))
         if hasattr(real, "__dict__"):
             vars(stand_in).update(vars(real))

@@ -1,7 +1,7 @@
 """Runs a traced graph: simplified, as native segments with Python's steps between them."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from oarlock.compiler.passes.collectives import (
 from oarlock.compiler.passes.partition import Count
 from oarlock.compiler.passes.patches import applier
 from oarlock.compiler.runtime.agreement import Agreement
+from oarlock.compiler.runtime.constants import ByBuffers, sparse_factors, with_constants
 from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.schedule import Native, Schedule, schedule_of
@@ -42,13 +43,17 @@ class Program:
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
         self.writes, self._unknown = writes, [None] * len(graph.scope.symbols)
         graph = inlined(graph)
-        scope, replicas = graph.scope, replicas_of(graph, writes)
+        self._has_counts, factors = bool(graph.counts), sparse_factors(graph, writes)
         how = writes, eager.interprets(), target_of(graph).device
-        source, self._has_counts = pack(scheduled(graph), scope), bool(graph.counts)
-        self._schedules = schedules = Plans(
-            scope, lambda: _Runner(schedule_of(source, *how), scope, replicas)
-        )
-        self._call = schedules if schedules.first.has_limits else schedules.first.entry
+        make = partial(_schedules, scheduled(graph), replicas_of(graph, writes), how)
+        self._call: Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+        if factors and how[1:] == (False, "cpu"):
+            self._call = by_buffers = ByBuffers(graph.scope, make, factors)
+            self._schedules = by_buffers.chosen
+        else:
+            plans = make({})
+            self._call = plans if plans.first.has_limits else plans.first.entry
+            self._schedules = lambda arrays: plans
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
         """Fresh C-contiguous results, from aligned C-contiguous arrays.
@@ -65,7 +70,7 @@ class Program:
 
     def profile(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> "Profile":
         """Time one call, after another that warms the caches. Neither writes to `arrays`."""
-        schedule = self._schedules.chosen(self._all(symbols))
+        schedule = self._schedules(arrays).chosen(self._all(symbols))
         for _ in range(2):
             copies = [
                 np.copy(x, order="C") if i in self.writes else x for i, x in enumerate(arrays)
@@ -75,8 +80,16 @@ class Program:
 
     def explain(self, symbols: Sequence[Any] = ()) -> str:
         """The segments, regions and kernels, and what runs through its reference."""
-        schedule = self._schedules.chosen(self._all(symbols)) if symbols else self._schedules.first
+        plans = self._schedules(None)
+        schedule = plans.chosen(self._all(symbols)) if symbols else plans.first
         return schedule.explain(self._all(symbols), bool(symbols) and not self._has_counts)
+
+
+def _schedules(
+    graph: Graph, replicas: Sequence[Replicas], how: Any, constants: Mapping[int, Any]
+) -> "Plans[_Runner]":
+    source = pack(with_constants(graph, constants), scope := graph.scope)
+    return Plans(scope, lambda: _Runner(schedule_of(source, *how), scope, replicas))
 
 
 class _Runner:

@@ -9,6 +9,7 @@ from oarlock.compiler.passes.partition import Count, Segment, split
 from oarlock.compiler.passes.patches import Patch, with_patches
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.compiler.passes.simplify.costs import work_limit
+from oarlock.compiler.passes.unrolling import unroll
 from oarlock.compiler.runtime.targets import Cpu, target_of
 from oarlock.ir.caching import built_once
 from oarlock.ir.graph import Graph, Node
@@ -62,6 +63,7 @@ def _scheduled(graph: Graph, writes: Sequence[int], interprets: bool) -> Schedul
         graph, writes, patches, limits = with_patches(graph, writes)
         traced, graph = graph, simplify(graph)
         limits += work_limit(traced, graph)
+        graph = unroll(graph)
     excess = [used - allowed for used, allowed in limits]
     excess = [size for size in excess if getattr(size, "hint", None) is not None]
     target = target_of(graph)

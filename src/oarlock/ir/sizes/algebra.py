@@ -212,3 +212,18 @@ def rebuilt(function: str, a: Integer, b: Integer) -> Integer:
 def substituted(x: Expression, atoms: Mapping[Expression, Any]) -> Integer:
     """A polynomial with other integers in place of all its atoms."""
     return reduce(add, (_product([atoms[y] for y in m], f) for m, f in x.terms.items()))
+
+
+def with_factor(x: Expression, product: Expression, equal: Integer) -> Integer:
+    """A polynomial with `equal` in place of a product of atoms, if that lowers its degree."""
+    if len(product.terms) != 1 or _degree(equal) >= _degree(product):
+        return x
+    result: Integer = x
+    for monomial, factor in x.terms.items():
+        if (rest := exact_quotient(term := polynomial({monomial: factor}), product)) is not None:
+            result = add(subtract(result, term), multiply(rest, equal))
+    return result
+
+
+def _degree(x: Integer) -> int:
+    return max(map(len, terms_of(x)), default=0)

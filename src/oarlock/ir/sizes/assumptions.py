@@ -114,7 +114,8 @@ class Assumptions:
         if x in self.equalities:
             return self.equalities[x]
         if all(known.get(y, y) is y for y in x.arguments):
-            return x
+            shorter = (algebra.with_factor(x, *pair) for pair in self.equalities.items() if x.terms)
+            return next((y for y in shorter if y is not x), x)
         if x.function == POLYNOMIAL:
             return algebra.substituted(x, known)
         return algebra.rebuilt(x.function, *(known.get(y, y) for y in x.arguments))

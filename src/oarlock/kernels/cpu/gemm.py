@@ -11,6 +11,7 @@ from oarlock.kernels.lowering.building import LoopBuilder
 from oarlock.kernels.lowering.contractions import suits_blas, summed, swapped
 
 _RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
+_THIN = 64  # with a side this short, it may be larger
 
 
 def matmul(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: View) -> View:
@@ -51,7 +52,11 @@ def _tiled(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: Vi
 
     def resident(rows: Size, columns: Size) -> bool:
         size = rows * columns * dtype.itemsize
-        return isinstance(size, int) and size <= machine.cache_bytes // _RESIDENT_SHARE
+        if not isinstance(size, int):
+            return False
+        # BLAS wants tiles of many rows, and so would send the wide side's through memory.
+        is_thin = min(rows, columns) <= _THIN and same(count, 1)
+        return size <= (2 * machine.cache_bytes if is_thin else machine.cache_bytes // _RESIDENT_SHARE)
 
     if not same(count, 1):
         axes, generated = "bmkn", isinstance(m, int) and resident(k, n)

@@ -1,0 +1,105 @@
+"""Unrolls small axes and sparse constants, so that what is left runs along rows and channels.
+
+    v0: [n, 64, 3] = mul(x0: [n, 64, 1], x1: [n, 1, 3])        v0: [n, 1] = sub(x1[:, 0], x1[:, 2])
+    v1: [n, 64, 1] = matmul(v0, [[1], [0], [-1]])        ->    v1: [n, 64] = mul(x0, v0)
+
+A tensor becomes a grid of components (`grids.py`). Its transposes, splits and concatenations then
+cost nothing, the zeros of a constant factor drop out, and each contraction is ordered anew. An
+operator with no rule gets its operands whole again. The pass pays only for contractions with sparse
+constants, as in tensor products, and leaves a graph with none as it is.
+"""
+
+from oarlock.compiler.passes.simplify.zeros import signed_nodes
+from oarlock.compiler.passes.unrolling.alignment import BATCHES, is_batch_of_gemms
+from oarlock.compiler.passes.unrolling.grids import Grid, Irregular
+from oarlock.compiler.passes.unrolling.rules import (
+    RULES,
+    Unrolled,
+    elementwise,
+    from_zero,
+    is_sparse,
+)
+from oarlock.ir.dispatch import changed
+from oarlock.ir.graph import Builder, Graph, Node
+from oarlock.ir.shapes import same
+from oarlock.ir.verifier import graph_pass
+from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.matmul import matmul
+from oarlock.primitives.reductions import reduce
+
+_MOST_ADDED = 200_000  # nodes; more would take minutes to compile
+
+
+def _beneath_views(x: Node) -> Node:
+    while x.primitive is not None and x.primitive.is_view:
+        x = x.operands[0]
+    return x
+
+
+@graph_pass
+def unroll(graph: Graph) -> Graph:
+    nodes = graph.nodes()
+    factors = (
+        _beneath_views(x) for node in nodes if node.primitive is matmul for x in node.operands
+    )
+    is_on_cpu = all(node.device == "cpu" for node in nodes)
+    if not is_on_cpu or not any(is_sparse(x.data) for x in factors):
+        return graph
+    unroller = _Unroller(graph)
+    products = [node.operands for node in nodes if node.primitive is matmul]
+    BATCHES.set([a.shape[0] for a, b in products if is_batch_of_gemms(a, b)])
+    with changed(record=unroller.builder.record, trace=None, device="cpu"):
+        for node in nodes:
+            unroller.visit(node)
+            if len(unroller.builder) > len(nodes) + _MOST_ADDED:
+                return graph
+        inputs, outputs, effects = (
+            list(map(unroller.whole, listed))
+            for listed in (graph.inputs, graph.outputs, graph.effects)
+        )
+        counts = [(size, unroller.whole(node)) for size, node in graph.counts]
+    return Graph(graph.scope, inputs, outputs, counts, effects)
+
+
+class _Unroller:
+    def __init__(self, graph: Graph) -> None:
+        self.builder = Builder(graph.scope)
+        self._signed = signed_nodes(graph)
+        self._counted = {node for _, node in graph.counts}
+        self._unrolled: dict[Node, Unrolled] = {}
+        self._whole: dict[Node, Node] = {}
+        for node in graph.inputs:
+            self.builder.line = node.line
+            self._whole[node] = self.builder.input(node.shape, node.dtype, node.device)
+
+    def visit(self, node: Node) -> None:
+        self.builder.line = node.line
+        if node.data is not None:
+            self._whole[node] = self.builder.node(node.data)
+        elif node.primitive is not None and not self._by_rule(node):
+            operands = tuple(map(self.whole, node.operands))
+            self._whole[node] = self.builder.add_like(node, operands, node.params, node.shape)
+        if node in self._counted:  # what relies on its size must come after it
+            self.whole(node)
+
+    def _by_rule(self, node: Node) -> bool:
+        rule = elementwise if isinstance(node.primitive, Elementwise) else RULES.get(node.primitive)
+        if rule is None or any(same(n, 0) for x in (node, *node.operands) for n in x.shape):
+            return False
+        try:
+            made = rule(node, *map(self._grid, node.operands))
+        except Irregular:
+            return False
+        is_signed_sum = node.primitive in (matmul, reduce) and node in self._signed
+        self._unrolled[node] = from_zero(made) if is_signed_sum else made
+        return True
+
+    def _grid(self, node: Node) -> Unrolled:
+        if node not in self._unrolled:
+            self._unrolled[node] = Grid.of(self._whole[node])
+        return self._unrolled[node]
+
+    def whole(self, node: Node) -> Node:
+        if node not in self._whole:
+            self._whole[node] = self._unrolled[node].whole()
+        return self._whole[node]
