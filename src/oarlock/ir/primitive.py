@@ -16,7 +16,7 @@ from numpy import ndarray
 from oarlock.ir.dispatch import BASE_LEVEL, Params, Value, Wrapped, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.placements import Factors
-from oarlock.ir.shapes import Shape
+from oarlock.ir.shapes import Shape, numel
 from oarlock.ir.symbolic import Size
 
 RESULT = -1  # stands for the result where operands are named by position
@@ -49,9 +49,10 @@ def outline(value: Value) -> Outline:
 BUNDLE = Spec((), np.dtype(object))  # of a node whose value is a tuple of results
 
 
-def is_costly(terms: Size) -> bool:
-    """Whether a sum of that many takes longer to make again than to store and load."""
-    return not isinstance(terms, int) or terms > 48
+def is_costly(terms: Size, shape: Shape) -> bool:
+    """Whether sums of that many terms, in that shape, take longer to make again than to keep."""
+    count = numel(shape)
+    return not isinstance(terms, int) or terms > 48 or (isinstance(count, int) and count < 1 << 16)
 
 
 class Linearity(Enum):

@@ -42,7 +42,7 @@ class Matmul(Bilinear):
         return operands[0].shape[-1]  # type: ignore[no-any-return]
 
     def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
-        return is_costly(self.steps_per_element(operands))
+        return is_costly(self.steps_per_element(operands), self.infer(*operands).shape)
 
     def infer(self, a: Value, b: Value) -> Spec:
         if len(a.shape) < 2 or not shapes_agree((*a.shape[:-2], a.shape[-1]), b.shape[:-1]):

@@ -393,6 +393,9 @@ def _at_one_end(size: Size, count: int, is_first: bool) -> Lengths:
 
 
 copy = Copy("copy")
+compact = Copy(
+    "compact"
+)  # the compiler drops a `copy`, but makes this one unless `x` is contiguous
 transfer = Transfer("transfer")
 reshape = Reshape("reshape")
 permute = Permute("permute")

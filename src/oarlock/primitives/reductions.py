@@ -37,7 +37,8 @@ class Reduce(Primitive):
         return Spec(shape, COMBINERS[op].result_dtype(x))
 
     def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
-        return is_costly(numel([operands[0].shape[axis] for axis in params["axes"]]))
+        terms = numel([operands[0].shape[axis] for axis in params["axes"]])
+        return is_costly(terms, self.infer(*operands, **params).shape)
 
     def reference(self, x: Any, *, op: str, axes: tuple[int, ...]) -> Any:
         dtype = dtypes.working(x.dtype)

@@ -56,7 +56,9 @@ def _tiled(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: Vi
             return False
         # BLAS wants tiles of many rows, and so would send the wide side's through memory.
         is_thin = min(rows, columns) <= _THIN and same(count, 1)
-        return size <= (2 * machine.cache_bytes if is_thin else machine.cache_bytes // _RESIDENT_SHARE)
+        return size <= (
+            2 * machine.cache_bytes if is_thin else machine.cache_bytes // _RESIDENT_SHARE
+        )
 
     if not same(count, 1):
         axes, generated = "bmkn", isinstance(m, int) and resident(k, n)

@@ -244,7 +244,8 @@ def _counts_up_to(index: View, size: Size) -> bool:
 
 
 _RULES: dict[Any, Callable[..., View]] = {
-    movement.copy: lambda lowering, _, x: lowering.loops.dense(x),
+    movement.copy: lambda _, __, x: x,
+    movement.compact: lambda lowering, _, x: lowering.loops.dense(x),
     movement.transfer: lambda _, __, x, **where: x,  # a segment's inputs are brought to its device
     searchsorted: lambda self, _, table, values, right: self.loops.search(table, values, right),
     movement.reshape: lambda self, result, x, shape: self.loops.reshaped(x, result),

@@ -77,8 +77,10 @@ class Aligned:
         self._is_flat = self.is_gemm and not is_batched
         is_deep = len(self.sizes) - len(unrolled) > 2 + self._is_flat
         if not forced and (is_deep or self._count(unrolled) > _MOST_UNROLLED):
-            summed = sides[1] if self.is_gemm and is_batched else None
-            unrolled = {at for at in unrolled if is_small(self.sizes[at]) and at[0] != summed}
+            unrolled = {place for place in unrolled if is_small(self.sizes[place])}
+        if self.is_gemm:  # one long product is faster than a sum of short ones
+            minor = [at for at in unrolled if (at[0], at[1] + 1) in self.sizes.keys() - unrolled]
+            unrolled -= {at for at in (unrolled if is_batched else minor) if at[0] == sides[1]}
         if self._count(unrolled) > (_MOST_FORCED if forced else _MOST_SMALL):
             raise Irregular
         self.unrolled = sorted(unrolled)

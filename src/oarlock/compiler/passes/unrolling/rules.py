@@ -213,7 +213,7 @@ def _matmul(node: Node, a: Unrolled, b: Unrolled) -> Grid:
     )
     if shared and aligned.kept[-1] in rows:  # the result is made in the order of its digits
         left, right, rows, columns = right, left, columns, rows
-    groups = shared, rows, inner, columns
+    groups = shared, rows, sorted(inner), columns
     made = each(lambda x, y: x and y and _multiplied(aligned, groups, x, y), left, right)
     kept = [*shared, *rows, *columns]
     return aligned.grid([*batch, m, n], _summed(aligned, made, [k]), node.dtype, kept)

@@ -21,7 +21,7 @@ from oarlock.ir.shapes import same, same_shape
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import add, mul, neg, sub
 from oarlock.primitives.indexing import gather
-from oarlock.primitives.movement import copy, permute, reshape, slice_
+from oarlock.primitives.movement import compact, permute, reshape, slice_
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +116,12 @@ def compacted(view: Node) -> Node:
         moves.append(x)
         (x,) = x.operands
     if view.data is not None or not moves or not is_row_gather(x):
-        return view if view.data is not None else copy(view)
+        return view if view.data is not None else compact(view)
     table: Value = x.operands[0]
     for move in reversed(moves):
         rows = {"shape": (table.shape[0], *move.shape[1:])} if move.primitive is reshape else {}
         table = move.primitive(table, **move.params | rows)  # type: ignore[misc]
-    return gather(copy(table), x.operands[1], axis=0)  # type: ignore[no-any-return]
+    return gather(compact(table), x.operands[1], axis=0)  # type: ignore[no-any-return]
 
 
 def _keeps_rows(x: Node) -> bool:
