@@ -10,15 +10,15 @@ from oarlock.ir.symbolic import Scope
 from oarlock.kernels.passes.memory import Lifetime, share
 
 
-def test_a_buffer_takes_the_free_slot_that_is_nearest_in_size():
+def test_the_largest_buffers_choose_their_slots_first():
     first = [Lifetime(size, size, 0, 0) for size in (100, 400, 1600)]
     slots = share([*first, Lifetime("near", 300, 1, 1), Lifetime("far", 20_000, 1, 1)])
-    assert slots.of["near"] == slots.of[400] and len(slots.sizes) == 4
+    assert slots.of["near"] == slots.of[400] and slots.sizes == [[20000], [400], [100]]
 
 
 def test_a_chain_needs_two_slots_that_each_remember_one_size():
     slots = share(Lifetime(i, 1000 + i, i, i + 1) for i in range(100))
-    assert slots.sizes == [[1098], [1099]]
+    assert slots.sizes == [[1099], [1098]]
 
 
 @pytest.mark.parametrize("seed", range(30))

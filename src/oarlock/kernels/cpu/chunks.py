@@ -29,7 +29,7 @@ _BYTES_PER_CYCLE = 4  # of an accumulator, to clear it and later sum it
 _WORTH_A_THREAD = 4  # times its own cost, in work, that a chunk must have
 _WORTH_SPARING = 50  # and where a thread has several
 _MOST_ROUNDS = 8  # chunks for each thread
-_CACHED_SHARE = 4  # copies may take this fraction of the cores' own caches, beside the tiles
+_CACHED_SHARE = 5  # copies may take this fraction of the cores' own caches, beside the tiles
 _FEW_BYTES = 2 << 20  # or this much
 
 

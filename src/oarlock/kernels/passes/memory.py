@@ -5,15 +5,11 @@ b: 400 bytes, steps 1 to 2   ->    slot 1: b, of 400 bytes
 c: 500 bytes, steps 2 to 3
 """
 
-import bisect
-import heapq
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from oarlock.ir.shapes import estimate
 from oarlock.ir.symbolic import Size, never_negative
-
-_WORST_FIT = 8  # a buffer takes no slot that is this many times larger or smaller
 
 
 class Lifetime(NamedTuple):
@@ -31,43 +27,22 @@ class Slots(NamedTuple):
 
 
 def share(lifetimes: Iterable[Lifetime]) -> Slots:
+    """The largest buffers choose first, so that no slot has to grow."""
     slots = Slots({}, [])
-    busy: list[tuple[int, int, int]] = []  # a heap of (until, slot, width)
-    free = _FreeSlots()
-    for buffer, size, first, last in sorted(lifetimes, key=lambda b: (b.first, -estimate(b.size))):
-        while busy and busy[0][0] < first:
-            free.add(*heapq.heappop(busy)[1:])
-        width = max(estimate(size), 1)
-        slot, held = free.take(width) or (len(slots.sizes), 0)
-        if not held:
+    by_steps: dict[int, list[int]] = {}  # the slots, by the steps in which they are busy, as bits
+    for buffer, size, first, last in sorted(lifetimes, key=lambda b: (-estimate(b.size), b.first)):
+        steps = (2 << last) - (1 << first)
+        busy = next((x for x in by_steps if not x & steps), 0)
+        if busy:
+            slot = by_steps[busy].pop()
+            if not by_steps[busy]:
+                del by_steps[busy]
+        else:
+            slot = len(slots.sizes)
             slots.sizes.append([])
         slots.of[buffer] = slot
-        heapq.heappush(busy, (last, slot, max(width, held)))
+        by_steps.setdefault(busy | steps, []).append(slot)
         sizes = slots.sizes[slot]
         if not any(other is size or never_negative(other - size) for other in sizes):
             sizes[:] = [*(other for other in sizes if not never_negative(size - other)), size]
     return slots
-
-
-class _FreeSlots:
-    def __init__(self) -> None:
-        self._by_width: dict[int, list[int]] = {}
-        self._widths: list[int] = []  # in order
-
-    def add(self, slot: int, width: int) -> None:
-        if width not in self._by_width:
-            bisect.insort(self._widths, width)
-        self._by_width.setdefault(width, []).append(slot)
-
-    def take(self, width: int) -> tuple[int, int] | None:
-        """The slot that is nearest in width, and that width."""
-        place = bisect.bisect(self._widths, width)
-        around = self._widths[max(place - 1, 0) : place + 1]
-        fits = ((max(width / other, other / width), other) for other in around)
-        misfit, nearest = min(fits, default=(_WORST_FIT, 0))
-        if misfit >= _WORST_FIT:
-            return None
-        slot = self._by_width[nearest].pop()
-        if not self._by_width[nearest]:
-            del self._by_width[nearest], self._widths[bisect.bisect_left(self._widths, nearest)]
-        return slot, nearest
