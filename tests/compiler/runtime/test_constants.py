@@ -53,6 +53,7 @@ def test_a_changed_buffer_changes_the_result_and_the_gradient(xp, change):
 def test_a_buffer_is_unrolled_and_an_argument_or_a_weight_is_not():
     module, x = module_of(ol), ol.asarray(*normal((20, 16, 5)))
     assert "product" not in ol.compile(module).explain(x)
+    assert "product" not in ol.compile(lambda x: ol.softmax(module(x), 1)).explain(x)
     assert "product" in ol.compile(lambda x, w: x @ w).explain(x, ol.asarray(table(0)))
     module.table.requires_grad_()
     assert "product" in ol.compile(module).explain(x)

@@ -42,8 +42,8 @@ class Program:
 
     def __init__(self, graph: Graph, writes: Sequence[int] = ()) -> None:
         self.writes, self._unknown = writes, [None] * len(graph.scope.symbols)
-        graph = inlined(graph)
         self._has_counts, factors = bool(graph.counts), sparse_factors(graph, writes)
+        graph = inlined(graph)
         how = writes, eager.interprets(), target_of(graph).device
         make = partial(_schedules, scheduled(graph), replicas_of(graph, writes), how)
         self._call: Callable[[Sequence[Any], Sequence[Any]], list[Any]]
