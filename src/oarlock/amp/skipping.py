@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import optree
-
 from oarlock.autograd.grad_mode import no_grad
 from oarlock.compiler.capture.state import watch
 from oarlock.ir.origin import TraceError, user_line
@@ -29,6 +27,8 @@ def undone_if(overflowed: Tensor, optimizer: Optimizer) -> Iterator[None]:
     tables: Any = [vars(optimizer), *(optimizer.state[x] for x in stepped)]
     # `state` is the one table that is no plain container, and its parts follow it.
     held: Any = [x for x in tables[0].values() if x is not optimizer.state] + tables[1:]
+    import optree  # slow to import, and most programs never need it
+
     leaves = [*stepped, *optree.tree_leaves(held)]
     tensors = {x: x.detach().clone() for x in leaves if isinstance(x, Tensor)}
     tables += [group.data for group in optimizer.param_groups]

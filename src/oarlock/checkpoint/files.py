@@ -5,7 +5,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import optree
 import safetensors
 import safetensors.numpy
 
@@ -84,6 +83,8 @@ def load(
         return asarray(x.detach(), device=device, requires_grad=x.requires_grad)
 
     try:
+        import optree  # slow to import, and most programs never need it
+
         return state if device == "cpu" else optree.tree_map(moved, state)
     except TypeError as error:
         raise TypeError(

@@ -4,7 +4,7 @@ import faulthandler
 import os
 import warnings
 from glob import glob
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ def _wait_for_every_rank_to_start_mpi() -> Any:
 
 
 def _library_from_pip() -> Path | None:
+    from importlib import metadata  # slow to import, and most programs never need it
+
     for package in metadata.distributions(name="mpich"):
         for file in package.files or ():
             if file.match("libmpi.*[0-9]*"):  # the one with no version is a linker script

@@ -7,7 +7,6 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import optree
 
 from oarlock.nn import Module, Parameter
 from oarlock.optim import Optimizer
@@ -28,6 +27,8 @@ def inventory() -> Inventory:
 
     def state_of(x: Tensor) -> list[Tensor]:
         states: Any = [each.state.get(x) for ref in references if (each := ref()) is not None]
+        import optree  # slow to import, and most programs never need it
+
         return [y for y in optree.tree_leaves(states) if _is_plain(y)]
 
     return list(filter(_is_plain, dict.fromkeys(tensors))), state_of
