@@ -92,3 +92,39 @@ def test_a_sum_of_negative_zeros_is_positive():
 
     x = np.full((4, 8, 3), -0.0)
     assert all((y == np.inf).all() for y in Program(graph_of(function, x))([x], []))
+
+
+def joined(x):
+    """With a last axis of 16 that is unrolled, since its parts are."""
+    return ol.concat([x[:, :, :1], crossed(x, x[:, 0]), *[ol.sin(x)] * 4], axis=2)
+
+
+def polynomial(x, y, w, u, index):
+    """A batch of products over the channels, in an order that suits neither side."""
+    x = joined(x)
+    weights = ol.einsum("ekc,vik->ceiv", w, u)
+    pairs = ol.einsum("bci,be->cbei", x, y)
+    return ol.einsum("bcv,bcv->bc", ol.einsum("cbei,ceiv->bcv", pairs, weights), x)
+
+
+def scattered(x, y, w, u, index):
+    """A table with components of its own takes rows that have three other axes."""
+    rows = joined(x)[:, :, None, :] * u[:8, 0, 0, None]
+    return ol.index_add(ol.tanh(rows[:NODES]), 0, index, rows)
+
+
+@pytest.mark.parametrize("function", [polynomial, scattered])
+def test_tensors_of_many_axes_and_their_gradients(function):
+    def step(x, y, w, u, index):
+        def loss(x, w):
+            return ol.sin(function(x, y, w, u, index) / 30).sum()
+
+        return ol.func.grad(loss, argnums=(0, 1))(x, w)
+
+    compiled = ol.compile(step, dynamic={"x": 0, "y": 0, "index": 0})
+    for rows in EDGES, 11:
+        arrays = [*normal((rows, 12, 3), (rows, 2), (2, 5, 12), (16, 16, 5)), RECEIVERS[:rows]]
+        tensors = list(map(ol.asarray, arrays))
+        for found, expected in zip(compiled(*tensors), step(*tensors), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+    assert compiled.stats().traces == 1

@@ -108,6 +108,12 @@ class Aligned:
         last = max(reversed(rest), key=lambda x: (_varies(self.sizes[x]), self._count([x])))
         return [first, *(place for place in rest if place != last), last]
 
+    def rolls(self, operand: int) -> bool:
+        """Whether some of an operand's components must be stacked again."""
+        axes = zip(self._labels[operand], self._grids[operand].axes)
+        digits = (((label, i), x) for label, axis in axes for i, x in enumerate(axis))
+        return any(x.leaf_axis is None and place in self.kept for place, x in digits)
+
     def terms(self) -> list[Any]:
         return list(map(self._terms_of, self._grids, self._labels))
 

@@ -267,6 +267,8 @@ def _by_rows(grids: Sequence[Grid], is_piece: bool) -> list[Grid]:
     rows = grids[-1].axes[0][0].size
     alike = [replace(x, axes=((x.axes[0][0]._replace(size=rows),), *x.axes[1:])) for x in grids]
     aligned = Aligned(alike, [range(rank)] * len(grids), first=(0, 0))
+    if len(grids) > 1 and aligned.rolls(0):  # which would take the stand-in for its length
+        raise Irregular
     if not is_piece:
         _require_digits(aligned)
     made = (aligned.grid(range(rank), own, x.dtype) for own, x in zip(aligned.terms(), grids))
