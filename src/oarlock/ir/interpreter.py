@@ -6,7 +6,7 @@ from typing import Any
 from oarlock.ir.dispatch import Params, Value
 from oarlock.ir.graph import Graph
 from oarlock.ir.primitive import Handler, Primitive
-from oarlock.ir.sizes.programs import evaluator, symbols_in
+from oarlock.ir.sizes.programs import reader
 
 
 def rebind(primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
@@ -34,7 +34,7 @@ def interpret(
     returned = set(graph.outputs)
     for node in nodes:
         if node.primitive is not None:
-            params = node.params if known is None else _evaluated(node.params, known)
+            params = node.params if known is None else reader(node.params)(known)
             values[node] = run(node.primitive, [values[x] for x in node.operands], params)
             for x in set(node.operands) - returned:
                 if last_readers[x] is node:
@@ -44,10 +44,3 @@ def interpret(
         if known is not None and node in counts:
             known[counts[node]] = values[node].item()
     return [values[node] for node in graph.outputs]
-
-
-def _evaluated(params: Params, symbols: Any) -> Params:
-    names = [name for name, value in params.items() if symbols_in(value)]
-    if not names:
-        return params
-    return params | dict(zip(names, evaluator(params[name] for name in names)(symbols)))

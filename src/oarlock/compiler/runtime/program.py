@@ -44,10 +44,11 @@ class Program:
         self.writes, self._unknown = writes, [None] * len(graph.scope.symbols)
         self._has_counts, factors = bool(graph.counts), sparse_factors(graph, writes)
         graph = inlined(graph)
-        how = writes, eager.interprets(), target_of(graph).device
+        interprets, device = eager.interprets(), target_of(graph).device
+        how = writes, interprets, device
         make = partial(_schedules, scheduled(graph), replicas_of(graph, writes), how)
         self._call: Callable[[Sequence[Any], Sequence[Any]], list[Any]]
-        if factors and how[1:] == (False, "cpu"):
+        if factors and device == "cpu" and not interprets:
             self._call = by_buffers = ByBuffers(graph.scope, make, factors)
             self._schedules = by_buffers.chosen
         else:

@@ -18,7 +18,7 @@ from oarlock.backends import eager, versions
 from oarlock.ir.fingerprints import fingerprint
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.mesh import Claim, Group, compare, share_of, signature
-from oarlock.ir.sizes.programs import evaluator, symbols_in
+from oarlock.ir.sizes.programs import evaluator, reader, symbols_in
 from oarlock.ir.symbolic import Symbolic
 from oarlock.primitives.collectives import Collective, replica
 from oarlock.sharding.replicas import broadcast, checksum, model_memory
@@ -122,9 +122,7 @@ class Replicas:
         values = dict(zip(self._inputs, arrays))
         for node in ancestors(node for node, _ in self._early):
             if node.primitive is not None:
-                names = [name for name, value in node.params.items() if symbols_in(_plain(value))]
-                evaluate = evaluator(node.params[name] for name in names)
-                params = node.params | dict(zip(names, evaluate(symbols)))
+                params = reader(node.params)(symbols)
                 try:
                     values[node] = eager.run(
                         node.primitive, [values[x] for x in node.operands], params

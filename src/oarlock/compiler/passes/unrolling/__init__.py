@@ -39,14 +39,12 @@ def _beneath_views(x: Node) -> Node:
 @graph_pass
 def unroll(graph: Graph) -> Graph:
     nodes = graph.nodes()
-    factors = (
-        _beneath_views(x) for node in nodes if node.primitive is matmul for x in node.operands
-    )
+    products = [node.operands for node in nodes if node.primitive is matmul]
+    factors = (_beneath_views(x) for operands in products for x in operands)
     is_on_cpu = all(node.device == "cpu" for node in nodes)
     if not is_on_cpu or not any(is_sparse(x.data) for x in factors):
         return graph
     unroller = _Unroller(graph)
-    products = [node.operands for node in nodes if node.primitive is matmul]
     BATCHES.set([a.shape[0] for a, b in products if is_batch_of_gemms(a, b)])
     with changed(record=unroller.builder.record, trace=None, device="cpu"):
         for node in nodes:

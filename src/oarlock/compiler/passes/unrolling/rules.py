@@ -138,9 +138,9 @@ def elementwise(node: Node, *operands: Unrolled) -> Unrolled:
     is_piece = any(isinstance(x, Pieces) for x in operands)
 
     def component(*given: Term | None) -> Term | None:
-        if primitive is ew.mul and all(given):
-            return terms.product(*(x.value() for x in given))  # type: ignore[union-attr]
-        if primitive in (ew.mul, ew.neg) and not all(given):
+        if primitive is ew.mul:
+            return _product(*given)
+        if primitive is ew.neg and not all(given):
             return None
         if primitive is ew.add and not all(given):
             return given[0] or given[1]

@@ -111,12 +111,14 @@ def element(x: Node, axis: int, index: Size) -> Node:
 
 def compacted(view: Node) -> Node:
     """A strided view in memory of its own. That of gathered rows is made before the gather."""
+    if view.data is not None:
+        return view
     moves, x = [], view
     while _keeps_rows(x):
         moves.append(x)
         (x,) = x.operands
-    if view.data is not None or not moves or not is_row_gather(x):
-        return view if view.data is not None else compact(view)
+    if not (moves and is_row_gather(x)):
+        return compact(view)  # type: ignore[no-any-return]
     table: Value = x.operands[0]
     for move in reversed(moves):
         rows = {"shape": (table.shape[0], *move.shape[1:])} if move.primitive is reshape else {}
