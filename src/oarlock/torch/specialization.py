@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
+from oarlock.capture.replay import Replay
 from oarlock.capture.variations import Variations
 from oarlock.ir.graph import ancestors
 from oarlock.ir.origin import TraceError, user_line
@@ -57,7 +58,7 @@ class Specialization:
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, trace: Trace) -> None:
         self.trace, inputs = trace, trace.inputs
-        self._replay = replay = trace.call(function, args, kwargs)
+        self._replay = replay = trace.call(function, args, kwargs, Replay)
         with trace.recording():
             self._grads = self._changed_grads()
             self._moved = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from oarlock.capture.call import Capture
 from oarlock.capture.guards import Guards
 from oarlock.capture.host import Host
 from oarlock.capture.packages import Packages, Trust
-from oarlock.capture.replay import Replay
+from oarlock.capture.state import State
 from oarlock.capture.variations import Variations
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import BASE_LEVEL, changed, context, raw
@@ -33,6 +33,8 @@ from oarlock.torch.inputs import Inputs, untraced
 from oarlock.torch.probes import Probes
 from oarlock.torch.scripted import Scripts
 from oarlock.torch.symbols import ours, theirs
+
+Kept = TypeVar("Kept")
 
 _FOLLOWED = (
     "amp.grad_scaler ao distributed.algorithms distributions fx.graph_module jit._script "
@@ -147,8 +149,13 @@ class Trace:
         ):
             yield
 
-    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Replay:
-        """Run the function, and undo what it did to Python's state and to PyTorch's."""
+    def call(
+        self, function: Any, args: Any, kwargs: dict[str, Any], keep: Callable[[State, Any], Kept]
+    ) -> Kept:
+        """Run the function, and undo what it did to Python's state and to PyTorch's.
+
+        `keep` is given the state and the result before anything is undone.
+        """
         before = settings()
         try:
             with self.running():
@@ -160,7 +167,7 @@ class Trace:
                     "change it outside the function",
                 )
             self.state.other_changes += self.scripts.changes()
-            return Replay(self.state, result)
+            return keep(self.state, result)
         finally:
             self.has_returned = True
             self.state.restore()

@@ -12,7 +12,7 @@ from oarlock.kernels.ir.kernel import BucketSort, Kernel, Loop, Totals
 
 _KEPT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
 
-_files: dict[Kernel, tuple[str, bytes]] = {}
+_files_by_target: dict[host.Target, dict[Kernel, tuple[str, bytes]]] = {}
 
 
 def source(kernel: Kernel, machine: Machine) -> str:
@@ -29,7 +29,8 @@ def source(kernel: Kernel, machine: Machine) -> str:
 
 def emit(kernels: Sequence[Kernel]) -> list[tuple[str, bytes]]:
     """For each of these different kernels, a symbol that follows from its code, and its file."""
-    files = list(map(_files.get, kernels))
+    known = _files_by_target.setdefault(host.target(), {})
+    files = list(map(known.get, kernels))
     missing, names = [i for i, file in enumerate(files) if file is None], []
 
     def texts() -> Iterator[str]:
@@ -39,8 +40,8 @@ def emit(kernels: Sequence[Kernel]) -> list[tuple[str, bytes]]:
             yield text.replace("@kernel(", f"@{names[-1]}(", 1)
 
     objects = jit.object_files(texts(), len(missing))
-    if len(_files) > _KEPT_FILES:
-        _files.clear()
+    if len(known) > _KEPT_FILES:
+        known.clear()
     for i, name, code in zip(missing, names, objects):
-        files[i] = _files[kernels[i]] = name, code
+        files[i] = known[kernels[i]] = name, code
     return [file for file in files if file is not None]

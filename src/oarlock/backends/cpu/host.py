@@ -3,6 +3,8 @@
 import contextlib
 import math
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -38,8 +40,29 @@ class Target(NamedTuple):
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
 
-@cache
+_elsewhere: ContextVar[tuple[Target, Machine] | None] = ContextVar("elsewhere", default=None)
+
+
+@contextlib.contextmanager
+def building_for(target: Target, machine: Machine) -> Iterator[None]:
+    """Within this, this thread plans and emits code for another computer, and must run none."""
+    token = _elsewhere.set((target, machine))
+    try:
+        yield
+    finally:
+        _elsewhere.reset(token)
+
+
 def target() -> Target:
+    return other[0] if (other := _elsewhere.get()) else _own_target()
+
+
+def machine() -> Machine:
+    return other[1] if (other := _elsewhere.get()) else own_machine()
+
+
+@cache
+def _own_target() -> Target:
     import llvmlite.binding as llvm  # late: a slow import
 
     features = ""
@@ -49,8 +72,12 @@ def target() -> Target:
 
 
 @cache
-def machine() -> Machine:
-    return Machine(threads(), target().vector_bytes, target().vector_registers, _cache_bytes())
+def own_machine() -> Machine:
+    token = _elsewhere.set(None)
+    try:
+        return Machine(threads(), target().vector_bytes, target().vector_registers, _cache_bytes())
+    finally:
+        _elsewhere.reset(token)
 
 
 def threads() -> int:

@@ -31,10 +31,14 @@ os.register_at_fork(
 )
 
 
-@cache
 def identity() -> str:
     """All that an object file depends on, besides its IR."""
-    return f"{llvmlite.__version__} {llvm.llvm_version_info} {host.target()}"
+    return _identity(host.target())
+
+
+@cache
+def _identity(target: host.Target) -> str:
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {target}"
 
 
 def digest(text: str) -> str:
@@ -44,13 +48,16 @@ def digest(text: str) -> str:
 def _new_target_machine(target: host.Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
 
 
 target_machine = cache(_new_target_machine)
-_idle_machines: list[Any] = []  # each serves one thread at a time
+_idle_machines: dict[host.Target, list[Any]] = {}  # each serves one thread at a time
 
 
 def parsed(text: str, target: host.Target) -> Any:
@@ -98,17 +105,18 @@ def _unload_dropped() -> None:
             _lock.release()
 
 
-def _emitted(module: Any) -> bytes:
+def _emitted(module: Any, target: host.Target) -> bytes:
     """llvmlite holds one lock around every call. LLVM needs none between contexts of their own."""
+    idle = _idle_machines.setdefault(target, [])
     try:
-        machine = _idle_machines.pop()
+        machine = idle.pop()
     except IndexError:
-        machine = _new_target_machine(host.target())
+        machine = _new_target_machine(target)
     library: Any = ffi.lib
     with ffi.OutputString() as error:
         if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
             raise RuntimeError(str(error))
-    _idle_machines.append(machine)
+    idle.append(machine)
     start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
     code = ctypes.string_at(start, size)
     library.LLVMPY_DisposeMemoryBuffer(buffer)
@@ -120,7 +128,7 @@ def object_files(texts: Iterable[str], count: int) -> list[bytes]:
     files: list[Any] = []
     keys: dict[Future[bytes], str] = {}
     with _lock:
-        threads = ThreadPoolExecutor(host.machine().threads)
+        threads = ThreadPoolExecutor(host.own_machine().threads)
         try:
             for text in texts:
                 progress.report(f"writing kernel {len(files) + 1} of {count}")
@@ -142,9 +150,9 @@ def object_files(texts: Iterable[str], count: int) -> list[bytes]:
 def _started(threads: ThreadPoolExecutor, module: Any, count: int) -> Future[bytes]:
     if count > 1:
         with contextlib.suppress(RuntimeError):  # Python is exiting, and starts no more threads
-            return threads.submit(_emitted, module)
+            return threads.submit(_emitted, module, host.target())
     done: Future[bytes] = Future()
-    done.set_result(_emitted(module))
+    done.set_result(_emitted(module, host.target()))
     return done
 
 
