@@ -20,6 +20,7 @@ from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Scope, Symbolic, SymInt
 
 _LARGEST_STEADY = 4096  # elements; each call compares them
+_LARGEST_SPARSE = 1 << 22  # for a tensor of coefficients, which has several axes and few non-zeros
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -91,7 +92,7 @@ class Builder:
         self.scope = Scope() if scope is None else scope
         self.line: str | None = None  # a pass sets it, to keep the lines of the nodes it rewrites
         self.counts: dict[Node, Any] = {}  # sizes and other numbers that the program computes
-        self.steady: dict[Node, Any] = {}  # copies of small inputs that may never change
+        self.steady: dict[Node, Any] = {}  # copies of inputs that may never change
         self.bodies: dict[Any, Graph] = {}  # subgraphs, each traced once for all its calls
         self._nodes: dict[Any, Node] = {}
 
@@ -109,7 +110,11 @@ class Builder:
     def note_steady(self, x: Node, array: Any) -> None:
         """An input is a buffer of the model's, which is not trained, and now holds `array`."""
         is_fixed = all(isinstance(size, int) for size in x.shape)
-        if is_fixed and type(array) is np.ndarray and array.size <= _LARGEST_STEADY:
+        if not is_fixed or type(array) is not np.ndarray or array.size > _LARGEST_SPARSE:
+            return
+        if array.size <= _LARGEST_STEADY or (
+            array.ndim > 2 and 8 * np.count_nonzero(array) <= array.size
+        ):
             self.steady[x] = np.array(array, order="C")
 
     def node(self, value: Value) -> Node:

@@ -22,6 +22,7 @@ from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedte
 from oarlock.capture.call import Effects
 from oarlock.capture.variations import History, Variations
 from oarlock.compiler.autograd.stages import MOST_SPECIALIZATIONS, cut_at
+from oarlock.compiler.passes.contractions import residuals
 from oarlock.compiler.runtime.program import Program
 from oarlock.ir.graph import Graph, Node, ancestors, is_worth_saving
 from oarlock.ir.locking import tracing
@@ -130,9 +131,8 @@ class AutogradStage:
     def _save_for(self, needs: list[Node]) -> None:
         """From now on, keep the products and sums that the first derivative to be asked reads."""
         given = set(self.given)
-        costly = [
-            x for x in self._nodes if is_worth_saving(x) and x.dtype != object and x not in given
-        ]
+        costly = residuals(filter(is_worth_saving, self._nodes), self._nodes, self.outputs)
+        costly = [x for x in costly if x.dtype != object and x not in given]
         reached = cut_at(needs, [*costly, *given])
         if more := [x for x in costly if x in reached and x not in self._draws]:
             self.plan = StageProgram(self.trace, self.given, self.outputs, [*self._draws, *more])

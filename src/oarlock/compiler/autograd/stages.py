@@ -211,7 +211,10 @@ class Stage:
         needs: Sequence[Node],
     ) -> tuple[list[int], list[Node]]:
         """The positions of the inputs to keep, and the nodes to copy out of the program."""
-        costly = residuals_among(ancestors(outputs))
+        from oarlock.compiler.passes.contractions import residuals  # late, as for `Program`
+
+        nodes = ancestors(outputs)
+        costly = residuals(residuals_among(nodes), nodes, outputs)
         reached = cut_at(needs, costly)
         # Higher derivatives may read anything on the tape, and recompute it from the inputs.
         read = Flattened(list(self._made.levels))

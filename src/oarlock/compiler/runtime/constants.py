@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
-from oarlock.compiler.passes.unrolling.rules import is_sparse
+from oarlock.compiler.passes.contractions import is_sparse_factor
 from oarlock.compiler.runtime.replanning import P, Plans
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.locking import tracing
@@ -29,7 +29,7 @@ def sparse_factors(graph: Graph, writes: Sequence[int]) -> dict[int, Any]:
         elif node.data is not None or (node.primitive and known.issuperset(node.operands)):
             known.add(node)
     values = {steady[x]: x.builder.steady[x] for x in ancestors(factors) if x in steady}
-    return {i: values[i] for i in sorted(values) if is_sparse(values[i])}
+    return {i: values[i] for i in sorted(values) if is_sparse_factor(values[i])}
 
 
 def with_constants(graph: Graph, values: Mapping[int, Any]) -> Graph:
@@ -84,7 +84,7 @@ class ByBuffers(Generic[P]):
             if (plans := self._found(held)) is not None:
                 return plans
             is_last, assumed = len(self._known) == _MOST_VALUES, len(scope.guards)
-            sparse = () if is_last else (i for i in self._positions if is_sparse(arrays[i]))
+            sparse = () if is_last else (i for i in self._positions if is_sparse_factor(arrays[i]))
             plans = self._make({i: arrays[i].copy() for i in sparse})
             if len(scope.guards) > assumed:
                 raise TraceError("a buffer has changed what a program assumes; compile it again")

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from oarlock.compiler.passes.collectives import is_collective, within_last_segment
+from oarlock.compiler.passes.contractions import reorder_contractions
 from oarlock.compiler.passes.partition import Count, Segment, split
 from oarlock.compiler.passes.patches import Patch, with_patches
 from oarlock.compiler.passes.simplify import simplify
@@ -61,8 +62,9 @@ def _scheduled(graph: Graph, writes: Sequence[int], interprets: bool) -> Schedul
     returned = len(graph.outputs) - len(writes)
     if not interprets:
         graph, writes, patches, limits = with_patches(graph, writes)
-        traced, graph = graph, simplify(graph)
-        limits += work_limit(traced, graph)
+        ordered, more = reorder_contractions(graph)
+        graph = simplify(ordered)
+        limits += [*more, *work_limit(ordered, graph)]
         graph = unroll(graph)
     excess = [used - allowed for used, allowed in limits]
     excess = [size for size in excess if getattr(size, "hint", None) is not None]

@@ -15,8 +15,12 @@ _NEGLIGIBLE = 1 << 24  # steps
 
 
 def work_limit(traced: Graph, simplified: Graph) -> list[tuple[Size, Size]]:
-    """The work of `simplified` and the most that it should be, unless it can never exceed that."""
-    used, allowed = _work(simplified), _SLACK * _work(traced) + _NEGLIGIBLE
+    return bounded(_work(simplified), _work(traced))
+
+
+def bounded(used: Size, before: Size) -> list[tuple[Size, Size]]:
+    """Some work and the most that it should be, unless it can never exceed that."""
+    allowed = _SLACK * before + _NEGLIGIBLE
     return [] if never_negative(allowed - used) else [(used, allowed)]
 
 

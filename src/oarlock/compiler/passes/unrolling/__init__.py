@@ -24,6 +24,7 @@ from oarlock.ir.graph import Builder, Graph, Node
 from oarlock.ir.shapes import same
 from oarlock.ir.verifier import graph_pass
 from oarlock.primitives.elementwise import Elementwise
+from oarlock.primitives.indexing import gather
 from oarlock.primitives.matmul import matmul
 from oarlock.primitives.reductions import reduce
 
@@ -66,6 +67,7 @@ class _Unroller:
         self._counted = {node for _, node in graph.counts}
         self._unrolled: dict[Node, Unrolled] = {}
         self._whole: dict[Node, Node] = {}
+        self._staying: set[Node] = set()
         for node in graph.inputs:
             self.builder.line = node.line
             self._whole[node] = self.builder.input(node.shape, node.dtype, node.device)
@@ -82,6 +84,9 @@ class _Unroller:
 
     def _by_rule(self, node: Node) -> bool:
         rule = elementwise if isinstance(node.primitive, Elementwise) else RULES.get(node.primitive)
+        if self._stays(node):
+            self._staying.add(node)
+            return False
         if rule is None or any(same(n, 0) for x in (node, *node.operands) for n in x.shape):
             return False
         try:
@@ -91,6 +96,13 @@ class _Unroller:
         is_signed_sum = node.primitive in (matmul, reduce) and node in self._signed
         self._unrolled[node] = from_zero(made) if is_signed_sum else made
         return True
+
+    def _stays(self, node: Node) -> bool:
+        """Whether it is made of lookups in a constant table, whose order is then the best."""
+        if node.primitive is gather:
+            return node.params["axis"] > 0 and all(x.data is not None for x in node.operands[1:])
+        own = [x for x in node.operands if x.data is None]
+        return isinstance(node.primitive, Elementwise) and self._staying.issuperset(own)
 
     def _grid(self, node: Node) -> Unrolled:
         if node not in self._unrolled:

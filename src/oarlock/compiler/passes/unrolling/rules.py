@@ -28,12 +28,12 @@ Unrolled: TypeAlias = Grid | Pieces
 _MOST_PRODUCTS = 640  # that one contraction becomes
 _LONGEST_SIDE = 96  # of a sparse matrix that is written out
 _LONGEST_JOINED = 16  # a concat of unrolled parts up to this long is one grid
-_SUMMED = (dtypes.float32, dtypes.float64)  # others have an accumulator of their own
+SUMMED = (dtypes.float32, dtypes.float64)  # others have an accumulator of their own
 
 
 def is_sparse(data: Any) -> bool:
     """Whether a constant factor is worth writing out, term by term."""
-    if data is None or data.dtype not in _SUMMED or not np.isfinite(data).all():
+    if data is None or data.dtype not in SUMMED or not np.isfinite(data).all():
         return False
     return bool(0 < 2 * np.count_nonzero(data) <= min(data.size, 2 * _MOST_PRODUCTS))
 
@@ -177,7 +177,7 @@ def _reduced(aligned: Aligned, made: Any, labels: Sequence[int]) -> tuple[Any, l
 def _reduce(node: Node, x: Unrolled) -> Grid:
     if (
         node.params["op"] != "add"
-        or node.dtype not in _SUMMED
+        or node.dtype not in SUMMED
         or node.operands[0].dtype != node.dtype
     ):
         raise Irregular
@@ -188,7 +188,7 @@ def _reduce(node: Node, x: Unrolled) -> Grid:
 
 
 def _matmul(node: Node, a: Unrolled, b: Unrolled) -> Grid:
-    if node.dtype not in _SUMMED:
+    if node.dtype not in SUMMED:
         raise Irregular
     *batch, m, n, k = range(len(node.shape) + 1)
     grids, labels = [_grid(a), _grid(b)], [[*batch, m, k], [*batch, k, n]]
