@@ -6,6 +6,8 @@ from itertools import accumulate
 from operator import mul
 from typing import Any
 
+import numpy as np
+
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph
@@ -29,6 +31,7 @@ from oarlock.kernels.ir.loops import (
     Reduce,
     Scan,
     Scatter,
+    Table,
     View,
     neutral,
     unsqueezed_axes,
@@ -58,9 +61,22 @@ class ThreadedBuilder(LoopBuilder):
         shapes = {node.shape for node in graph.nodes()}
         self._row_counts = {expression_of(rows) for shape in shapes for rows in _row_counts(shape)}
         self.workers = graph.scope.workers(machine.threads)
+        self._tabled: set[Op] = set()  # the ops in one loop with a table's lookups
         super().__init__()
 
+    def constant(self, data: Any) -> View:
+        if data.dtype != dtypes.int64 or data.ndim != 1 or data.min() < 0:
+            return super().constant(data)
+        repeats = np.unique(data, return_counts=True)[1].max()
+        known = {"bound": int(data.max()) + 1, "repeats": int(repeats)}
+        return whole(self.add(Table(dtype=data.dtype, shape=data.shape, **known), shared=False))
+
     def add(self, op: AnyOp, *, shared: bool = True) -> AnyOp:
+        if any(
+            x.table_axes() or (x.op in self._tabled and x.is_elementwise()) for x in op.operands
+        ):
+            self._tabled.add(op := super().add(op, shared=shared))  # with its rows as they are
+            return op
         while self._merges_rows(op):
             domain = op.domain[0] * op.domain[1], *op.domain[2:]
             axes = range(1, len(domain) + 1)

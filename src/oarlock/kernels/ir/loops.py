@@ -82,6 +82,14 @@ class Input(Op):
 
 
 @_op
+class Table(Input):
+    """A constant list of indices from 0 to below `bound`, none more than `repeats` times."""
+
+    bound: int
+    repeats: int
+
+
+@_op
 class ScalarInput(Op):
     """A 0-d input that a GPU's kernels get among their arguments."""
 
@@ -321,6 +329,12 @@ class View(NamedTuple):
             and same(numel(self.shape), self.op.size)
             and all(same(self.strides[axis], dense[axis]) for axis in axes)
         )
+
+    def table_axes(self) -> dict[int, Size]:
+        """The axes along which it looks rows up in a constant table, and the size of such a row."""
+        tables = [(index, scale) for index, scale in self.lookups if isinstance(index.op, Table)]
+        axes = range(len(self.shape))
+        return {a: scale for x, scale in tables if not same(scale, 1) for a in axes if x.varies(a)}
 
     def is_plain(self) -> bool:
         """Whether strides alone address it in memory."""

@@ -25,6 +25,7 @@ from oarlock.kernels.ir.loops import (
     Scan,
     Scatter,
     Search,
+    Table,
     View,
     dense_strides,
     unsqueezed_axes,
@@ -79,6 +80,9 @@ class LoopBuilder(ABC):
 
     def input(self, shape: Shape, dtype: DType, device: str = "cpu") -> View:
         return whole(self.add(Input(dtype=dtype, shape=shape), shared=False))
+
+    def constant(self, data: Any) -> View:
+        return self.input(data.shape, data.dtype)
 
     def literal(self, value: Any, dtype: DType, shape: Shape = ()) -> View:
         data = np.array(value, dtype).tobytes()
@@ -240,7 +244,12 @@ def _most_overlaps(windows: Size, taps: Size) -> Size:
 
 def most_terms(target: View) -> Size:
     """How many of a scatter's elements could land on one place."""
-    return numel(size for size, stride in zip(target.shape, target.strides) if same(stride, 0))
+    counts = {a: size for a, size in enumerate(target.shape) if same(target.strides[a], 0)}
+    for index, _ in target.lookups:
+        own = [axis for axis in counts if index.varies(axis)]
+        if isinstance(index.op, Table) and len(own) == 1 and not index.lookups:
+            counts[own[0]] = size_min(counts[own[0]], index.op.repeats)
+    return numel(counts.values())
 
 
 def or_one(axes: Sequence[int]) -> Sequence[int | None]:
@@ -263,9 +272,11 @@ def loop_order(views: Sequence[View], axes: list[int]) -> list[int]:
     if not own:
         return axes
 
+    tabled = leader.table_axes()
+
     def step(axis: int) -> float:
-        is_gathered = any(index.varies(axis) for index, _ in leader.lookups)
-        return math.inf if is_gathered else abs(estimate(leader.strides[axis]))
+        is_gathered = axis not in tabled and any(index.varies(axis) for index, _ in leader.lookups)
+        return math.inf if is_gathered else abs(estimate(tabled.get(axis, leader.strides[axis])))
 
     by_stride = sorted(own, key=lambda axis: -step(axis))
     remaining = iter(by_stride)

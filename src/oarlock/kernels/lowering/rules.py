@@ -15,8 +15,17 @@ import numpy as np
 from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
-from oarlock.ir.symbolic import Scope, Size
-from oarlock.kernels.ir.loops import ExternCall, Input, Iota, Op, View, unsqueezed_axes, whole
+from oarlock.ir.symbolic import Scope, Size, never_negative
+from oarlock.kernels.ir.loops import (
+    ExternCall,
+    Input,
+    Iota,
+    Op,
+    Table,
+    View,
+    unsqueezed_axes,
+    whole,
+)
 from oarlock.kernels.lowering.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.lowering.contractions import contraction
 from oarlock.primitives import creation, indexing, movement, reductions, scans, segments
@@ -135,7 +144,7 @@ class _Lowering:
     def _constant(self, data: Any) -> View:
         if data.size == 1:
             return self.loops.literal(data.reshape(()), data.dtype, data.shape)
-        view = self.loops.input(data.shape, data.dtype)
+        view = self.loops.constant(data)
         self.lowered.inputs.append(view.op)
         self.lowered.constants.append(np.array(data))
         return view
@@ -170,6 +179,8 @@ class _Lowering:
 
     def _in_range(self, index: View, size: Size, name: str) -> View:
         """`index` with negative ones wrapped. A bad one is reported, and replaced by 0."""
+        if isinstance(index.op, Table) and never_negative(size - index.op.bound):
+            return index
         if (index, size) not in self._checked:
             number = len(self.lowered.checks)
             self.lowered.checks.append(IndexCheck(name, size, numel(index.shape), self.loops.line))

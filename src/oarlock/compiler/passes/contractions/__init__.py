@@ -6,7 +6,7 @@
 
 A library fixes such an order once, for dense factors and sizes of its own guessing, and derivatives
 inherit it. `clusters.py` finds the chains, and `evaluation.py` makes each one's alternative, which
-is taken if it halves the work. Like unrolling, the pass leaves a graph with no sparse factor as it is.
+is taken if it halves the work. Like unrolling, the pass wants a graph with a sparse factor.
 """
 
 from collections.abc import Iterable, Sequence
@@ -64,7 +64,7 @@ def reorder_contractions(graph: Graph) -> tuple[Graph, Limits]:
 def residuals(costly: Iterable[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
     """Which of a trace's `nodes` to save for a derivative, given those that are `costly` as traced.
 
-    The inside of a chain that will be reordered is never made, and its exits are dear to make again.
+    The inside of a chain that will be reordered is never made, and its exits are costly.
     """
     sparse = cache(lambda x: data if is_sparse_factor(data := _known(x)) else None)
     if not _applies(nodes, sparse):

@@ -1,4 +1,4 @@
-"""Makes the nodes of a sum of products: those with a sparse constant by tables, the rest in pairs."""
+"""Makes the nodes of a sum of products: by tables for a sparse constant, and otherwise in pairs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -31,7 +31,11 @@ class _Tabled(NamedTuple):
         labels = joined([*self.axes, self.rest.labels()])
         groups = *self.axes, *self.rest.axes, *(x.labels for x in self.rest.factors)
         spelling = tuple(tuple(map(labels.index, group)) for group in groups)
-        return spelling, tuple(str(x.size) for x in labels), tuple(x.node for x in self.rest.factors)
+        return (
+            spelling,
+            tuple(str(x.size) for x in labels),
+            tuple(x.node for x in self.rest.factors),
+        )
 
 
 def evaluated(

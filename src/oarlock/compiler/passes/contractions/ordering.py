@@ -1,6 +1,6 @@
 """Contracts dense factors two at a time, in the order that does the least work.
 
-    w[u, v, t] * y[n, v] * x[n, u], at [n, t]    ->    (x * y)[n, (u v)] @ w[(u v), t]
+w[u, v, t] * y[n, v] * x[n, u], at [n, t]    ->    (x * y)[n, (u v)] @ w[(u v), t]
 """
 
 from collections.abc import Collection, Sequence
@@ -56,9 +56,16 @@ def contracted(factors: Sequence[Factor], wanted: Labels) -> Factor:
     def cheapest(group: frozenset[int]) -> tuple[int, Any]:
         """Its work, and one of the two parts that it is made from."""
         first, *others = sorted(group)
-        parts = (frozenset([first, *x]) for n in range(len(others)) for x in combinations(others, n))
+        parts = (
+            frozenset([first, *x]) for n in range(len(others)) for x in combinations(others, n)
+        )
         options = (
-            (cheapest(a)[0] + cheapest(group - a)[0] + _work(kept(a), kept(group - a), kept(group)), a)
+            (
+                cheapest(a)[0]
+                + cheapest(group - a)[0]
+                + _work(kept(a), kept(group - a), kept(group)),
+                a,
+            )
             for a in parts
         )
         return min(options, key=lambda option: option[0], default=(0, None))

@@ -71,7 +71,10 @@ def _with_pairs(factors: list[tuple[Node, Any]]) -> list[tuple[Node, Any]]:
         if distinct.shape[1] * _USES_OF_A_PAIR > which.size:
             break
         both = mul(*(gather(factors[i][0], own, axis=1) for i, own in zip(pair, distinct)))
-        factors = [*(x for i, x in enumerate(factors) if i not in pair), (compact(both), which.ravel())]
+        factors = [
+            *(x for i, x in enumerate(factors) if i not in pair),
+            (compact(both), which.ravel()),
+        ]
     return factors
 
 
