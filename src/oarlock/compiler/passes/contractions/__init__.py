@@ -21,6 +21,7 @@ from oarlock.compiler.passes.contractions.ordering import STORED, product_work
 from oarlock.compiler.passes.simplify import fold
 from oarlock.compiler.passes.simplify.costs import bounded
 from oarlock.compiler.passes.simplify.zeros import signed_nodes
+from oarlock.compiler.passes.unrolling import matrices_in
 from oarlock.compiler.passes.unrolling.rules import SUMMED, is_sparse
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph, Node, ancestors
@@ -51,9 +52,11 @@ def is_sparse_factor(data: Any) -> bool:
 
 def reorder_contractions(graph: Graph) -> tuple[Graph, Limits]:
     sparse = cache(lambda x: x.data if is_sparse_factor(x.data) else None)
+    if not any(sparse(x) is not None for x in graph.nodes() if x.data is not None):
+        return graph, []
+    graph = fold(graph)  # which may make a factor, from a constant and a scale
     if not _applies(graph.nodes(), sparse):
         return graph, []
-    graph = fold(graph)
     roots = [*graph.outputs, *graph.effects, *(node for _, node in graph.counts)]
     if not (choices := _chosen(graph.nodes(), roots, sparse)):
         return graph, []
@@ -80,8 +83,8 @@ def _known(x: Node) -> Any:
 
 
 def _applies(nodes: Sequence[Node], sparse: Sparse) -> bool:
-    leaves = (x for x in nodes if x.primitive is None)
-    return any(sparse(x) is not None for x in leaves) and all(x.device == "cpu" for x in nodes)
+    has_factor = any(sparse(x) is not None for x in matrices_in(nodes))
+    return has_factor and all(x.device == "cpu" for x in nodes)
 
 
 def _chosen(nodes: Sequence[Node], roots: Sequence[Node], sparse: Sparse) -> list[_Choice]:

@@ -9,6 +9,8 @@ operator with no rule gets its operands whole again. The pass pays only for cont
 constants, as in tensor products, and leaves a graph with none as it is.
 """
 
+from collections.abc import Iterable, Iterator
+
 from oarlock.compiler.passes.simplify.zeros import signed_nodes
 from oarlock.compiler.passes.unrolling.alignment import BATCHES, is_batch_of_gemms
 from oarlock.compiler.passes.unrolling.grids import Grid, Irregular
@@ -31,19 +33,20 @@ from oarlock.primitives.reductions import reduce
 _MOST_ADDED = 200_000  # nodes; more would take minutes to compile
 
 
-def _beneath_views(x: Node) -> Node:
-    while x.primitive is not None and x.primitive.is_view:
-        x = x.operands[0]
-    return x
+def matrices_in(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The operands of matrix products, beneath their views."""
+    for x in (x for node in nodes if node.primitive is matmul for x in node.operands):
+        while x.primitive is not None and x.primitive.is_view:
+            x = x.operands[0]
+        yield x
 
 
 @graph_pass
 def unroll(graph: Graph) -> Graph:
     nodes = graph.nodes()
     products = [node.operands for node in nodes if node.primitive is matmul]
-    factors = (_beneath_views(x) for operands in products for x in operands)
     is_on_cpu = all(node.device == "cpu" for node in nodes)
-    if not is_on_cpu or not any(is_sparse(x.data) for x in factors):
+    if not is_on_cpu or not any(is_sparse(x.data) for x in matrices_in(nodes)):
         return graph
     unroller = _Unroller(graph)
     BATCHES.set([a.shape[0] for a, b in products if is_batch_of_gemms(a, b)])
