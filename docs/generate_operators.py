@@ -62,8 +62,8 @@ TOPICS = {
     ),
     "programs": Topic(
         "Compiling, modes and files",
-        "`compile`, `custom_op`, `no_grad`, `autocast`, `save` and `load`",
-        "amp autograd checkpoint compiler extension",
+        "`compile`, `export`, `custom_op`, `no_grad`, `autocast`, `save` and `load`",
+        "amp autograd checkpoint compiler exporting extension",
     ),
 }
 TITLES = {  # of the sections whose module's name makes none
@@ -74,6 +74,7 @@ TITLES = {  # of the sections whose module's name makes none
     "lu": "LU",
     "matmul": "Products",
     "mode": "Autocast",
+    "tracing": "Exporting",
 }
 
 INTRODUCTION = """\

@@ -98,8 +98,11 @@ class Probes:
             self.symbols[node] = (scope.number if isinstance(value, float) else make)(label, value)
         return self.symbols[node]
 
-    def programs(self, needed: set[int], inputs: Sequence[Node]) -> list[Probe]:
-        """For the symbols that are `needed`, and those that they need. Each follows its sources."""
+    def in_order(self, needed: set[int]) -> Iterator[tuple[list[int], list[Node]]]:
+        """The symbols that are `needed` and those that they need, with their nodes, in groups.
+
+        Each group follows its sources.
+        """
         nodes = {symbol.symbol: node for node, symbol in self.symbols.items()}
         sources = {
             name: mentioned(ancestors([node])) & nodes.keys() for name, node in nodes.items()
@@ -110,10 +113,13 @@ class Probes:
         depths: dict[int, int] = {}
         for name in filter(needed.__contains__, nodes):
             depths[name] = 1 + max((depths[x] for x in sources[name]), default=-1)
-        probes = []
         for depth in sorted(set(depths.values())):
             names = [name for name in depths if depths[name] == depth]
-            outputs = [nodes[name] for name in names]
+            yield names, [nodes[name] for name in names]
+
+    def programs(self, needed: set[int], inputs: Sequence[Node]) -> list[Probe]:
+        probes = []
+        for names, outputs in self.in_order(needed):
             used = set(ancestors(outputs))
             positions = [i for i, x in enumerate(inputs) if x in used]
             graph = Graph(self._scope, [inputs[i] for i in positions], outputs)

@@ -31,7 +31,7 @@ P = TypeVar("P", bound=Plan)
 
 
 @contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """Passes make many objects and keep most, so looking for garbage would take a fifth longer."""
     collects = gc.isenabled()
     gc.disable()
@@ -48,7 +48,7 @@ class Plans(Generic[P]):
 
     def __init__(self, scope: Scope, make: Callable[[], P]) -> None:
         self._scope, self._make = scope, make
-        with _compiling():
+        with compiling():
             self.first = make()
         self._revisited = scope.moment() if self.first.has_limits else None
         self._sizes = sorted(scope.of_kind("size", "integer"))
@@ -86,7 +86,7 @@ class Plans(Generic[P]):
         assert self._revisited is not None
         with tracing:  # the scope is shared with the traces of derivatives
             if (plan := self._suited(symbols)) is None:
-                with self._revisited(), scope.planning_for(symbols), _compiling():
+                with self._revisited(), scope.planning_for(symbols), compiling():
                     assumed, plan = len(scope.guards) + len(scope.checks), self._make()
                     if len(scope.guards) + len(scope.checks) > assumed:  # and nothing would test it
                         plan = self.first
