@@ -61,9 +61,9 @@ TOPICS = {
         "nn.functional",
     ),
     "programs": Topic(
-        "Compiling, modes and files",
+        "Compiling, control flow, modes and files",
         "`compile`, `export`, `custom_op`, `no_grad`, `autocast`, `save` and `load`",
-        "amp autograd checkpoint compiler exporting extension",
+        "amp autograd checkpoint compiler control exporting extension",
     ),
 }
 TITLES = {  # of the sections whose module's name makes none
@@ -71,6 +71,7 @@ TITLES = {  # of the sections whose module's name makes none
     "datatypes": "Dtypes",
     "definition": "Custom operators",
     "fft": "Transforms",
+    "operators": "Control flow",
     "lu": "LU",
     "matmul": "Products",
     "mode": "Autocast",

@@ -16,6 +16,7 @@ from oarlock.backends.eager import run as _run_eagerly
 from oarlock.checkpoint import *
 from oarlock.compiler.compiled import *
 from oarlock.compiler.decompose import *
+from oarlock.control.operators import *
 from oarlock.exporting.tracing import *
 from oarlock.extension.definition import *
 from oarlock.ir.primitive import use_backend as _use_backend

@@ -28,7 +28,7 @@ from oarlock.ir.dispatch import Level, Params, Value, Wrapped, changed, context,
 from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Node
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.primitive import Primitive, Several, Spec
+from oarlock.ir.primitive import Nesting, Primitive, Several, Spec
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.factorizations import Factorization
@@ -105,7 +105,8 @@ def backpropagate(
             continue
         assert isinstance(entry, Applied | Custom)
         step = entry, g, wanted, create_graph, read.get(entry)
-        cotangents = plainly(pull_back, *step) if isinstance(entry, Applied) else pull_back(*step)
+        is_ours = isinstance(entry, Applied) and not entry.primitive.has_bodies
+        cotangents = plainly(pull_back, *step) if is_ours else pull_back(*step)
         for parent, cotangent in compress(zip(entry.parents, cotangents), wanted):
             if cotangent is not None:
                 plainly(sums.add, parent, cotangent)
@@ -217,6 +218,8 @@ def _pull_back_several(
         if sharding is not None and g[i] is not None:
             g[i] = following(g[i], sharding)
     primitive, params = entry.primitive, entry.params
+    if isinstance(primitive, Nesting):
+        return primitive.pull_back(g, out, operands, wanted, params)
     if isinstance(primitive, Factorization):
         params = {"idle": primitive.idle(list(map(dense, g, out)), read)}
     found = _transposed_jvp(primitive, wanted, g, out, operands, params)

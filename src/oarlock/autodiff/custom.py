@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual, split
+from oarlock.autodiff.gradients import detached
 from oarlock.autodiff.tape import ZERO, Custom, Entry, Result, Tracked, peeled
-from oarlock.ir.dispatch import Level, Value, Wrapped, context, new_level, raw, settled
+from oarlock.ir.bodies import BodyBuilder
+from oarlock.ir.dispatch import Level, Params, Value, Wrapped, context, new_level, raw, settled
+from oarlock.ir.primitive import Handler, Marker, Several, outline
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.movement import broadcast, copy
 from oarlock.primitives.reductions import reduce
@@ -48,10 +51,64 @@ def apply(call: CustomCall, inputs: Values) -> Values:
         inners = [x.inner if is_mapped else x for x, is_mapped in zip(inputs, mapped)]
         outputs = apply(_Mapped(call, mapped, top.level, top.inner.shape[0]), inners)
         return [Batched(y, top.level) for y in outputs]
-    outputs = call.forward(inputs)
+    builder = getattr(context.record, "__self__", None)
+    outputs = (
+        _marked(call, inputs, builder) if type(builder) is BodyBuilder else call.forward(inputs)
+    )
     if any(y is not core(y) for y in outputs):
         raise RuntimeError(f"{call.name} uses a tensor that vmap maps; pass it as an argument")
     return outputs
+
+
+def _marked(call: CustomCall, inputs: Values, builder: BodyBuilder) -> Values:
+    """In a body, which is differentiated later, a node must remember the call."""
+    was_opaque, builder.is_opaque = builder.is_opaque, True
+    try:
+        outputs = [builder.stopped(builder.node(y)) for y in call.forward(inputs)]
+    finally:
+        builder.is_opaque = was_opaque
+    params = {"call": call, "inputs": len(inputs)}
+    return builder.record(custom_call, [*inputs, *outputs], params) if outputs else []  # type: ignore[no-any-return]
+
+
+class _CustomCallMarker(Several, Marker):
+    """Its operands are the `inputs` of a `call` and then its outputs, which it gives back."""
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        count = params["inputs"]
+        made = map(detached, operands[count:])
+        return tuple(apply(_Finished(params["call"], count), [*operands[:count], *made]))
+
+    def infer_each(self, *operands: Value, inputs: int, **_: Any) -> tuple[Any, ...]:
+        return tuple(map(outline, operands[inputs:]))
+
+    def evaluate(self, run: Handler, operands: Sequence[Value], params: Params) -> Value:
+        return tuple(operands[params["inputs"] :])
+
+    def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
+        return False
+
+
+custom_call = _CustomCallMarker("custom_call")
+
+
+class _Finished:
+    """A call whose `forward` has run: its outputs follow its `count` inputs."""
+
+    def __init__(self, call: CustomCall, count: int) -> None:
+        self.name, self.results, self.varies = call.name, call.results, call.varies
+        self.saved: Sequence[int] = [i + len(call.varies) * (i >= count) for i in call.saved]
+        self._call, self._count = call, count
+
+    def forward(self, inputs: Values) -> Values:
+        return inputs[self._count :]
+
+    def backward(self, saved: Values, cotangents: Values, wanted: Sequence[bool]) -> Values:
+        found = self._call.backward(saved, cotangents, wanted[: self._count])
+        return [*found, *[None] * len(self.varies)]
+
+    def jvp(self, saved: Values, tangents: Values) -> Values:
+        return self._call.jvp(saved, tangents[: self._count])
 
 
 def _saved(call: CustomCall, inputs: Values, outputs: Values) -> Values:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped
-from oarlock.ir.primitive import Primitive, bind
+from oarlock.ir.primitive import Nesting, Primitive, bind
 
 
 class Dual(Wrapped):
@@ -20,6 +20,9 @@ class Dual(Wrapped):
 
     def handle(self, primitive: Primitive, operands: Sequence[Value], params: Params) -> Value:
         primals, tangents = zip(*[split(x, self.level) for x in operands])
+        if isinstance(primitive, Nesting):
+            both = primitive.push_forward(tangents, primals, params)
+            return tuple(y if t is None else Dual(y, self.level, t) for y, t in both)
         out = bind(primitive, *primals, **params)
         if type(out) is tuple:
             pairs = zip(out, primitive.jvp(tangents, out, *primals, **params))

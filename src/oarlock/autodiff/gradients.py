@@ -12,6 +12,7 @@ from oarlock.autodiff.forward import Dual
 from oarlock.autodiff.sharded import placed_gradients
 from oarlock.autodiff.tape import ZERO, Entry, Flat, Leaf, Tracked, is_variable, tracked
 from oarlock.ir import dtypes
+from oarlock.ir.bodies import stopped
 from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
 from oarlock.ir.shapes import numel, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
@@ -61,7 +62,7 @@ def detached(value: Value) -> Value:
     """`value` as a constant for every derivative."""
     if isinstance(value, Batched):
         return value.around(detached(value.inner))
-    return detached(value.inner) if isinstance(value, Tracked | Dual) else value
+    return detached(value.inner) if isinstance(value, Tracked | Dual) else stopped(value)
 
 
 def detach(x: Tensor) -> Tensor:

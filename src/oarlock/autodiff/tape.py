@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from numpy import ndarray
 
@@ -13,7 +13,7 @@ from oarlock.backends.versions import tick
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, context, settled
 from oarlock.ir.placements import Sharding
-from oarlock.ir.primitive import Primitive, Spec, bind
+from oarlock.ir.primitive import Nesting, Primitive, Spec, bind, outline
 from oarlock.primitives.movement import dense
 from oarlock.sharding.values import sharding_of
 from oarlock.tensor import Tensor
@@ -145,6 +145,8 @@ class Tracked(Wrapped):
             else:
                 inners.append(x)
                 parents.append(None)
+        if primitive.has_bodies and level > context.paused:
+            return _recorded_nesting(level, cast(Nesting, primitive), params, parents, inners)
         out = bind(primitive, *inners, **params)
         if level <= context.paused:
             return out
@@ -189,13 +191,28 @@ def _recorded_several(
     parents: Sequence[Entry | None],
     operands: Sequence[Value],
     results: Sequence[Value],
+    saved: Sequence[Value] | None = None,
 ) -> tuple[Value, ...]:
     entry = AppliedSeveral(parents)
     entry.ledger = keeper = ledger()
-    entry.saved = [keeper.kept(x) for x in (*operands, *results)]
+    entry.saved = [keeper.kept(x) for x in (*operands, *(saved or results))]
     entry.level, entry.primitive, entry.params = level, primitive, params
     entry.count, entry.device, entry.sharding = len(results), results[0].device, None
     return tracked_results(entry, results)
+
+
+def _recorded_nesting(
+    level: Level,
+    primitive: Nesting,
+    params: Params,
+    parents: Sequence[Entry | None],
+    operands: Sequence[Value],
+) -> tuple[Value, ...]:
+    count = len(params["bodies"][0].outputs)
+    params, read = primitive.for_tape(params)
+    results = bind(primitive, *operands, **params)
+    saved = [y if i in read else outline(y) for i, y in enumerate(results)]
+    return _recorded_several(level, primitive, params, parents, operands, results, saved)[:count]
 
 
 def tracked_results(entry: AppliedSeveral, results: Sequence[Value]) -> tuple[Value, ...]:

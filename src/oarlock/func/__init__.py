@@ -1,11 +1,13 @@
 """Transformations of functions. They nest in any order, with each other and with `compile`."""
 
+from oarlock.control.operators import checkpoint
 from oarlock.func.derivatives import grad, grad_and_value, jvp, vjp
 from oarlock.func.jacobians import hessian, jacfwd, jacrev
 from oarlock.func.stateless import functional_call
 from oarlock.func.vectorize import vmap
 
 __all__ = [
+    "checkpoint",
     "functional_call",
     "grad",
     "grad_and_value",

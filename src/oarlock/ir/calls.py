@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from oarlock.ir.dispatch import Params, Value, changed, context
 from oarlock.ir.graph import Builder, Graph, Node, is_worth_saving, pick, spell_spec
-from oarlock.ir.interpreter import interpret
-from oarlock.ir.primitive import Handler, Primitive, Several, Spec, Structural
+from oarlock.ir.interpreter import interpret, rebind
+from oarlock.ir.primitive import Handler, Marker, Nesting, Primitive, Several, Spec, Structural
 from oarlock.ir.shapes import same_shape
 from oarlock.ir.sizes import expressions
 from oarlock.ir.verifier import graph_pass
@@ -50,12 +50,21 @@ class Composite(Primitive):
         return context.record(call, operands, params)[0]
 
 
-def symbols_of(body: Graph) -> tuple[Any, ...]:
-    """The parameter `symbols` of a node that holds `body`, by which a call's sizes reach it."""
-    scope = body.scope
+def symbols_among(bodies: Sequence[Graph]) -> list[int]:
+    return sorted({i for body in bodies for i in body.free_symbols})
+
+
+def symbols_of(*bodies: Graph) -> tuple[Any, ...]:
+    """The parameter `symbols` of a node that holds these, by which a call's sizes reach them."""
+    scope = bodies[0].scope
     return tuple(
-        scope.number_of(expressions.symbol(scope.symbols[i].kind, i)) for i in body.free_symbols
+        scope.number_of(expressions.symbol(scope.symbols[i].kind, i)) for i in symbols_among(bodies)
     )
+
+
+def holding(bodies: Sequence[Graph]) -> Params:
+    """The parameters by which a loop or a branch holds its bodies."""
+    return {"symbols": symbols_of(*bodies), "bodies": tuple(bodies)}
 
 
 class Call(Several, Structural):
@@ -91,11 +100,13 @@ call = Call("call")
 def inlined(graph: Graph) -> Graph:
     """Puts each call's body in its place, once no one can differentiate the graph any more.
 
+    Markers go too, and the bodies of loops and branches get the same.
+
     v0 = call(x0, body={v0 = exp(x0); return v0})          v0 = exp(x0)
     v1 = pick(v0, index=0)                           ->    v1 = neg(v0)
     v2 = neg(v1)
     """
-    if not any(node.primitive is call for node in graph.nodes()):
+    if not any(x.primitive and x.primitive.is_structural for x in graph.nodes()):
         return graph
     numbers = count()
 
@@ -109,10 +120,15 @@ def inlined(graph: Graph) -> Graph:
                 body = node.params["body"]
                 inner = spliced(body, operands, line or node.line)
                 new[node] = [inner[x] for x in body.outputs]
-            elif node.primitive is pick and node.operands[0].primitive is call:
+            elif isinstance(node.primitive, Marker):
+                new[node] = node.primitive.evaluate(rebind, operands, node.params)
+            elif node.primitive is pick and type(operands[0]) is not Node:
                 new[node] = pick(*operands, **node.params)
             else:
                 new[node] = node.moved(next(numbers), operands, line or node.line)
+                if isinstance(node.primitive, Nesting):
+                    bodies = list(map(inlined, node.params["bodies"]))
+                    new[node].params = node.params | holding(bodies)
         return new
 
     inputs = [x.moved(next(numbers), (), x.line) for x in graph.inputs]

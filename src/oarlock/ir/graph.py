@@ -14,7 +14,7 @@ import numpy as np
 from oarlock.ir.dispatch import Params, Value, context
 from oarlock.ir.dtypes import DType
 from oarlock.ir.origin import TraceError, user_line
-from oarlock.ir.primitive import BUNDLE, Handler, Primitive, Several, Spec, Structural
+from oarlock.ir.primitive import BUNDLE, Handler, Outline, Primitive, Several, Spec, Structural
 from oarlock.ir.shapes import Shape
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Scope, Symbolic, SymInt
@@ -59,13 +59,14 @@ class Pick(Structural):
         return operands[0][params["index"]]
 
     def infer(self, bundle: Node, *, index: int) -> Spec:
-        return bundle.results[index]
+        return Spec(*bundle.results[index][:2])
 
     def evaluate(self, run: Handler, operands: Sequence[Value], params: Params) -> Value:
         return self(*operands, **params)
 
     def device(self, operands: Sequence[Value], params: Params) -> str:
-        return operands[0].device  # type: ignore[no-any-return]
+        result = operands[0].results[params["index"]]  # it may say where it is
+        return (result if type(result) is Outline else operands[0]).device  # type: ignore[no-any-return]
 
     def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
         return is_worth_saving(operands[0])
@@ -87,6 +88,8 @@ def residuals_among(nodes: Iterable[Node]) -> list[Node]:
 
 class Builder:
     """Makes nodes. Equal requests get the same node, which eliminates common subexpressions."""
+
+    finds_sizes = True  # whether `size_from` works
 
     def __init__(self, scope: Scope | None = None) -> None:
         self.scope = Scope() if scope is None else scope
@@ -247,6 +250,8 @@ class Graph:
 
 
 def _spell_parameter(value: Any) -> str:
+    if type(value) is tuple and value and isinstance(value[0], Graph):
+        return " or ".join(map(_spell_parameter, value))
     return f"{{\n{indent(str(value), '    ')}\n  }}" if isinstance(value, Graph) else f"{value}"
 
 

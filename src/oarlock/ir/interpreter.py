@@ -1,9 +1,9 @@
 """Evaluates a graph node by node: on arrays, or on any values that `bind` takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock.ir.dispatch import Params, Value
+from oarlock.ir.dispatch import Params, Value, changed, context
 from oarlock.ir.graph import Graph
 from oarlock.ir.primitive import Handler, Primitive
 from oarlock.ir.sizes.programs import reader
@@ -44,3 +44,35 @@ def interpret(
         if known is not None and node in counts:
             known[counts[node]] = values[node].item()
     return [values[node] for node in graph.outputs]
+
+
+def evaluator_of(
+    body: Graph, symbols: Mapping[int, Any], run: Handler
+) -> Callable[[Sequence[Value]], list[Value]]:
+    """`interpret` for a loop's body, with all that its steps share worked out once."""
+    nodes, given = body.nodes(), dict(symbols)
+    last_readers: dict[Any, Any] = {x: node for node in nodes for x in node.operands}
+    last_readers |= dict.fromkeys(body.outputs)
+    constants = {x: x.data if x.shape else x.data[()] for x in nodes if x.data is not None}
+    steps = [
+        (
+            node,
+            node.primitive,
+            reader(node.params)(given) if given else node.params,  # type: ignore[arg-type]
+            [x for x in set(node.operands) if last_readers[x] is node],
+        )
+        for node in nodes
+        if node.primitive is not None
+    ]
+
+    def evaluate(inputs: Sequence[Value]) -> list[Value]:
+        values = constants | dict(zip(body.inputs, inputs))
+        with changed(device="cpu"):
+            for node, primitive, params, dead in steps:
+                context.device = node.device
+                values[node] = run(primitive, [values[x] for x in node.operands], params)
+                for x in dead:
+                    del values[x]
+        return [values[node] for node in body.outputs]
+
+    return evaluate

@@ -86,6 +86,7 @@ class Primitive:
     is_cheap = False  # a backward pass makes the result again, and does not save it
     is_collective = False  # every rank must run it, in the same order
     is_composite = False  # see `Composite`
+    has_bodies = False  # see `Nesting`
     is_structural = False  # see `Structural`
     has_slow_reference = False  # a large eager call is faster with generated code
     linearity = Linearity.NONE
@@ -209,6 +210,46 @@ class Structural(Primitive):
 
     def evaluate(self, run: Handler, operands: Sequence[Value], params: Params) -> Value:
         """The result, where `run` applies any other primitives that it takes."""
+        raise NotImplementedError
+
+
+class Marker(Structural):
+    """Gives operands back, and matters only to derivatives. Inlining drops it."""
+
+
+class Nesting(Several, Structural):
+    """A loop or a branch, whose parameter `bodies` has graphs.
+
+    Its rules give results and what follows them together, since one loop computes both.
+    """
+
+    has_bodies = True
+
+    def push_forward(
+        self, tangents: Sequence[Value], operands: Sequence[Value], params: Params
+    ) -> Sequence[tuple[Value, Value]]:
+        """Each result, with its tangent or None."""
+        raise NotImplementedError
+
+    def mapped_over(
+        self, mapped: Sequence[bool], operands: Sequence[Value], params: Params
+    ) -> Sequence[tuple[Value, bool]]:
+        """Each result, and whether it has the first axis that the `mapped` operands have."""
+        raise NotImplementedError
+
+    def for_tape(self, params: Params) -> tuple[Params, Sequence[int]]:
+        """The parameters to record it with, which may add results, and the results to save."""
+        return params, ()
+
+    def pull_back(
+        self,
+        g: Sequence[Value],
+        out: Sequence[Value],
+        operands: Sequence[Value],
+        wanted: Sequence[bool],
+        params: Params,
+    ) -> Sequence[Value]:
+        """A cotangent or None for each operand, given the parameters of `for_tape`."""
         raise NotImplementedError
 
 

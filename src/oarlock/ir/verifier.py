@@ -85,11 +85,12 @@ def _faults_of(node: Node) -> Iterator[str]:
             yield f"comes before its operand {x!r}"
         if bool(x.results) != (primitive is pick):
             yield f"reads {x!r}, but a tuple is read by pick, and pick reads nothing else"
-    for body in params.values():
-        if isinstance(body, Graph):
-            verify(body)
-            if len(params.get("symbols", ())) != len(body.free_symbols):
-                yield "does not list the symbols of its subgraph"
+    bodies = [x for x in (*params.values(), *params.get("bodies", ())) if isinstance(x, Graph)]
+    for body in bodies:
+        verify(body)
+    used = {i for body in bodies for i in body.free_symbols}
+    if bodies and len(params.get("symbols", ())) != len(used):
+        yield "does not list the symbols of its subgraph"
     try:
         if isinstance(primitive, Several):
             expected = BUNDLE, *primitive.infer_each(*operands, **params)

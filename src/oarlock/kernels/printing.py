@@ -11,7 +11,17 @@ from oarlock.kernels.cpu.plan import Plan, TiledRegion
 from oarlock.kernels.gpu.kernel import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
 from oarlock.kernels.ir.kernel import Totals
-from oarlock.kernels.ir.loops import Buckets, Combining, ExternCall, Map, Matmul, Op, Scan, Scatter
+from oarlock.kernels.ir.loops import (
+    Buckets,
+    Combining,
+    ControlCall,
+    ExternCall,
+    Map,
+    Matmul,
+    Op,
+    Scan,
+    Scatter,
+)
 from oarlock.kernels.lowering.rules import Lowered
 
 _SHOWN = 4  # functions, and lines, for one kernel
@@ -63,6 +73,8 @@ def title(call: KernelCall | Launch) -> str:
     first = call.ops[0]
     sizes = (text if len(text := str(size)) <= _LONGEST_SIZE else "..." for size in first.domain)
     where = f"{call.ops[-1].dtype}[{', '.join(sizes)}]"
+    if isinstance(first, ControlCall):
+        return control_title(first)
     if isinstance(first, ExternCall):
         return f"{first.primitive} {first.dtype}{list(first.shape)}"
     if isinstance(first, Buckets):
@@ -78,6 +90,11 @@ def title(call: KernelCall | Launch) -> str:
     ranked = sorted(+names, key=lambda name: (name in plain, -names[name]))
     shown = [f"{names[name]} {name}" if names[name] > 1 else name for name in ranked[:_SHOWN]]
     return f"{', '.join(shown)}{', ...' * (len(ranked) > _SHOWN)} {where}"
+
+
+def control_title(op: ControlCall) -> str:
+    steps = f" of {op.params['length']} steps" if "length" in op.params else ""
+    return f"{op.primitive}{steps}"
 
 
 def _name(op: Op) -> str:

@@ -123,7 +123,7 @@ def _applied_several(
     note_decision(primitive.name, chosen.choices)
     parts = [x.part(target) for x, target in zip(operands, chosen.operands)]
     how, results = chosen.result, []
-    for local, (shape, _) in zip(bind(primitive, *parts, **params), specs):
+    for local, (shape, *_) in zip(bind(primitive, *parts, **params), specs):
         lengths = (*how.lengths, *[None] * (len(shape) - len(how.lengths)))
         results.append(Sharded(local, shape, Sharding(how.mesh, how.placements, lengths)))
     return tuple(results)

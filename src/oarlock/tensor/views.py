@@ -15,6 +15,7 @@ import numpy as np
 
 from oarlock.backends import versions
 from oarlock.backends.gpu.arrays import ARRAYS
+from oarlock.ir.bodies import stopped
 from oarlock.ir.dispatch import Params, Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.meta import meta_array, reshaped_view
 from oarlock.ir.primitive import Primitive, bind
@@ -86,9 +87,12 @@ class DataOf:
     """In a trace: shares the data of `owner`, and has derivatives of its own."""
 
     owner: Tensor
+    is_marked: bool = False  # in a body, where a node says that derivatives stop
 
     def refresh(self, tensor: Tensor) -> None:
         data = raw(self.owner.value)
+        if self.is_marked and data is not raw(tensor._value):
+            data = stopped(data)
         if data is not raw(tensor._value):
             tensor._value = with_raw(tensor._value, data)
 
@@ -182,7 +186,7 @@ def alias(x: Tensor, value: Value, kind: type[Tensor] = Tensor) -> Tensor:
     """A tensor on the data of `x` whose derivatives are those of `value`, which has that data."""
     result = wrap(value, kind)
     if context.trace is not None:
-        result._link = DataOf(current(x))
+        result._link = DataOf(current(x), raw(value) is not raw(x.value))
     return result
 
 
@@ -192,7 +196,7 @@ def set_history(x: Tensor, value: Value) -> None:
     if isinstance(x._link, ViewOf | PickedFrom):
         former = wrap(x._value)
         former._link = x._link
-        x._link = None if context.trace is None else DataOf(former)
+        x._link = None if context.trace is None else DataOf(former, raw(value) is not raw(x._value))
     x._value = value
 
 

@@ -19,7 +19,7 @@ from oarlock.ir import dtypes
 
 REPORT_BYTES = 64  # each worker's, for a bad index; they begin the arena
 LOG_ENTRY_BYTES = 32
-PIECES_WORD, HEADER_WORDS, REGION_WORDS = 5, 6, 6  # of the table
+PIECES_WORD, HEADER_WORDS, REGION_WORDS, REPEAT_WORDS = 5, 6, 6, 9  # of the table
 THREADS, LOG_BYTES, FIRST_SYMBOL = 0, 1, 2  # positions in a call's sizes
 ARENA, FIRST_OPERAND = 0, 1  # positions in its buffers; inputs, constants and results follow
 # What the entry point returns, if not 0. An empty axis adds the number of its check.

@@ -127,7 +127,13 @@ class LoadedImage:
     def _most_calls(self, values: Any) -> int:
         """As many entries of the log as the chunks can reserve."""
         table, most = self._table, 0
-        for at in table[table[abi.PIECES_WORD] :].tolist():
+        runs = table[table[abi.PIECES_WORD] :].tolist()
+        for run in runs:
+            if table[run]:  # a repeat follows its regions, and another run follows that
+                repeat = run + int(table[run])
+                runs.append(repeat + int(table[repeat]))
+                most += 1
+            at = run + 1
             while table[at]:
                 length, _, rows, chunks, tile, calls = table[at : at + abi.REGION_WORDS].tolist()
                 most += calls * int(values[chunks] + (values[rows] // tile if tile else 1))

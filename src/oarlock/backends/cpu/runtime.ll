@@ -4,12 +4,22 @@
 ;             workers, of where in the arena the log of times is, and of its size (0 to keep no
 ;             time); and where the list of pieces is;
 ;           then, for each value, an operation and two operands;
-;           then, for each piece, its regions and a 0;
+;           then, for each piece, runs of regions with a repeat between each two;
+;             a run is the distance to the repeat after it or else 0, its regions, and a 0;
 ;             a region is its length in words, its flags, the places of its counts of rows and of
 ;             chunks, its tile and its count of calls;
 ;             then, for each call, the function, its kind (0 for each tile, 1 before those of a
 ;             chunk and 2 after them), its count of arguments, and its number among all, from 1;
 ;             then, for each argument, a base and the places of four values;
+;             a repeat is its length in words, the place of its count of steps, the number of the
+;             buffer to test before each (or -1), what that must hold, the place of a check that
+;             would fail, its number among the calls, its counts of buffers and of carries, and
+;             the distance to its table;
+;             then, for each buffer of that table, one of ours and the places of an offset and of
+;             what a step adds to it;
+;             then, for each carry, the buffers that a step reads, writes and has to spare, and
+;             the place of their size;
+;             then the table, which has no values of its own;
 ;           and last the list of where the pieces are
 ;   arena   64 bytes for each worker's report of a bad index, and then buffers
 ;
@@ -38,6 +48,7 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare ptr @memcpy(ptr, ptr, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
@@ -630,6 +641,187 @@ done:
   ret void
 }
 
+; The address that a repeat's buffer starts with.
+define internal ptr @first_address(ptr %job, ptr %repeat, i64 %number) nounwind {
+  %recipe = getelementptr [3 x i64], ptr %repeat, i64 %number, i64 9
+  %buffers.field = getelementptr %Job, ptr %job, i64 0, i32 3
+  %buffers = load ptr, ptr %buffers.field
+  %buffer = load i64, ptr %recipe
+  %listed = getelementptr ptr, ptr %buffers, i64 %buffer
+  %base = load ptr, ptr %listed
+  %offset = call i64 @value(ptr %job, ptr %recipe, i64 1)
+  %address = getelementptr i8, ptr %base, i64 %offset
+  ret ptr %address
+}
+
+; Runs a nested table for each step of a loop, or for a branch once or not at all. A step's results
+; become the next one's carries by an exchange of addresses. Returns whether an index was bad.
+define internal i1 @run_repeat(ptr %job, ptr %repeat, ptr %pool) nounwind {
+entry:
+  %parts = load %Job, ptr %job
+  %code = extractvalue %Job %parts, 1
+  %values = extractvalue %Job %parts, 2
+  %outer = extractvalue %Job %parts, 3
+  %reports = load ptr, ptr %outer
+  %fields = load [9 x i64], ptr %repeat
+  %steps = call i64 @value(ptr %job, ptr %repeat, i64 1)
+  %tested = extractvalue [9 x i64] %fields, 2
+  %expected = extractvalue [9 x i64] %fields, 3
+  %unsound = call i64 @value(ptr %job, ptr %repeat, i64 4)
+  %count = extractvalue [9 x i64] %fields, 6
+  %carry.count = extractvalue [9 x i64] %fields, 7
+  %distance = extractvalue [9 x i64] %fields, 8
+  %table = getelementptr i64, ptr %repeat, i64 %distance
+  %carries = getelementptr [3 x i64], ptr %repeat, i64 %count, i64 9
+  %buffers = alloca ptr, i64 %count
+  %strides = alloca i64, i64 %count
+  br label %list
+
+list:
+  %i = phi i64 [0, %entry], [%i.next, %list]
+  %first = call ptr @first_address(ptr %job, ptr %repeat, i64 %i)
+  %recipe = getelementptr [3 x i64], ptr %repeat, i64 %i, i64 9
+  %stride = call i64 @value(ptr %job, ptr %recipe, i64 2)
+  %buffer.at = getelementptr ptr, ptr %buffers, i64 %i
+  %stride.at = getelementptr i64, ptr %strides, i64 %i
+  store ptr %first, ptr %buffer.at
+  store i64 %stride, ptr %stride.at
+  %i.next = add i64 %i, 1
+  %has.more = icmp ult i64 %i.next, %count
+  br i1 %has.more, label %list, label %next.step
+
+next.step:
+  %step = phi i64 [0, %list], [%step.next, %next.carry]
+  %step.next = add i64 %step, 1
+  %is.left = icmp slt i64 %step, %steps
+  br i1 %is.left, label %may.test, label %next.result
+
+may.test:
+  %tests = icmp sge i64 %tested, 0
+  br i1 %tests, label %test, label %check
+
+test:
+  %flag.at = getelementptr ptr, ptr %buffers, i64 %tested
+  %flag.address = load ptr, ptr %flag.at
+  %flag = load i8, ptr %flag.address
+  %is.set = icmp ne i8 %flag, 0
+  %wants.set = trunc i64 %expected to i1
+  %goes.on = icmp eq i1 %is.set, %wants.set
+  br i1 %goes.on, label %check, label %next.result
+
+check:
+  %is.sound = icmp eq i64 %unsound, 0
+  br i1 %is.sound, label %run, label %refuse
+
+refuse:
+  %report = insertvalue [2 x i64] zeroinitializer, i64 %unsound, 0
+  store [2 x i64] %report, ptr %reports
+  ret i1 true
+
+run:
+  %status = call i32 @oarlock_run(ptr %table, ptr %code, ptr null, ptr %values, ptr %buffers,
+                                  ptr %pool, i64 0)
+  %has.run = icmp eq i32 %status, 0
+  br i1 %has.run, label %advance, label %pass.on
+
+pass.on:
+  ; It has no more workers than the table around it.
+  %workers = call i64 @value(ptr %job, ptr %table, i64 2)
+  %report.bytes = mul i64 %workers, 64
+  %own.reports = load ptr, ptr %buffers
+  call ptr @memcpy(ptr %reports, ptr %own.reports, i64 %report.bytes)
+  ret i1 true
+
+advance:
+  %j = phi i64 [0, %run], [%j.next, %advance]
+  %row.at = getelementptr ptr, ptr %buffers, i64 %j
+  %bytes.at = getelementptr i64, ptr %strides, i64 %j
+  %row = load ptr, ptr %row.at
+  %row.bytes = load i64, ptr %bytes.at
+  %row.next = getelementptr i8, ptr %row, i64 %row.bytes
+  store ptr %row.next, ptr %row.at
+  %j.next = add i64 %j, 1
+  %has.rows = icmp ult i64 %j.next, %count
+  br i1 %has.rows, label %advance, label %next.carry
+
+next.carry:
+  %k = phi i64 [0, %advance], [%k.next, %exchange]
+  %has.carry = icmp ult i64 %k, %carry.count
+  br i1 %has.carry, label %exchange, label %next.step
+
+exchange:
+  %carry.at = getelementptr [4 x i64], ptr %carries, i64 %k
+  %carry = load [4 x i64], ptr %carry.at
+  %read = extractvalue [4 x i64] %carry, 0
+  %written = extractvalue [4 x i64] %carry, 1
+  %spare = extractvalue [4 x i64] %carry, 2
+  %read.at = getelementptr ptr, ptr %buffers, i64 %read
+  %written.at = getelementptr ptr, ptr %buffers, i64 %written
+  %spare.at = getelementptr ptr, ptr %buffers, i64 %spare
+  %new = load ptr, ptr %written.at
+  %free = load ptr, ptr %spare.at
+  store ptr %new, ptr %read.at
+  store ptr %free, ptr %written.at
+  store ptr %new, ptr %spare.at
+  %k.next = add i64 %k, 1
+  br label %next.carry
+
+next.result:
+  %n = phi i64 [0, %next.step], [0, %test], [%n.next, %result], [%n.next, %copy]
+  %has.result = icmp ult i64 %n, %carry.count
+  br i1 %has.result, label %result, label %done
+
+result:
+  %n.next = add i64 %n, 1
+  %last = getelementptr [4 x i64], ptr %carries, i64 %n
+  %latest = load i64, ptr %last
+  %latest.at = getelementptr ptr, ptr %buffers, i64 %latest
+  %source = load ptr, ptr %latest.at
+  %home = call i64 @word(ptr %last, i64 1)
+  %target = call ptr @first_address(ptr %job, ptr %repeat, i64 %home)
+  %is.home = icmp eq ptr %source, %target
+  br i1 %is.home, label %next.result, label %copy
+
+copy:
+  %size = call i64 @value(ptr %job, ptr %last, i64 3)
+  call ptr @memcpy(ptr %target, ptr %source, i64 %size)
+  br label %next.result
+
+done:
+  ret i1 false
+}
+
+; The same, with one entry in the log of times if that is kept.
+define internal i1 @time_repeat(ptr %job, ptr %repeat, ptr %pool) nounwind {
+entry:
+  %parts = load %Job, ptr %job
+  %table = extractvalue %Job %parts, 0
+  %buffers = extractvalue %Job %parts, 3
+  %log.bytes = call i64 @value(ptr %job, ptr %table, i64 4)
+  %is.timed = icmp ne i64 %log.bytes, 0
+  br i1 %is.timed, label %timed, label %untimed
+
+untimed:
+  %has.failed = call i1 @run_repeat(ptr %job, ptr %repeat, ptr %pool)
+  ret i1 %has.failed
+
+timed:
+  %started = call i64 @nanoseconds()
+  %failed = call i1 @run_repeat(ptr %job, ptr %repeat, ptr %pool)
+  %ended = call i64 @nanoseconds()
+  %arena = load ptr, ptr %buffers
+  %log.offset = call i64 @value(ptr %job, ptr %table, i64 3)
+  %log = getelementptr i8, ptr %arena, i64 %log.offset
+  %taken = atomicrmw add ptr %log, i64 1 seq_cst
+  %own.log = getelementptr [4 x i64], ptr %log, i64 %taken, i64 4
+  %which = call i64 @word(ptr %repeat, i64 5)
+  %entry.1 = insertvalue [4 x i64] zeroinitializer, i64 %which, 0
+  %entry.2 = insertvalue [4 x i64] %entry.1, i64 %started, 2
+  %entry.3 = insertvalue [4 x i64] %entry.2, i64 %ended, 3
+  store [4 x i64] %entry.3, ptr %own.log
+  ret i1 %failed
+}
+
 ; Given `sizes`, works out `values`. Given `buffers`, runs a piece as worker 0, with the threads of
 ; `pool` if the values ask for them. Returns 0, or what went wrong.
 define i32 @oarlock_run(ptr %table, ptr %code, ptr %sizes, ptr %values, ptr %buffers, ptr %pool,
@@ -672,18 +864,39 @@ clear:
   %again = icmp ult i64 %next, %workers
   br i1 %again, label %clear, label %choose
 choose:
+  %run = phi ptr [%piece, %clear], [%next.run, %repeat]
+  %regions = getelementptr i64, ptr %run, i64 1
   %alone = icmp eq i64 %workers, 1
   br i1 %alone, label %single, label %shared
+
 single:
-  call void @run_alone(ptr %job, ptr %piece)
-  br label %done
+  call void @run_alone(ptr %job, ptr %regions)
+  br label %ran
+
 shared:
-  call void @run_shared(ptr %job, ptr %piece, ptr %pool)
-  br label %done
-done:
+  call void @run_shared(ptr %job, ptr %regions, ptr %pool)
+  br label %ran
+
+ran:
   %failed = call i1 @failed(ptr %arena, i64 %workers)
-  %result = select i1 %failed, i32 $BAD_INDEX, i32 0
-  ret i32 %result
+  br i1 %failed, label %fail, label %go.on
+
+go.on:
+  %distance = load i64, ptr %run
+  %is.last = icmp eq i64 %distance, 0
+  br i1 %is.last, label %done, label %repeat
+
+repeat:
+  %words = getelementptr i64, ptr %run, i64 %distance
+  %next.run = call ptr @following(ptr %words)
+  %has.failed = call i1 @time_repeat(ptr %job, ptr %words, ptr %pool)
+  br i1 %has.failed, label %fail, label %choose
+
+fail:
+  ret i32 $BAD_INDEX
+
+done:
+  ret i32 0
 }
 
 ; Python's way in, which saves it listing addresses: a tuple of NumPy arrays, which are the table,

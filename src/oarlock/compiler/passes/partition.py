@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from oarlock.ir.graph import Graph, Node, ancestors
+from oarlock.ir.graph import Graph, Node, ancestors, pick
 from oarlock.ir.symbolic import Symbolic
 
 
@@ -90,6 +90,8 @@ def split(
             for operand in node.operands:
                 home[operand] = min(home.get(operand, last), home[node])
     for node in nodes:
+        if node.primitive is pick and node in native and node in home:  # no tuple leaves a segment
+            home[node] = home[node.operands[0]]
         if node in taken and not _is_view(node):
             exports[home[node]][node] = None
 

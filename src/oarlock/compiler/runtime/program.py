@@ -17,6 +17,7 @@ from oarlock.compiler.passes.partition import Count
 from oarlock.compiler.passes.patches import applier
 from oarlock.compiler.runtime.agreement import Agreement
 from oarlock.compiler.runtime.constants import ByBuffers, sparse_factors, with_constants
+from oarlock.compiler.runtime.control import Driven
 from oarlock.compiler.runtime.replanning import Plans
 from oarlock.compiler.runtime.replicas import Replicas, replicas_of
 from oarlock.compiler.runtime.schedule import Native, Schedule, schedule_of
@@ -119,6 +120,7 @@ class _Runner:
         read = [*schedule.outputs, *(node for step in steps for node in _reads(step))]
         self._constants = {node: node.data for node in read if node.data is not None}
         self._params = {x: reader(x.params) for x in self._steps if isinstance(x, Node)}
+        self._driven = {x: Driven(x, Program) for x in self._params if "bodies" in x.params}
         self._checks = dict(self._checks_by_count())
         self._dead = self._last_uses(
             [*schedule.outputs, *(schedule.last.inputs if schedule.last else ())]
@@ -157,7 +159,10 @@ class _Runner:
         target, schedule = self._target, self._schedule
         values = self._constants | dict(zip(schedule.inputs, arrays))
         for step, dead in zip(self._steps, self._dead):
-            if isinstance(step, Node):
+            if isinstance(step, Node) and step in self._driven:
+                operands = [values[node] for node in step.operands]
+                values[step] = self._driven[step](symbols, operands, self._params[step](symbols))
+            elif isinstance(step, Node):
                 operands = [values[node] for node in step.operands]
                 try:
                     values[step] = reference(step, operands, self._params[step](symbols))
@@ -220,6 +225,8 @@ class _Runner:
                 lines.append(describe(self._native[id(step)]))
             elif isinstance(step, Count):
                 lines.append(f"find {step.size}, {self._scope.describe(step.size)}")
+            elif step in self._driven:
+                lines.append(self._driven[step].explain(known if knows_all else ()))
             elif is_collective(step):
                 lines.append(describe_collective(step, known))
             elif step.primitive not in (scalar, pick):

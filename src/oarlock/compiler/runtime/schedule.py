@@ -1,11 +1,13 @@
 """From a traced graph to the steps that run it, by way of the disk cache."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 from oarlock.compiler.passes.collectives import is_collective, within_last_segment
 from oarlock.compiler.passes.contractions import reorder_contractions
+from oarlock.compiler.passes.control import optimize_control
 from oarlock.compiler.passes.partition import Count, Segment, split
 from oarlock.compiler.passes.patches import Patch, with_patches
 from oarlock.compiler.passes.simplify import simplify
@@ -57,15 +59,21 @@ def schedule_of(source: Packed, writes: Sequence[int], interprets: bool, device:
     return source._replace(data=data).unpacked()  # type: ignore[no-any-return]
 
 
+def _optimized(limits: list[tuple[Size, Size]], graph: Graph) -> Graph:
+    """The passes that every graph gets, a loop's body too. They add to `limits`."""
+    ordered, more = reorder_contractions(graph)
+    graph = simplify(ordered)
+    limits += [*more, *work_limit(ordered, graph)]
+    return unroll(graph)
+
+
 def _scheduled(graph: Graph, writes: Sequence[int], interprets: bool) -> Schedule:
     scope, patches, limits = graph.scope, list[Any](), list[tuple[Size, Size]]()
     returned = len(graph.outputs) - len(writes)
     if not interprets:
         graph, writes, patches, limits = with_patches(graph, writes)
-        ordered, more = reorder_contractions(graph)
-        graph = simplify(ordered)
-        limits += [*more, *work_limit(ordered, graph)]
-        graph = unroll(graph)
+        optimize = partial(_optimized, limits)
+        graph = optimize(optimize_control(graph, optimize))
     excess = [used - allowed for used, allowed in limits]
     excess = [size for size in excess if getattr(size, "hint", None) is not None]
     target = target_of(graph)

@@ -10,17 +10,28 @@ from oarlock.backends.cpu import host
 from oarlock.backends.gpu.devices import driver_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
-from oarlock.ir.graph import Graph, Node
+from oarlock.ir.graph import Graph, Node, pick
 from oarlock.ir.packing import Packed
 
 
 class Cpu:
     device = "cpu"
 
+    def __init__(self) -> None:
+        self._controls: dict[Node, bool] = {}
+
     def is_native(self, node: Node) -> bool:
         """Whether a segment can compute a node, or for an input or a constant, copy it."""
         from oarlock.backends.cpu.coverage import generates, holds  # late: brings in the planner
 
+        whole = node.operands[0] if node.primitive is pick else node
+        if whole.primitive is not None and whole.primitive.has_bodies:
+            if whole not in self._controls:
+                nodes = (
+                    x for body in whole.params["bodies"] for x in (*body.inputs, *body.nodes())
+                )
+                self._controls[whole] = all(x.device == "cpu" and self.is_native(x) for x in nodes)
+            return self._controls[whole]
         return generates(node) if node.primitive else holds(node.dtype)
 
     def identity(self) -> Any:
@@ -65,7 +76,7 @@ class Gpu(Cpu):
         self._eager, self._generator = eager, executable
 
     def is_native(self, node: Node) -> bool:
-        if node.device != self.device:
+        if node.device != self.device or (node.primitive and node.primitive.is_structural):
             return False
         if node.primitive is None:
             return node.dtype not in dtypes.COMPLEX

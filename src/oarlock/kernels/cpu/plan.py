@@ -77,6 +77,6 @@ def _phases_of_use(
             if isinstance(buffer, Op) and buffer not in region.row_bytes:
                 phases[buffer].append(region.phase)
     for phase, extern in externs:
-        for op in (extern, *(view.op for view in extern.operands)):
+        for op in (extern, *extern.results, *(view.op for view in extern.operands)):
             phases[op].append(phase)
     return phases

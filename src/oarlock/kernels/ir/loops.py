@@ -13,7 +13,6 @@ from oarlock.ir.dispatch import Params
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, replaced, same, same_shape
 from oarlock.ir.symbolic import Size
-from oarlock.primitives.collectives import Collective
 from oarlock.primitives.scans import COMBINERS, identity
 
 _COMBINER_OPS = {primitive.name: op for op, primitive in COMBINERS.items()}
@@ -209,13 +208,19 @@ class Matmul(Op):
 class ExternCall(Op):
     """Leaves generated code: `primitive` fills the buffer from whole operands."""
 
-    primitive: Collective
+    primitive: Any
     params: Params
+    results: list[Op] = field(init=False, default_factory=list)  # other buffers that it fills
+
+
+@_op
+class ControlCall(ExternCall):
+    """A loop or a branch, which runs its bodies' own plans to fill the `results`."""
 
 
 @_op
 class Join(Op):
-    """Has no loop: it is the buffer that the scatters in `after` have filled."""
+    """Has no loop: it is the buffer that the scatters or the call in `after` have filled."""
 
 
 @_op

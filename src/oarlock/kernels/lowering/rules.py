@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.ir import dtypes
-from oarlock.ir.graph import Graph, Node, ancestors
+from oarlock.ir.graph import Graph, Node, ancestors, pick
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
 from oarlock.ir.symbolic import Scope, Size, never_negative
 from oarlock.kernels.ir.loops import (
+    ControlCall,
     ExternCall,
     Input,
     Iota,
+    Join,
     Op,
     Table,
     View,
@@ -30,6 +32,7 @@ from oarlock.kernels.lowering.building import LoopBuilder, loop_order, or_one, r
 from oarlock.kernels.lowering.contractions import contraction
 from oarlock.primitives import creation, indexing, movement, reductions, scans, segments
 from oarlock.primitives.collectives import Collective
+from oarlock.primitives.control import Control
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.matmul import contract, matmul
 from oarlock.primitives.searching import searchsorted
@@ -115,6 +118,10 @@ class _Lowering:
         operands = [self.views[x] for x in node.operands]
         if isinstance(node.primitive, Collective):
             return self._extern(node, node.primitive, shape, operands)
+        if isinstance(node.primitive, Control):
+            return self._control(node, operands)
+        if node.primitive is pick:
+            return whole(operands[0].op.results[node.params["index"]], shape)  # type: ignore[attr-defined]
         indexes = node.primitive in (indexing.gather, indexing.index_put)
         if not indexes and any(same(size, 0) for size in shape):
             return self.loops.literal(0, node.dtype, shape)
@@ -139,6 +146,17 @@ class _Lowering:
             after=tuple(externs[-1:]),
         )
         externs.append(self.loops.add(call, shared=False))
+        return whole(call)
+
+    def _control(self, node: Node, operands: Sequence[View]) -> View:
+        given, params = tuple(map(self.loops.dense, operands)), node.params
+        blank: dict[str, Any] = {"dtype": dtypes.uint8, "shape": (0,), "domain": (1,)}
+        call = ControlCall(primitive=node.primitive, params=params, operands=given, **blank)
+        self.loops.add(call, shared=False)
+        for x in node.results:
+            shape = tuple(map(resolved, x.shape))
+            result = Join(dtype=x.dtype, shape=shape, domain=(1,), after=(call,))
+            call.results.append(self.loops.add(result, shared=False))
         return whole(call)
 
     def _constant(self, data: Any) -> View:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock.autodiff.batching import Batched
+from oarlock.autodiff.batching import example_number
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value, changed, context
 from oarlock.ir.shapes import Shape, numel, same_shape
@@ -117,7 +117,7 @@ def draw_bits(shape: Shape, generator: Generator | None, like: Value = None) -> 
     for level in reversed(context.levels):
         randomness = getattr(level, "randomness", "same")
         if randomness == "different":
-            offsets = ew.add(offsets, ew.mul(Batched(iota(size=level.batch_size), level), count))
+            offsets = ew.add(offsets, ew.mul(example_number(level), count))
             count = count * level.batch_size
         elif randomness != "same":
             raise RuntimeError(

@@ -1,0 +1,1 @@
+"""Loops, branches and checkpoints: functions that are traced once, and held by one node."""
