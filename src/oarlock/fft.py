@@ -21,8 +21,8 @@ from oarlock.ops.shape.manipulation import Axes
 from oarlock.ops.shape.reordering import roll
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives import fourier
-from oarlock.primitives.conversion import converted
-from oarlock.primitives.creation import iota, positions
+from oarlock.primitives.conversion import conj, converted
+from oarlock.primitives.creation import iota
 from oarlock.primitives.movement import copy, narrow, pad
 from oarlock.tensor import Tensor, wrap
 
@@ -100,21 +100,21 @@ def _transform(
     lengths = _lengths(value, s, axes, real == "output")
     if real and not lengths:
         raise ValueError("a real transform needs at least one axis")
-    last, n = list(lengths.items())[-1] if real else (0, 0)
-    value = converted(value, dtypes.to_complex(dtype))
-    if real == "output":
-        # Each term stands for its conjugate too, unless it is its own.
-        value = _resized(value, last, n // 2 + 1)
-        k = positions(n // 2 + 1, last, len(value.shape))
-        alone = ew.or_(ew.eq(k, 0), ew.eq(ew.add(k, k), n))
-        value = ew.select(alone, value, ew.add(value, value))
-    for axis, length in lengths.items():
+    whole = dtypes.to_complex(dtype)
+    value = converted(value, dtypes.to_real(whole) if real == "input" else whole)
+    others = dict(lengths)
+    last, n = others.popitem() if real else (0, 0)
+    for axis, length in others.items():
         value = _resized(value, axis, length)
-    value = fourier.fft(value, axes=tuple(lengths), inverse=inverse)
     if real == "input":
-        value = copy(narrow(value, last, 0, n // 2 + 1))
+        value = fourier.rfft(_resized(value, last, n), axis=last)
+        value = conj(value) if inverse else value
     elif real == "output":
-        value = converted(value, dtypes.to_real(value.dtype))
+        value = _resized(value, last, n // 2 + 1)
+    if others or not real:
+        value = fourier.fft(value, axes=tuple(others), inverse=inverse)
+    if real == "output":
+        value = fourier.irfft(value if inverse else conj(value), axis=last, size=n)
     if norm == "ortho" or inverse != (norm == "forward"):
         value = ew.mul(value, numel(lengths.values()) ** (-0.5 if norm == "ortho" else -1.0))
     return wrap(converted(value, dtypes.to_real(dtype)) if real == "output" else value)

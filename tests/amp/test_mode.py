@@ -181,7 +181,7 @@ def test_half_types_run_in_generated_kernels(half):
     program = gradients.explain(*map(ol.asarray, network_inputs())).partition("program:")[2]
     assert "convert" in program and "product" in program
     assert "reference" not in program
-    assert "reference" in ol.compile(ol.sort).explain(ol.ones(3))
+    assert "reference" in ol.compile(ol.digamma).explain(ol.ones(3))
 
 
 def test_the_page():

@@ -155,14 +155,22 @@ def test_a_table_that_outgrows_the_example_is_not_copied_for_each_thread(exporte
     assert_close(found.values(), [table])
 
 
+def test_masks_sorting_and_short_transforms_need_no_library(exported):
+    def function(x):
+        return ol.sort(x[x > 0]), abs(ol.fft.rfft(x, axis=1))
+
+    library = exported(function, floats(3, 12), x=0)
+    for n in (1, 40):
+        assert_close(library(x := floats(n, 12)).values(), function(ol.asarray(x)), 1e-5)
+
+
 LOG, WEIGHT = [], ol.ones(3, requires_grad=True)
 
 
 @pytest.mark.parametrize(
     ("function", "error", "pattern"),
     [
-        (lambda x: ol.sort(x), TraceError, r"test_functions.py:\d+: cannot export \w*sort"),
-        (lambda x: x[x > 0], TraceError, "cannot export nonzero"),
+        (lambda x: ol.digamma(x), TraceError, r"test_functions.py:\d+: cannot export polygamma"),
         (lambda x: x.add_(1), TraceError, "writes to its argument x"),
         (lambda x: LOG.append(x), TraceError, "changes the Python state of LOG"),
         (lambda x: (x.sum() * WEIGHT).sum().backward(), TraceError, "changes the .grad of WEIGHT"),

@@ -249,6 +249,15 @@ ALONG_AXES = {
             Call(Array((n, 2, 3)), axes=(2, 0), inverse=True),
         ]
     ),
+    "rfft": Samples(
+        lambda n: [Call(Array((2, n + 1)), axis=1), Call(Array((2, n + 2, 3)), axis=1)],
+    ),
+    "irfft": Samples(
+        lambda n: [
+            Call(Array((2, n + 1)), axis=1, size=2 * n + 1),
+            Call(Array((n + 2, 3)), axis=0, size=2 * n + 2),
+        ]
+    ),
     "matmul": Samples(
         lambda n: [
             Call(Array((n, 7)), Array((7, 19))),

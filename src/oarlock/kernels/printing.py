@@ -19,6 +19,7 @@ from oarlock.kernels.ir.loops import (
     Map,
     Matmul,
     Op,
+    Rowwise,
     Scan,
     Scatter,
 )
@@ -77,6 +78,10 @@ def title(call: KernelCall | Launch) -> str:
         return control_title(first)
     if isinstance(first, ExternCall):
         return f"{first.primitive} {first.dtype}{list(first.shape)}"
+    if isinstance(first, Rowwise):
+        by_library = first.functions and not first.across_rows
+        given = first.operands[0]
+        return f"{'library ' * bool(by_library)}{first.routine} {given.op.dtype}{list(given.shape)}"
     if isinstance(first, Buckets):
         return f"sort into buckets int64[{first.operands[0].shape[0]}]"
     if isinstance(first, Matmul):

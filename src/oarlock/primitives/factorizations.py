@@ -23,10 +23,10 @@ from oarlock.primitives.conversion import conj, converted, real
 from oarlock.primitives.creation import number
 from oarlock.primitives.matmul import matmul
 from oarlock.primitives.matrices import (
-    LinAlgError,
     MatrixFunction,
     adjoint,
     columns,
+    not_positive_definite,
     on_finite,
     real_part,
     solve,
@@ -78,7 +78,7 @@ class Cholesky(MatrixFunction):
         try:
             return np.linalg.cholesky(a)
         except np.linalg.LinAlgError:
-            raise LinAlgError("the matrix is not positive definite") from None
+            raise not_positive_definite() from None
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value) -> Value:
         half = solve(out, _hermitian_part(tangents[0]), part="lower")

@@ -38,6 +38,14 @@ class LinAlgError(np.linalg.LinAlgError, RuntimeError):
     """A matrix is singular or not positive definite, or its factorization did not converge."""
 
 
+def singular() -> LinAlgError:
+    return LinAlgError("the matrix is singular")
+
+
+def not_positive_definite() -> LinAlgError:
+    return LinAlgError("the matrix is not positive definite")
+
+
 def adjoint(a: Value) -> Value:
     return swapped(conjugated(a))
 
@@ -127,7 +135,7 @@ class Solve(MatrixFunction):
         try:
             return np.linalg.solve(a, b)
         except np.linalg.LinAlgError:
-            raise LinAlgError("the matrix is singular") from None
+            raise singular() from None
 
     def jvp(self, tangents: Sequence[Value], out: Value, a: Value, b: Value, *, part: str) -> Value:
         da, db = tangents

@@ -255,7 +255,7 @@ cupy = Namespace(
     ndarray=ndarray,
     get_default_memory_pool=lambda: _default_pool,
     **_functions(np, "arange concatenate isfinite stack where"),
-    fft=Namespace(**_functions(np.fft, "fftn ifftn")),
+    fft=Namespace(**_functions(np.fft, "fftn ifftn rfft irfft")),
     linalg=Namespace(
         **_functions(np.linalg, "cholesky eigvalsh qr slogdet solve", _factorization),
         eigh=_factorization(_eigh),

@@ -30,6 +30,9 @@ def calls(dtype, *batch, n=3):
     if dtype in dtypes.COMPLEX:
         for axes in (), (0,), (1, 0):
             yield from (("fft", [tall], {"axes": axes, "inverse": way}) for way in (False, True))
+        yield from (("irfft", [tall], {"axis": len(batch), "size": 2 * n + k}) for k in (2, 3))
+    else:
+        yield "rfft", [tall], {"axis": len(batch)}
 
 
 def on_device(cuda, name, arrays, params):

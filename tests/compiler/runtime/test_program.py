@@ -15,18 +15,18 @@ from tests.graphs import graph_of, normal
 def test_independent_references_share_one_cut():
     def function(x, y):
         a, b = ol.exp(x), ol.sin(y)
-        return a[ol.argsort(a)] + b[ol.argsort(b)] + ol.cos(x)
+        return ol.i0(a) + ol.i0(b) + ol.cos(x)
 
     x, y = normal(50, 50)
     program = Program(graph_of(function, x, y))
     np.testing.assert_allclose(
         program([x, y], [])[0],
-        np.sort(np.exp(x)) + np.sort(np.sin(y)) + np.cos(x),
+        np.i0(np.exp(x)) + np.i0(np.sin(y)) + np.cos(x),
         atol=2e-15,
-        rtol=0,
+        rtol=1e-14,
     )
     first, second = program.explain().split("native segment")[1:]
-    assert first.count("reference argsort") == 2 and "cos" in second
+    assert first.count("reference") == 2 and "cos" in second
 
 
 def test_a_size_that_data_decides_serves_later_segments():
@@ -179,7 +179,7 @@ def test_a_forked_child_starts_threads_of_its_own(shared):
 def test_a_profile_names_kernels_and_lines_and_writes_nothing(tmp_path):
     def function(x, w):
         y = ol.tanh(x @ w)
-        return ol.argsort(y[0]), w + x.T @ y
+        return ol.digamma(y[0]), w + x.T @ y
 
     arrays = normal((5000, 16), (16, 16))
     before = arrays[1].copy()
@@ -188,7 +188,7 @@ def test_a_profile_names_kernels_and_lines_and_writes_nothing(tmp_path):
     line = f"test_program.py:{function.__code__.co_firstlineno + 1}"
     (row,) = [row for row in str(profile).splitlines() if "product mkn" in row]
     milliseconds, _, rate, *_ = row.split()
-    assert line in row and "reference argsort" in str(profile)
+    assert line in row and "reference polygamma" in str(profile)
     assert float(milliseconds) * float(rate) == pytest.approx(2 * 5000 * 16 * 16 / 1e6, rel=0.3)
 
     profile.save(tmp_path / "trace.json")

@@ -27,7 +27,15 @@ from oarlock.kernels.cpu.chunks import longest
 from oarlock.kernels.cpu.kernel import KernelCall
 from oarlock.kernels.cpu.limits import Limits
 from oarlock.kernels.cpu.plan import TiledRegion, make_plan
-from oarlock.kernels.ir.arguments import Accumulator, CheckNumber, Copies, Fault, Passed, Routine
+from oarlock.kernels.ir.arguments import (
+    Accumulator,
+    CheckNumber,
+    Copies,
+    Fault,
+    Function,
+    Passed,
+    Routine,
+)
 from oarlock.kernels.ir.kernel import Kernel
 from oarlock.kernels.ir.loops import ControlCall, Matmul, Op
 from oarlock.kernels.lowering.rules import lower
@@ -253,8 +261,8 @@ class Assembler:
             return abi.ARENA, offset, self._scratch_bytes, zero, place(region.row_bytes[argument])
         if isinstance(argument, Fault):
             return abi.ARENA, zero, place(abi.REPORT_BYTES), zero, zero
-        if isinstance(argument, Routine):
-            name = abi.ROUTINES[argument.dtype]
+        if isinstance(argument, Routine | Function):
+            name = argument.name if isinstance(argument, Function) else abi.ROUTINES[argument.dtype]
             number = self._whole.functions.setdefault(name, len(self._whole.functions))
             return -2 - number, zero, zero, zero, zero
         if isinstance(argument, Copies):

@@ -1,4 +1,4 @@
-"""Finds OpenBLAS's matrix products, and keeps them on the thread that calls.
+"""Finds OpenBLAS's products and factorizations, and keeps them on the thread that calls.
 
 The library has a fixed table of work buffers, sized for the `MAX_THREADS` that it was built with,
 and corrupts memory or ends the process when the table runs out. So kernels call it through a
@@ -21,7 +21,7 @@ _SEMAPHORE = """
 @most = global i64 0
 declare i32 @sched_yield()
 """
-_GEMM = """
+_IN_TURN = """
 @{name}_itself = global ptr null
 define void @{name}({parameters}) {{
 start:
@@ -51,6 +51,14 @@ _PARAMETERS = (
     "ptr %a, i32 %lda, ptr %b, i32 %ldb, {0} %beta, ptr %c, i32 %ldc"
 )
 _ELEMENTS = {"sgemm": "float", "dgemm": "double"}
+FORTRAN = {"dgetrf": 6, "dgetrs": 9, "dpotrf": 5, "dtrsm": 11}  # how many pointers each takes
+_ROUTINES = {  # each one's symbol in the library, and its parameters
+    **{name: (f"scipy_cblas_{name}", _PARAMETERS.format(x)) for name, x in _ELEMENTS.items()},
+    **{
+        name: (f"scipy_{name}_", ", ".join(f"ptr %{letter}" for letter in "abcdefghijk"[:count]))
+        for name, count in FORTRAN.items()
+    },
+}
 
 
 @cache
@@ -72,19 +80,19 @@ def most_callers() -> int:
 
 def source() -> str:
     return _SEMAPHORE + "".join(
-        _GEMM.format(name=name, parameters=_PARAMETERS.format(element))
-        for name, element in _ELEMENTS.items()
+        _IN_TURN.format(name=name, parameters=parameters)
+        for name, (_, parameters) in _ROUTINES.items()
     )
 
 
 @cache
 def _symbols() -> dict[str, int]:
-    names = ["callers", "most", *_ELEMENTS, *(f"{name}_itself" for name in _ELEMENTS)]
+    names = ["callers", "most", *_ROUTINES, *(f"{name}_itself" for name in _ROUTINES)]
     code = jit.load(source(), *names)
     code.pin()  # every program's table may hold its addresses
     symbols = dict(zip(names, code.addresses))
-    for name in _ELEMENTS:
-        routine = ctypes.cast(getattr(_library(), f"scipy_cblas_{name}"), ctypes.c_void_p)
+    for name, (symbol, _) in _ROUTINES.items():
+        routine = ctypes.cast(getattr(_library(), symbol), ctypes.c_void_p)
         ctypes.c_void_p.from_address(symbols[f"{name}_itself"]).value = routine.value
     ctypes.c_int64.from_address(symbols["most"]).value = most_callers()
     # The threads that held turns do not come along.
@@ -93,5 +101,5 @@ def _symbols() -> dict[str, int]:
 
 
 def address(name: str) -> int:
-    """That of "sgemm" or "dgemm", which take the arguments of CBLAS's."""
+    """That of "sgemm" or "dgemm", which take the arguments of CBLAS's, or of one in `FORTRAN`."""
     return _symbols()[name]

@@ -6,9 +6,10 @@ from oarlock.backends.cpu import host, jit
 from oarlock.backends.cpu.codegen.buckets import render_sort
 from oarlock.backends.cpu.codegen.gemm import render_gemm
 from oarlock.backends.cpu.codegen.loops import render_loop
+from oarlock.backends.cpu.codegen.routines import render_routine
 from oarlock.backends.cpu.codegen.spills import render_totals
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.kernel import BucketSort, Kernel, Loop, Totals
+from oarlock.kernels.ir.kernel import BucketSort, Kernel, Loop, RowLoop, Totals
 
 _KEPT_FILES = 4096  # of a few KiB each; they save rendering a kernel again
 
@@ -16,7 +17,9 @@ _files_by_target: dict[host.Target, dict[Kernel, tuple[str, bytes]]] = {}
 
 
 def source(kernel: Kernel, machine: Machine) -> str:
-    if isinstance(kernel, Totals):
+    if isinstance(kernel, RowLoop):
+        code = render_routine(kernel, machine)
+    elif isinstance(kernel, Totals):
         code = render_totals(kernel, machine)
     elif isinstance(kernel, BucketSort):
         code = render_sort(kernel)

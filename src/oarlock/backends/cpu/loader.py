@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.backends.cpu import blas, buffers, host, jit, runtime
+from oarlock.backends.cpu import blas, buffers, host, jit, libraries, runtime
 from oarlock.backends.cpu import image as abi
 from oarlock.backends.cpu.image import Array, Image
 from oarlock.ir.dtypes import DType
@@ -38,7 +38,7 @@ class LoadedImage:
     ) -> None:
         count = len(image.objects)
         self._library = jit.link(image.objects, image.functions[:count])  # it owns the code
-        addresses = [*self._library.addresses, *map(blas.address, image.functions[count:])]
+        addresses = [*self._library.addresses, *map(libraries.address, image.functions[count:])]
         self._code, self._table = np.array(addresses, np.uintp), image.table
         self._image, self._constants = image._replace(objects=()), image.constants
         self._lines, self._externs = lines, externs
@@ -149,7 +149,7 @@ class LoadedImage:
             return ZeroDivisionError("a size is divided by zero")
         return OverflowError("arithmetic on this call's sizes does not fit in 64 bits")
 
-    def _bad_index(self, job: Job) -> IndexError:
+    def _bad_index(self, job: Job) -> Exception:
         values = job[_VALUES]
         workers = values[self._image.places.workers]
         reports = job[_BUFFERS][: workers * abi.REPORT_BYTES].view(np.int64).reshape(workers, -1)
@@ -157,9 +157,11 @@ class LoadedImage:
         size = int(values[self._image.checks[number - 1].size])
         return self._failure(number - 1, out_of_range(index, size))
 
-    def _failure(self, number: int, reason: IndexError) -> IndexError:
+    def _failure(self, number: int, reason: Exception) -> Exception:
         operator, _, line = self._image.checks[number]
-        return reason if line < 0 else IndexError(f"{operator}: {reason}, at {self._lines[line]}")
+        if operator in libraries.FAILURES:
+            reason = libraries.FAILURES[operator]()
+        return reason if line < 0 else type(reason)(f"{operator}: {reason}, at {self._lines[line]}")
 
 
 def _shape(array: Array, values: Any) -> tuple[int, ...]:

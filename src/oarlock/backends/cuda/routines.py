@@ -36,6 +36,16 @@ def _fft(cupy: Any, x: Any, *, axes: tuple[int, ...], inverse: bool) -> Any:
     return cupy.fft.ifftn(x, axes=axes, norm="forward") if inverse else cupy.fft.fftn(x, axes=axes)
 
 
+def _rfft(cupy: Any, x: Any, *, axis: int) -> Any:
+    return cupy.fft.rfft(x, axis=axis)
+
+
+def _irfft(cupy: Any, x: Any, *, axis: int, size: int) -> Any:
+    """cuFFT needs the terms that are their own conjugates to be real."""
+    k = cupy.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return cupy.fft.irfft(cupy.where(2 * k % size == 0, x.real, x), size, axis, "forward")
+
+
 def _solve(cupy: Any, a: Any, b: Any, *, part: str) -> Any:
     if part == "all":
         return cupy.linalg.solve(_wide(a), _wide(b))
@@ -86,6 +96,8 @@ def _spectrum(cupy: Any, a: Any, *, of: str) -> Any:
 
 _ROUTINES: dict[str, Callable[..., Any]] = {
     "fft": _fft,
+    "rfft": _rfft,
+    "irfft": _irfft,
     "solve": _solve,
     "det": _det,
     "slogdet": _slogdet,
@@ -134,7 +146,7 @@ def _on_device(cupy: Any, name: str, operands: Sequence[DeviceArray], params: Pa
 
     arrays = [cupy.ndarray(x.shape, x.dtype, x.base + x.offset) for x in operands]
     # Looking at the values waits for the GPU, and these only add and multiply.
-    is_plain = name == "fft" or params.get("part") in ("lower", "upper")
+    is_plain = name.endswith("fft") or params.get("part") in ("lower", "upper")
     if not is_plain and not cupy.isfinite(arrays[0]).all():
         return None
     try:

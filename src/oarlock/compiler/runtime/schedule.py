@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from oarlock.compiler.passes.collectives import is_collective, within_last_segment
+from oarlock.compiler.passes.complex import as_real
 from oarlock.compiler.passes.contractions import reorder_contractions
 from oarlock.compiler.passes.control import optimize_control
 from oarlock.compiler.passes.partition import Count, Segment, split
@@ -61,7 +62,7 @@ def schedule_of(source: Packed, writes: Sequence[int], interprets: bool, device:
 
 def _optimized(limits: list[tuple[Size, Size]], graph: Graph) -> Graph:
     """The passes that every graph gets, a loop's body too. They add to `limits`."""
-    ordered, more = reorder_contractions(graph)
+    ordered, more = reorder_contractions(as_real(graph))
     graph = simplify(ordered)
     limits += [*more, *work_limit(ordered, graph)]
     return unroll(graph)

@@ -6,7 +6,17 @@ from collections.abc import Iterable
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.cpu.machine import Machine
-from oarlock.kernels.ir.loops import Buckets, CheckIndex, Join, Map, Matmul, Op, Scan, Scatter
+from oarlock.kernels.ir.loops import (
+    Buckets,
+    CheckIndex,
+    Join,
+    Map,
+    Matmul,
+    Op,
+    Rowwise,
+    Scan,
+    Scatter,
+)
 
 TICKS = 16  # in a cycle; work is counted in whole ticks
 _LEAST_TICKS_PER_ELEMENT = 4  # memory is slower than most arithmetic
@@ -32,6 +42,8 @@ def cycles_per_element(op: Op, machine: Machine) -> float:
     lanes = min(machine.vector_bytes, _WIDEST_UNIT) / max(op.dtype.itemsize, 4)
     if isinstance(op, Join):
         return 0
+    if isinstance(op, Rowwise):
+        return 1
     if isinstance(op, Scan | Buckets):
         return 4
     if isinstance(op, Matmul):
@@ -59,7 +71,14 @@ def _points(op: Op) -> Size:
 
 def flops(op: Op) -> Size:
     match op:
-        case Join() | Buckets() | CheckIndex() | Map(function="copy") | Scatter(combiner="copy"):
+        case (
+            Rowwise()
+            | Join()
+            | Buckets()
+            | CheckIndex()
+            | Map(function="copy")
+            | Scatter(combiner="copy")
+        ):
             return 0
     return numel(op.domain) * (2 if isinstance(op, Matmul) else 1)
 

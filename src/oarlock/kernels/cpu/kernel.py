@@ -7,7 +7,17 @@ import numpy as np
 
 from oarlock.ir.shapes import Shape, same
 from oarlock.ir.symbolic import Size
-from oarlock.kernels.ir.arguments import Accumulator, Arguments, Copies, Operand, Passed, Routine
+from oarlock.kernels.ir.arguments import (
+    Accumulator,
+    Arguments,
+    CheckNumber,
+    Copies,
+    Fault,
+    Function,
+    Operand,
+    Passed,
+    Routine,
+)
 from oarlock.kernels.ir.kernel import (
     Access,
     Bucketed,
@@ -18,6 +28,7 @@ from oarlock.kernels.ir.kernel import (
     Kernel,
     Loop,
     Mode,
+    RowLoop,
     Spill,
     Totals,
     Write,
@@ -29,6 +40,7 @@ from oarlock.kernels.ir.loops import (
     Matmul,
     Op,
     Reduce,
+    Rowwise,
     Scan,
     Scatter,
     SpillBuffer,
@@ -52,6 +64,8 @@ def make_call(group: Sequence[Op], rows: Size, is_kept: Callable[[Op], bool]) ->
         (index,) = op.operands
         source = arguments.access(index.op, index), arguments.index(index.shape[0])
         return KernelCall(BucketSort(*source, _bucketed(op, arguments)), arguments.values, group)
+    if isinstance(op, Rowwise):
+        return KernelCall(_row_loop(op, rows, arguments), arguments.values, group)
     if not isinstance(op, Matmul):
         return KernelCall(_loop(group, rows, is_kept, arguments), arguments.values, group)
     a, b = (arguments.access(view.op, view) for view in op.operands)
@@ -110,6 +124,21 @@ def _loop(
     buckets = first.buckets if isinstance(first, Scatter) else None
     bucketed = _bucketed(buckets, arguments) if buckets else None
     return Loop(extents, tuple(body.instructions), tuple(writes), owner, bucketed)
+
+
+def _row_loop(op: Rowwise, rows: Size, arguments: Arguments) -> RowLoop:
+    reported = () if op.check is None else (Fault(), CheckNumber(op.check))
+    return RowLoop(
+        op.routine,
+        op.operands[0].op.dtype,
+        arguments.index(per_row(op.domain[0], rows)),
+        operands=tuple(arguments.access(view.op, view) for view in op.operands),
+        result=arguments.access(op, op.target),
+        shapes=tuple(tuple(map(arguments.index, x.shape[1:])) for x in (*op.operands, op.target)),
+        functions=tuple(arguments.of(Function(name)) for name in op.functions),
+        across_rows=op.across_rows,
+        report=tuple(map(arguments.of, reported)),
+    )
 
 
 def _bucketed(op: Buckets, arguments: Arguments) -> Bucketed:

@@ -82,7 +82,7 @@ def _row_loops(product: Matmul) -> int:
 
 def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
-    if len(tiled.calls) == 1 and not any(op.per_chunk for op in region.ops):
+    if len(tiled.calls) == 1 and not (tiled.row_bytes or any(op.per_chunk for op in region.ops)):
         return 0
     products = [op for op in region.ops if isinstance(op, Matmul) and op.axes != "bmkn"]
     most = max((estimate(numel(op.domain)) for op in products), default=0)

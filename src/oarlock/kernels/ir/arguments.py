@@ -19,6 +19,12 @@ class Routine(NamedTuple):
     dtype: DType
 
 
+class Function(NamedTuple):
+    """As an argument: the address that a library has for this name."""
+
+    name: str
+
+
 class Passed(NamedTuple):
     """As an argument: a number that kernels should not differ by."""
 
@@ -43,7 +49,9 @@ class Copies(NamedTuple):
     op: Op
 
 
-Operand: TypeAlias = Op | Size | Accumulator | Copies | Fault | Routine | Passed | CheckNumber
+Operand: TypeAlias = (
+    Op | Function | Size | Accumulator | Copies | Fault | Routine | Passed | CheckNumber
+)
 
 
 class Arguments:

@@ -177,4 +177,21 @@ class Gemm(NamedTuple):
     blas: Argument | None
 
 
-Kernel: TypeAlias = Loop | Gemm | Totals | BucketSort
+SHORT_SORT = 256  # elements; a longer row is sorted in a workspace
+
+
+class RowLoop(NamedTuple):
+    """A `Rowwise` op, whose routine runs `steps` times for each row."""
+
+    routine: str
+    dtype: DType  # of the operands
+    steps: Index
+    operands: tuple[Access, ...]
+    result: Access
+    shapes: tuple[tuple[Index, ...], ...]  # of each of those in one step
+    functions: tuple[Argument, ...]
+    across_rows: bool
+    report: tuple[Argument, ...]  # if it can fail: where that is reported, and as which check
+
+
+Kernel: TypeAlias = RowLoop | Loop | Gemm | Totals | BucketSort

@@ -224,6 +224,25 @@ class Join(Op):
 
 
 @_op
+class Workspace(Join):
+    """Has no loop and no contents: it is memory for each row of a `Rowwise` op to work in."""
+
+
+@_op
+class Rowwise(Op):
+    """A routine that makes each row of its buffer from that row of each operand, on a CPU.
+
+    Its domain is the rows, and about how many cycles one takes.
+    """
+
+    target: View
+    routine: str
+    functions: tuple[str, ...] = ()  # of libraries, which it calls
+    across_rows: bool = False  # whether vectors hold an element of each of several rows
+    check: int | None = None  # its position among the program's checks, if it can fail
+
+
+@_op
 class SpillBuffer(Op):
     """Has no loop: it is where each chunk keeps the float64 totals of a long scatter-add."""
 

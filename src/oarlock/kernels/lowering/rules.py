@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.ir import dtypes
+from oarlock.ir.dtypes import DType
 from oarlock.ir.graph import Graph, Node, ancestors, pick
+from oarlock.ir.primitive import Spec
 from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved, same
 from oarlock.ir.symbolic import Scope, Size, never_negative
 from oarlock.kernels.ir.loops import (
@@ -28,6 +30,7 @@ from oarlock.kernels.ir.loops import (
     unsqueezed_axes,
     whole,
 )
+from oarlock.kernels.lowering import rowwise
 from oarlock.kernels.lowering.building import LoopBuilder, loop_order, or_one, restored
 from oarlock.kernels.lowering.contractions import contraction
 from oarlock.primitives import creation, indexing, movement, reductions, scans, segments
@@ -61,6 +64,7 @@ class Lowered:
 
 
 def is_lowerable(node: Node) -> bool:
+    """For any device. A CPU also has the rules in `rowwise.py`."""
     known = isinstance(node.primitive, Elementwise | Collective) or node.primitive in _RULES
     return known and all(x.dtype not in dtypes.COMPLEX for x in (node, *node.operands))
 
@@ -75,10 +79,12 @@ def lower(
     lowering = _Lowering(builder, graph.scope)
     lowered, views = lowering.lowered, lowering.views
     for node in graph.inputs:
-        views[node] = builder.input(tuple(map(resolved, node.shape)), node.dtype, node.device)
+        views[node] = builder.input(*_stored(node), node.device)
         lowered.inputs.append(views[node].op)
     for node, steps in zip(graph.inputs, strides):
-        views[node] = views[node]._replace(strides=steps)
+        views[node] = views[node]._replace(
+            strides=(*(2 * x for x in steps), 1) if node.dtype in dtypes.COMPLEX else steps
+        )
     roots = [*graph.outputs, *graph.effects]
     for node in ancestors(roots, views.__contains__):  # inputs may have operands too
         if node not in views:
@@ -106,6 +112,16 @@ def lower(
     return lowered
 
 
+def _stored(node: Node | Spec) -> tuple[Shape, DType]:
+    """A complex value is real, with a last axis of its two parts."""
+    shape = tuple(map(resolved, node.shape))
+    return (
+        ((*shape, 2), dtypes.to_real(node.dtype))
+        if node.dtype in dtypes.COMPLEX
+        else (shape, node.dtype)
+    )
+
+
 class _Lowering:
     def __init__(self, builder: LoopBuilder, scope: Scope) -> None:
         self.loops = builder
@@ -114,23 +130,29 @@ class _Lowering:
         self._checked: dict[tuple[View, Size], View] = {}
 
     def node(self, node: Node) -> View:
-        shape = tuple(map(resolved, node.shape))
+        shape, dtype = _stored(node)
         operands = [self.views[x] for x in node.operands]
         if isinstance(node.primitive, Collective):
             return self._extern(node, node.primitive, shape, operands)
         if isinstance(node.primitive, Control):
             return self._control(node, operands)
-        if node.primitive is pick:
+        if node.primitive is pick and isinstance(node.operands[0].primitive, Control):
             return whole(operands[0].op.results[node.params["index"]], shape)  # type: ignore[attr-defined]
         indexes = node.primitive in (indexing.gather, indexing.index_put)
         if not indexes and any(same(size, 0) for size in shape):
-            return self.loops.literal(0, node.dtype, shape)
+            return self.loops.literal(0, dtype, shape)
         if node.primitive is None:
-            return self._constant(node.data)
+            return self._constant(node.data.reshape(-1).view(dtype).reshape(shape))
+        if node.primitive in rowwise.RULES and not (node.device != "cpu" and is_lowerable(node)):
+            return rowwise.RULES[node.primitive](self, shape, *operands, **node.params)
         if isinstance(node.primitive, Elementwise):
             operands = [view.broadcast(shape) for view in operands]
             return self.loops.map(node.primitive.name, node.dtype, *operands)
         return _RULES[node.primitive](self, shape, *operands, **node.params)
+
+    def check(self, name: str) -> int:
+        self.lowered.checks.append(IndexCheck(name, 1, 1, self.loops.line))
+        return len(self.lowered.checks) - 1
 
     def _extern(
         self, node: Node, primitive: Collective, shape: Shape, operands: Sequence[View]
@@ -154,8 +176,8 @@ class _Lowering:
         call = ControlCall(primitive=node.primitive, params=params, operands=given, **blank)
         self.loops.add(call, shared=False)
         for x in node.results:
-            shape = tuple(map(resolved, x.shape))
-            result = Join(dtype=x.dtype, shape=shape, domain=(1,), after=(call,))
+            shape, dtype = _stored(x)
+            result = Join(dtype=dtype, shape=shape, domain=(1,), after=(call,))
             call.results.append(self.loops.add(result, shared=False))
         return whole(call)
 

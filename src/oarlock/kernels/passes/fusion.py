@@ -10,7 +10,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
-from oarlock.kernels.ir.loops import Buckets, Map, Matmul, Op, Reduce, Scan, Scatter
+from oarlock.kernels.ir.loops import Buckets, Map, Matmul, Op, Reduce, Rowwise, Scan, Scatter
 
 MOST_OPS = 256  # in one kernel; the time to build one grows faster than its length
 
@@ -23,7 +23,7 @@ def _sources(op: Op, inside: set[Op]) -> dict[Op, bool]:
     sources = dict.fromkeys((x for x in op.after if x in inside), False)
     for view in op.reads:
         if view.op in inside:
-            fuses = not isinstance(op, Matmul | Buckets) and view.is_elementwise()
+            fuses = not isinstance(op, Matmul | Buckets | Rowwise) and view.is_elementwise()
             sources[view.op] = fuses and sources.get(view.op, True)
     return sources
 
