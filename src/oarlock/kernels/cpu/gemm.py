@@ -42,7 +42,8 @@ def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool
     """Vectors run along n and threads along m, unless another axis is the long one."""
     rows, inner, columns = map(_length, (m, k, n))
     if same(count, 1) and max(rows, columns) >= max(inner, MANY_ROWS):
-        return columns > 4 * rows
+        # With few terms, the time goes to writing the result, which is read by its rows.
+        return columns > 4 * rows and (inner >= lanes or rows < _THIN)
     return columns < lanes <= rows
 
 

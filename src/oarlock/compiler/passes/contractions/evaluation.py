@@ -70,12 +70,15 @@ def _tabled(product: Product, at: int, values: Any) -> _Tabled | None:
         meets = [any(n in x.labels and n not in shared for n in y.labels) for y in rest]
         groups.append([x, *(y for y, does in zip(rest, meets) if does)])
         rest = [y for y, does in zip(rest, meets) if not does]
+    if not groups:  # all the others make one operand, with one component
+        groups, rest = [rest], []
     spans = [joined(x.labels for x in group) for group in groups]
     uses = Counter(x for labels in (wanted, *spans, *(y.labels for y in rest)) for x in labels)
     lanes = [x for x in joined(spans) if x not in own and uses[x] > 1]
     if len(lanes) < 2:
         return None
     leading = Counter(next((n for n in x.labels if n in lanes), None) for x in indexed)
+    leading.update([next((x for x in wanted if x in lanes), None)])
     first = max(lanes, key=lambda x: (not isinstance(x.size, int), leading[x], estimate(x.size)))
     channel = max((x for x in lanes if x is not first), key=lambda x: estimate(x.size))
     rows = (first, *(x for x in lanes if x not in (first, channel)))
