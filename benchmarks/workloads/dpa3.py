@@ -47,13 +47,16 @@ def _model(precision):
 def program(fw):
     from deepmd.dpmodel.loss.ener import EnergyLoss
 
-    from oarlock.integrations.deepmd import internals
+    from oarlock.integrations.deepmd import overrides
+    from oarlock.integrations.deepmd.descriptors import totals
     from oarlock.integrations.deepmd.graph import Graph
+    from oarlock.integrations.deepmd.layers import Layers
     from oarlock.integrations.deepmd.potential import observables
 
     if fw.title == "JAX":  # DeePMD-kit's own route to this function imports Flax
-        internals.sigmoid.register(fw.jax.core.Tracer, fw.nn.sigmoid)
-    xp, layers = fw.xp, internals.Layers(_model(fw.dtype))
+        overrides.sigmoid.register(fw.jax.core.Tracer, fw.nn.sigmoid)
+    xp, layers = fw.xp, Layers(_model(fw.dtype))
+    layers.hold({name: None for name, place in layers.places.items() if place.is_weight})
     criterion = EnergyLoss(RATE, start_pref_e=0.2, start_pref_f=100, start_pref_v=0.02)
     found = dict.fromkeys(["find_energy", "find_force", "find_virial"], 1.0)
 
@@ -62,11 +65,17 @@ def program(fw):
 
         def loss(weights):
             def atom_energies(vectors):
-                energies = layers.atom_energies(weights, graph._replace(vectors=vectors))
+                layers.hold(weights)
+                energies = layers.fitted(graph._replace(vectors=vectors))
+                layers.hold(
+                    dict.fromkeys(weights)
+                )  # so that a compiled call has no change to repeat
                 return xp.astype(energies, vectors.dtype)
 
             energies, pull_back = fw.vjp(atom_energies, graph.vectors)
-            outputs = observables(graph, energies, pull_back(xp.ones_like(energies)))
+            outputs = observables(graph, pull_back(xp.ones_like(energies)), energies)
+            outputs["energy"] = totals(energies, graph.frames, graph.sizes.shape[0])
+            outputs["n_node"] = graph.sizes
             return criterion(RATE, 1, outputs, labels | found)[0]
 
         return fw.gradients(loss, weights)
@@ -83,8 +92,9 @@ def _water(rng):
 
 
 def data(rng):
+    from oarlock.integrations.deepmd.arrays import weights_of
     from oarlock.integrations.deepmd.graph import Frame
-    from oarlock.integrations.deepmd.internals import Layers, weights_of
+    from oarlock.integrations.deepmd.layers import Layers
 
     model = _model("float32")
     types, positions = _water(rng)

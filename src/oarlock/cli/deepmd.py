@@ -1,6 +1,5 @@
-"""`oarlock deepmd`: train, freeze and test DeePMD-kit's DPA3 models."""
+"""`oarlock deepmd`: train, freeze and test DeePMD-kit's models."""
 
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +16,10 @@ from oarlock.ops.dispatch.devices import usable
 if TYPE_CHECKING:
     from oarlock.integrations.deepmd.training import Row
 
-app = typer.Typer(no_args_is_help=True, help="Train, freeze and test DeePMD-kit's DPA3 models.")
+app = typer.Typer(no_args_is_help=True, help="Train, freeze and test DeePMD-kit's models.")
 
 Device = Annotated[str, typer.Option(help="Where the model runs: cpu, cuda or webgpu.")]
+Head = Annotated[str | None, typer.Option(help="The branch of a multi-task model.")]
 
 
 @app.command()
@@ -32,6 +32,13 @@ def train(
         Path | None,
         typer.Option("--init-model", "-i", help="Begin with this checkpoint's or model's weights."),
     ] = None,
+    finetune: Annotated[
+        Path | None, typer.Option("--finetune", "-t", help="Fine-tune this pretrained model.")
+    ] = None,
+    model_branch: Annotated[str, typer.Option(help="Its branch, if it has several tasks.")] = "",
+    use_pretrain_script: Annotated[
+        bool, typer.Option("--use-pretrain-script", help="Take the model's options from its file.")
+    ] = False,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Stop after this many steps. The schedule is kept.")
     ] = None,
@@ -42,28 +49,29 @@ def train(
     Under mpiexec, each rank takes its own batch, and the gradients are averaged.
     """
     with _reported():
-        from oarlock.integrations.deepmd import options
-        from oarlock.integrations.deepmd.training import Trainer
+        from oarlock.integrations.deepmd.training import Start, Trainer, deferred_signals
 
         is_quiet = world().rank > 0
-        chosen = options.read(input_file)
-        trainer = Trainer(chosen, restart=restart, init_model=init_model, device=_opened(device))
+        start = Start(restart, init_model, finetune, model_branch, use_pretrain_script)
+        trainer = Trainer(input_file, start, _opened(device))
         first = trainer.done
         last = min(trainer.total, first + (steps or trainer.total))
-        if first >= last:
-            _fail(f"all {trainer.total} steps are done: raise training.numb_steps to go on")
         columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
         ends: list[float] = []  # of the first step and of the latest
-        with _deferred_signals() as received, progress.Progress(*columns, disable=is_quiet) as bar:
+
+        def watch(row: "Row | None") -> None:
+            ends[1:] = [time.perf_counter()]
+            bar.update(task, description="training", completed=trainer.done)
+            if row is not None:
+                bar.console.out(_described(row), highlight=False)
+
+        is_hidden = is_quiet or first >= last
+        with deferred_signals() as received, progress.Progress(*columns, disable=is_hidden) as bar:
             task = bar.add_task("compiling", total=last, completed=first)
-            for row in trainer.run(last, lambda: bool(received)):
-                ends[1:] = [time.perf_counter()]
-                bar.update(task, description="training", completed=trainer.done)
-                if row is not None:
-                    bar.console.out(_described(row), highlight=False)
-        if len(ends) > 1 and chosen["training"]["time_training"] and not is_quiet:
+            trainer.train(steps, watch, lambda: bool(received))
+        if len(ends) > 1 and trainer.options["training"]["time_training"] and not is_quiet:
             seconds = (ends[1] - ends[0]) / (trainer.done - first - 1)
-            compiles = trainer.step.program.stats().compiles
+            compiles = sum(step.program.stats().compiles for step in trainer.steps.values())
             typer.echo(f"{seconds:.3f} s a step after the first; compiles of the step: {compiles}")
         if not is_quiet:
             typer.echo(f"saved {trainer.checkpoint}")
@@ -82,12 +90,13 @@ def freeze(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="frozen_model.dp if unset.")
     ] = None,
+    head: Head = None,
 ) -> None:
     """Write a checkpoint's model as DeePMD-kit's portable .dp file."""
     with _reported():
         from oarlock.integrations.deepmd import files
 
-        typer.echo(f"saved {files.freeze(checkpoint, output)}")
+        typer.echo(f"saved {files.freeze(checkpoint, output, head)}")
 
 
 @app.command()
@@ -100,12 +109,13 @@ def test(
         int, typer.Option("--numb-test", "-n", min=0, help="Frames of each system; 0 is all.")
     ] = 0,
     device: Device = "cpu",
+    head: Head = None,
 ) -> None:
     """Print a model's errors in energy, forces and virial."""
     with _reported():
         from oarlock.integrations.deepmd.evaluation import report
 
-        for line in report(model, system, numb_test, _opened(device)):
+        for line in report(model, system, numb_test, _opened(device), head):
             typer.echo(line)
 
 
@@ -118,10 +128,14 @@ def _opened(device: str) -> str:
 
 def _described(row: "Row") -> str:
     parts = {"trn": row.training, "val": row.validation}
+    if all(isinstance(x, dict) for x in row.training.values()):
+        parts = {
+            f"{task} {part}": x and x[task] for task in row.training for part, x in parts.items()
+        }
     return "\n".join(
         f"step {row.step:7d} {part}: "
         + ", ".join(f"{name} = {value:.2e}" for name, value in errors.items())
-        + (f", lr = {row.rate:.2e}" if part == "trn" else "")
+        + (f", lr = {row.rate:.2e}" if part.endswith("trn") else "")
         for part, errors in parts.items()
         if errors
     )
@@ -143,23 +157,3 @@ def _reported() -> Iterator[None]:
         _fail(f'{error}. Install the extra: pip install "oarlock[deepmd]"')
     except (FloatingPointError, OSError, ValueError) as error:
         _fail(error)
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """A list that takes the first Ctrl-C, or a scheduler's SIGTERM, in place of its handler."""
-    received: list[int] = []
-
-    def restore() -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    def note(number: int, frame: object) -> None:
-        received.append(number)
-        restore()
-
-    handlers = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        restore()

@@ -6,24 +6,30 @@ They take seconds to import, so only the tests that use them do it.
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import torch
-from deepmd.dpmodel.model.base_model import BaseModel as NumpyModel
+from oarlock.integrations.deepmd.arrays import weights_of
+from oarlock.integrations.deepmd.models import deserialized
 
-from oarlock.integrations.deepmd.internals import weights_of
-
-# Its compiled operators load only into the PyTorch that they were built for. DPA3 needs none.
+# Its compiled operators load only into the PyTorch that they were built for. No test needs them.
 sys.modules.setdefault("deepmd.pt.cxx_op", SimpleNamespace(ENABLE_CUSTOMIZED_OP=False))
 
 
 def converted(model):
-    from deepmd.pt.model.model import BaseModel
+    from deepmd.pt.model.model import BaseModel, SpinEnergyModel
 
+    if type(model).__name__.startswith(("Linear", "NativeSpin", "DPA4")):
+        from deepmd.pt_expt.model import BaseModel as Exportable  # the other cannot read these
+
+        return Exportable.deserialize(model.serialize()).eval()
+    if hasattr(model, "backbone_model"):
+        return SpinEnergyModel.deserialize(model.serialize())
     return BaseModel.deserialize(model.serialize())
 
 
 def weights(torch_model):
     """By Oarlock's names."""
-    return weights_of(NumpyModel.deserialize(torch_model.serialize()))
+    return weights_of(deserialized(torch_model.serialize()))
 
 
 def inputs(frames):
@@ -31,7 +37,9 @@ def inputs(frames):
         torch.stack([torch.tensor(getattr(x, name)) for x in frames])
         for name in ("positions", "types", "cell")
     )
-    return {"coord": coord, "atype": atype, "box": box.flatten(1) if frames[0].periodic else None}
+    given = {name: torch.tensor(np.stack([x.parameters[name] for x in frames])) for name in frames[0].parameters}
+    box = box.flatten(1) if frames[0].periodic else None
+    return {"coord": coord, "atype": atype, "box": box, **given}
 
 
 def loss(torch_model, batch, options, rate):

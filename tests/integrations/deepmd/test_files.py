@@ -3,9 +3,9 @@ import json
 import h5py
 import numpy as np
 import pytest
+from oarlock.integrations.deepmd.internals import weights_of
 
 from oarlock.integrations.deepmd import files
-from oarlock.integrations.deepmd.internals import weights_of
 from tests.integrations.deepmd import water
 
 

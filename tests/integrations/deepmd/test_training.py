@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from deepmd.dpmodel.loss.ener import EnergyLoss
+from oarlock.integrations.deepmd.internals import weights_of
 
 from oarlock.integrations.deepmd import files, options
 from oarlock.integrations.deepmd.data import Dataset
-from oarlock.integrations.deepmd.internals import weights_of
 from oarlock.integrations.deepmd.training import Trainer
 from tests.integrations.deepmd import pytorch_route, water
 

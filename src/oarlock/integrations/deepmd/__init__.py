@@ -1,5 +1,21 @@
-"""DeePMD-kit's DPA3 models, trained and run on Oarlock. Only `Calculator` is public."""
+"""Oarlock as a back end of DeePMD-kit. `Calculator` and `load` are public.
 
-from oarlock.integrations.deepmd.calculator import Calculator
+Every `dp` command imports this package to register the back end, so the names load lazily.
+"""
 
-__all__ = ["Calculator"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oarlock.integrations.deepmd.calculator import Calculator
+    from oarlock.integrations.deepmd.potential import load
+
+__all__ = ["Calculator", "load"]
+
+_HOMES = {"Calculator": "calculator", "load": "potential"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

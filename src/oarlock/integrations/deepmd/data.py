@@ -3,18 +3,26 @@
 import itertools
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+from deepmd.dpmodel.utils.training_utils import compute_total_numb_batch
 from deepmd.utils import data_system
 from numpy.typing import NDArray
 
-from oarlock.integrations.deepmd.graph import Frame
+from oarlock.integrations.deepmd import conversion
+from oarlock.integrations.deepmd.graph import Frame, pairs
 from oarlock.integrations.deepmd.options import Options
-from oarlock.integrations.deepmd.system import Survey, System, reading
+from oarlock.integrations.deepmd.system import PARAMETERS, Survey, System, reading
+
+_TRIES = 1000  # to draw a batch with a frame that `min_pair_dist` lets through
+_WEIGHTS = {"atom_pref", "atom_weight", "atom_ener_coeff"}  # of a loss's terms, and no labels
 
 
 class Batch(NamedTuple):
@@ -24,24 +32,25 @@ class Batch(NamedTuple):
 
 
 class Dataset:
-    """The systems that a section such as `training_data` names, with the `wanted` labels.
+    """The systems that a section such as `training_data` names, with the `wanted` arrays.
 
     Every file is read once here, so that a faulty system is found before any work is done.
     """
 
     def __init__(self, section: Options, type_map: list[str], wanted: Sequence[Any]) -> None:
-        self._wanted, self._type_map = wanted, type_map
+        self._wanted = {item.key.replace("atomic_", "atom_"): item for item in wanted}
+        self._type_map, self._closest = type_map, section.get("min_pair_dist")
         given, patterns = section["systems"], section.get("rglob_patterns")
-        found = [
-            _systems_under(x, patterns) for x in ([given] if isinstance(given, str) else given)
-        ]
+        found = [self._opened(x, patterns) for x in ([given] if isinstance(given, str) else given)]
         # DeePMD-kit's order is the file system's, which a copy of the data does not keep.
         paths = [path for group in found for path in sorted(group)]
         self._is_reordered = paths != list(itertools.chain(*found)) and _counts_systems(section)
-        opened = {path: _opened(path, type_map) for path in paths}
-        sizes = section["batch_size"]
+        opened = {path: system for group in found for path, system in group.items()}
+        sizes, self._draws = section["batch_size"], 1
         if isinstance(sizes, list):
             _check_length("batch_size", sizes, paths)
+        elif str(sizes).startswith("mixed:"):
+            sizes, self._draws = 1, int(sizes.partition(":")[2])
         # It opens its systems itself, and has no parameter for their class.
         with reading(given), mock.patch.object(data_system, "DeepmdData", lambda x, **_: opened[x]):
             self.systems = data_system.DeepmdDataSystem(paths, sizes, test_size=1)
@@ -49,14 +58,21 @@ class Dataset:
         self.paths: list[str] = self.systems.system_dirs
         self._set_probabilities(section)
         self.surveys = [self._surveyed(opened[path]) for path in self.paths]
+        if self._draws > 1:
+            self._check_alike()
         for index in range(len(self.paths)):
-            self.sample(index)  # loads its first set now, and not in the middle of training
+            self._drawn(index)  # loads its first set now, and not in the middle of training
 
-    def sample(self, index: int | None = None) -> Batch:
-        """The next batch of that system, or of one drawn by the section's probabilities."""
-        with reading(self.paths if index is None else self.paths[index]):
-            raw = self.systems.get_batch(index)
-        return self._batch(raw, self.systems.pick_idx, range(len(raw["type"])))
+    def sample(self) -> Batch:
+        """The next batch of a system, drawn by the section's probabilities, or a mixed one."""
+        for _ in range(_TRIES):
+            if batches := [x for _ in range(self._draws) if (x := self._drawn()) is not None]:
+                return _joined(batches)
+        raise ValueError(f"min_pair_dist = {self._closest} leaves no frame in {_TRIES} batches")
+
+    def batches_in_an_epoch(self) -> float:
+        total: int = compute_total_numb_batch(self.systems.nbatches, self.systems.sys_probs)
+        return total / self._draws
 
     def frames(self, index: int, limit: int | None = None, stride: int = 1) -> Iterator[Batch]:
         """A system's frames in order, one at a time."""
@@ -78,8 +94,8 @@ class Dataset:
 
     def drawn_labels(self) -> set[str]:
         """The labels of the systems that `sample` can draw."""
-        pairs = zip(self.surveys, self.systems.sys_probs)
-        return {label for survey, chance in pairs if chance > 0 for label in survey.labels}
+        drawn = itertools.compress(self.surveys, self.systems.sys_probs)
+        return {label for survey in drawn for label in survey.labels}
 
     def table(self, title: str) -> str:
         """A row for each system, in the order that `sys_probs` and `auto_prob` count them."""
@@ -131,28 +147,63 @@ class Dataset:
             raise ValueError(f"cannot use {option}: {error}") from None
         self.systems.sys_probs = chances / chances.sum()
 
+    def _opened(self, path: str, patterns: list[str] | None) -> dict[str, System]:
+        if not Path(path.partition("#")[0]).exists():  # after a # comes a group in an HDF5 file
+            raise FileNotFoundError(f"the data system {path} does not exist")
+        if conversion.is_needed(Path(path)):
+            weakref.finalize(self, shutil.rmtree, folder := tempfile.mkdtemp(prefix="oarlock-"))
+            with reading(path):
+                places = conversion.convert(Path(path), self._type_map, self._wanted, Path(folder))
+        else:
+            places = {x: x for x in _systems_under(path, patterns)}
+        systems = {}
+        for title, place in places.items():
+            with reading(title):
+                systems[title] = System(place, self._type_map, title)
+        return systems
+
     def _surveyed(self, system: System) -> Survey:
-        keys = [item.key for item in self._wanted]
         with reading(system.path):
-            survey = system.survey(keys)
-        if not survey.labels.keys() - {"atom_pref"}:
-            names = " or ".join(f"{key}.npy" for key in keys if key != "atom_pref")
+            survey = system.survey(self._wanted)
+        labels = [key for key in self._wanted if key not in (*_WEIGHTS, *PARAMETERS)]
+        if labels and not survey.labels.keys() & labels:
+            names = " or ".join(f"{key}.npy" for key in labels)
             raise ValueError(f"{system.path} has no labels: its sets have no {names}")
         return survey
 
-    def _batch(self, raw: dict[str, Any], index: int, rows: Collection[int]) -> Batch:
-        system, chosen = self.systems.get_sys(index), list(rows)
-        batch, real = Batch([system.frame(raw, i) for i in rows], {}, {}), raw["type"][chosen] >= 0
-        for item in self._wanted:
-            label = raw[item.key][chosen].astype(np.float64)
-            batch.labels[item.key] = label.reshape(*real.shape, -1)[real] if item.atomic else label
-            batch.found[f"find_{item.key}"] = np.array(raw[f"find_{item.key}"], np.float64)
+    def _check_alike(self) -> None:
+        """A batch has a label or lacks it as a whole, and DeePMD-kit would fill in zeros."""
+        for key in self.drawn_labels() - {*_WEIGHTS, *PARAMETERS}:
+            for system, survey in zip(self.systems.data_systems, self.surveys):
+                if survey.labels[key] < system.nframes:
+                    raise ValueError(
+                        f"mixed batches need the same labels in every frame, but {system.path} "
+                        f"lacks {key}.npy, which others have"
+                    )
+
+    def _drawn(self, index: int | None = None) -> Batch | None:
+        with reading(self.paths if index is None else self.paths[index]):
+            raw = self.systems.get_batch(index)
+        system, rows = self.systems.get_sys(self.systems.pick_idx), list(range(len(raw["type"])))
+        if self._closest:
+            rows = [i for i in rows if not len(pairs(system.frame(raw, i), self._closest)[0])]
+        return self._batch(raw, self.systems.pick_idx, rows) if rows else None
+
+    def _batch(self, raw: dict[str, Any], index: int, rows: list[int]) -> Batch:
+        system, real = self.systems.get_sys(index), raw["type"][rows] >= 0
+        batch = Batch([system.frame(raw, i) for i in rows], {}, {})
+        for key, item in self._wanted.items():
+            if key not in PARAMETERS:
+                label = raw[key][rows].astype(np.float64)
+                batch.labels[key] = label.reshape(*real.shape, -1)[real] if item.atomic else label
+                batch.found[f"find_{key}"] = np.array(raw[f"find_{key}"], np.float64)
         return batch
 
 
-def _opened(path: str, type_map: list[str]) -> System:
-    with reading(path):
-        return System(path, type_map)
+def _joined(batches: list[Batch]) -> Batch:
+    labels = {key: np.concatenate([x.labels[key] for x in batches]) for key in batches[0].labels}
+    found = {key: np.array(max(x.found[key] for x in batches)) for key in batches[0].found}
+    return Batch([frame for x in batches for frame in x.frames], labels, found)
 
 
 def _counts_systems(section: Options) -> bool:
@@ -167,10 +218,6 @@ def _check_length(option: str, values: Sequence[Any], paths: Sequence[str]) -> N
 
 
 def _systems_under(path: str, patterns: list[str] | None) -> list[str]:
-    if not Path(path.partition("#")[0]).exists():  # after a # comes a group in an HDF5 file
-        raise FileNotFoundError(f"the data system {path} does not exist")
-    if Path(path).suffix == ".lmdb" or (Path(path) / "data.mdb").exists():
-        raise ValueError(f"not supported: the LMDB data set {path}")
     with reading(path):
         found: list[str] = data_system.process_systems(path, patterns)
     if patterns is None:

@@ -9,7 +9,7 @@ import numpy as np
 from deepmd.utils.data import DataRequirementItem
 from numpy.typing import NDArray
 
-from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd import files, models
 from oarlock.integrations.deepmd.data import Batch, Dataset
 from oarlock.integrations.deepmd.potential import Potential
 
@@ -46,11 +46,18 @@ class Tally:
 
 
 def report(
-    model: Path, systems: Path, limit: int | None = None, device: str = "cpu"
+    model: Path,
+    systems: Path,
+    limit: int | None = None,
+    device: str = "cpu",
+    head: str | None = None,
 ) -> Iterator[str]:
     """The errors on the first `limit` frames of each system under `systems`, and on them all."""
-    potential = Potential(files.read(model).model, device)
-    data = Dataset({"systems": str(systems), "batch_size": 1}, potential.type_map, _LABELS)
+    chosen = files.read(model).branch(head).model
+    if (output := models.output_names(chosen).key) != "energy":
+        raise ValueError(f"{model} is a model of the {output}: test it with `dp --oarlock test`")
+    potential, wanted = Potential(chosen, device), [*_LABELS, *models.inputs(chosen)]
+    data = Dataset({"systems": str(systems), "batch_size": 1}, potential.type_map, wanted)
     overall = Tally()
     for index, path in enumerate(data.paths):
         yield f"# testing system : {path}"

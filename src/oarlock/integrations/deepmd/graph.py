@@ -1,8 +1,9 @@
-"""Edge and angle lists, which are built outside the compiled step."""
+"""Neighbour lists, which are built outside the compiled step."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 log = logging.getLogger(__name__)
 
 Array = Any  # of any Array API library
+Pairs = Collection[Sequence[int]]  # of types
 
 
 class Frame(NamedTuple):
@@ -19,6 +21,8 @@ class Frame(NamedTuple):
     positions: NDArray[Any]  # [atoms, 3]
     cell: NDArray[Any]  # [3, 3], a vector a row
     periodic: bool | NDArray[Any]  # for all three vectors, or for each
+    # "fparam" has a row for the frame; "aparam" and "spin" have one for each atom.
+    parameters: Mapping[str, NDArray[Any]] = MappingProxyType({})
 
 
 class Graph(NamedTuple):
@@ -27,96 +31,182 @@ class Graph(NamedTuple):
     sizes: Array  # [frames], the number of atoms in each
     frames: Array  # [atoms], the frame of each
     types: Array  # [atoms]
-    edges: Array  # [edges, 2]: the centre and its neighbour
+    edges: Array  # [edges, 2]: the centre and its neighbour, by centre and then by length
     vectors: Array  # [edges, 3], from the centre to that image of the neighbour
-    angles: Array  # [angles, 3]: the centre and two of its edges, which may be the same
+    lists: dict[str, Array]  # those of each `Selection`, under its position, as in "0.slots"
+    parameters: dict[str, Array]  # a row for each atom
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The neighbours that one part of a model sees: the nearest within a cutoff, up to a limit.
+
+    It makes the list "slots", [atoms, sum(slots)], of edges padded with -1. Without `slots` it
+    makes "edges", unless the graph has no others, and with an `angle_cutoff` also "angles",
+    [angles, 3]: a centre and two of those edges, which may be the same.
+    """
+
+    cutoff: float
+    limit: int | None = None
+    option: str = "sel"  # the input's name for the limit
+    slots: Sequence[int] = ()  # how many for all types together, or for each
+    excludes: Pairs = ()  # as in DeePMD-kit, they still count towards both limits
+    angle_cutoff: float | None = None
+    angle_limit: int = 0
+    reach: float | None = None  # beyond which a neighbour has no weight, if short of the cutoff
+
+
+class _Crowd(NamedTuple):
+    """The most neighbours that an atom has, of those that a limit counts."""
+
+    most: int
+    limit: int
+    option: str
+    cutoff: float
 
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Which neighbours a model sees: the nearest within a cutoff, up to a limit."""
+    """All the neighbours that a model sees."""
 
-    edge_cutoff: float
-    edge_limit: int
-    angle_cutoff: float
-    angle_limit: int
-    # Pairs of types. In DeePMD-kit both still count towards `edge_limit`, and those that the
-    # descriptor excludes towards `angle_limit` too.
-    model_excludes: Collection[Sequence[int]] = ()
-    descriptor_excludes: Collection[Sequence[int]] = ()
+    selections: Sequence[Selection]
+    excludes: Pairs = ()  # they count towards a selection's `limit`, and towards nothing else
+    allows_overlap: bool = False
+    warns: bool = True
     _reported: set[str] = field(default_factory=set, init=False, compare=False)
+
+    @property
+    def cutoff(self) -> float:
+        return max(selection.cutoff for selection in self.selections)
 
     def graph(self, frames: Iterable[Frame]) -> Graph:
         frames = list(frames)
         sizes = np.array([len(frame.types) for frame in frames])
         types = np.concatenate([frame.types for frame in frames]).astype(np.int64)
-        pairs, images = zip(*map(self._pairs, frames))
-        edges = np.concatenate([x + first for x, first in zip(pairs, _starts(sizes))])
+        found, images = zip(*(pairs(frame, self.cutoff) for frame in frames))
+        edges = np.concatenate([x + first for x, first in zip(found, _starts(sizes))])
         vectors = np.concatenate(images)
-        lengths = np.linalg.norm(vectors, axis=1)
-        if not lengths.all():
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        if not (lengths.all() or self.allows_overlap):
             first, second = edges[lengths.argmin()]
             raise ValueError(f"atoms {first} and {second} are at the same place")
+        for crowd in self._crowds(edges, lengths, types) if self.warns else ():
+            self._report(crowd, "an atom")
 
-        for option, count in self._most(edges[:, 0], lengths).items():
-            self._report(option, count, "an atom")
-
-        order = np.lexsort((lengths, edges[:, 0]))
-        order = order[_ranks(np.bincount(edges[:, 0])) < self.edge_limit]
-        order = order[_none_of(self.model_excludes, types[edges[order]])]
-        near = _ranks(np.bincount(edges[order, 0])) < self.angle_limit
-        near &= lengths[order] < self.angle_cutoff
-        seen = _none_of(self.descriptor_excludes, types[edges[order]])
-        edges, vectors, arms = edges[order[seen]], vectors[order[seen]], np.flatnonzero(near[seen])
-        angles = _angles(arms, edges[arms, 0])
-        return Graph(sizes, np.repeat(np.arange(len(sizes)), sizes), types, edges, vectors, angles)
+        order = np.lexsort((lengths, edges[:, 0].astype(np.min_scalar_type(len(types)))))
+        edges, vectors, lengths = edges.take(order, 0), vectors.take(order, 0), lengths[order]
+        lists = {
+            f"{i}.{name}": x
+            for i, selection in enumerate(self.selections)
+            for name, x in self._lists(selection, edges, lengths, types)
+        }
+        if len(self.selections) == 1 and (only := lists.pop("0.edges", None)) is not None:
+            edges, vectors = edges.take(only, 0), vectors.take(only, 0)
+        parameters = {
+            name: np.concatenate([_by_atom(x.parameters[name], len(x.types)) for x in frames])
+            for name in frames[0].parameters
+        }
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        return Graph(sizes, owners, types, edges, vectors, lists, parameters)
 
     def survey(self, frames: Iterable[tuple[str, Frame]]) -> None:
         """Report the most crowded atoms of these frames, each of which comes with its source."""
         found = []
         for source, frame in frames:
             try:
-                pairs, vectors = self._pairs(frame)
+                edges, vectors = pairs(frame, self.cutoff)
             except ValueError as error:
                 raise ValueError(f"{source}: {error}") from None
-            most = self._most(pairs[:, 0], np.linalg.norm(vectors, axis=1))
-            found += [(count, option, source) for option, count in most.items()]
-        for count, option, source in sorted(found, reverse=True):
-            self._report(option, count, f"an atom of {source}")
+            crowds = self._crowds(edges, np.linalg.norm(vectors, axis=1), frame.types)
+            found += [(crowd, source) for crowd in crowds]
+        for crowd, source in sorted(found, reverse=True):
+            self._report(crowd, f"an atom of {source}")
 
-    def _most(self, centres: NDArray[Any], lengths: NDArray[Any]) -> dict[str, int]:
-        groups = {"e_sel": centres, "a_sel": centres[lengths < self.angle_cutoff]}
-        return {option: int(np.bincount(x).max(initial=0)) for option, x in groups.items()}
+    def _lists(
+        self, selection: Selection, edges: NDArray[Any], lengths: NDArray[Any], types: NDArray[Any]
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
+        centres = edges[:, 0]
+        chosen = np.flatnonzero(lengths < selection.cutoff)
+        if selection.limit is not None:
+            chosen = chosen[_places(centres[chosen]) < selection.limit]
+        if self.excludes:
+            chosen = chosen[_none_of(self.excludes, types[edges[chosen]])]
+        if selection.slots:
+            table = np.full((len(types), sum(selection.slots)), -1)
+            starts, is_typed = _starts(np.array(selection.slots)), len(selection.slots) > 1
+            for kind, (start, count) in enumerate(zip(starts, selection.slots)):
+                group = chosen[types[edges[chosen, 1]] == kind] if is_typed else chosen
+                places = _places(centres[group])
+                group, places = group[places < count], places[places < count]
+                table[centres[group], start + places] = group
+            yield "slots", table
+            return
+        seen = _none_of(selection.excludes, types[edges[chosen]])
+        yield "edges", chosen[seen]
+        if selection.angle_cutoff is not None:
+            near = _places(centres[chosen]) < selection.angle_limit
+            near &= lengths[chosen] < selection.angle_cutoff
+            arms = np.flatnonzero(near[seen])
+            yield "angles", _angles(arms, centres[chosen[seen]][arms])
 
-    def _report(self, option: str, count: int, atom: str) -> None:
+    def _crowds(
+        self, edges: NDArray[Any], lengths: NDArray[Any], types: NDArray[Any]
+    ) -> Iterator[_Crowd]:
+        def crowd(limit: int, option: str, cutoff: float, among: Any = True) -> _Crowd:
+            most = np.bincount(edges[(lengths < cutoff) & among, 0]).max(initial=0)
+            return _Crowd(int(most), limit, option, cutoff)
+
+        for x in self.selections:
+            cutoff = x.reach or x.cutoff
+            if len(x.slots) > 1:
+                kinds = types[edges[:, 1]]
+                for kind, count in enumerate(x.slots):
+                    if count:  # 0 is how an input hides a type
+                        yield crowd(count, f"{x.option}[{kind}]", cutoff, kinds == kind)
+            elif limit := sum(x.slots) or x.limit:
+                yield crowd(limit, x.option, cutoff)
+            if x.angle_cutoff is not None:
+                yield crowd(x.angle_limit, "a_sel", x.angle_cutoff)
+
+    def _report(self, crowd: _Crowd, atom: str) -> None:
         """Warn, once for each limit, of neighbours that the model will not see."""
-        is_edge = option == "e_sel"
-        limit = self.edge_limit if is_edge else self.angle_limit
-        if count > limit and option not in self._reported:
+        most, limit, option, cutoff = crowd
+        if most > limit and option not in self._reported:
             self._reported.add(option)
-            cutoff = self.edge_cutoff if is_edge else self.angle_cutoff
             log.warning(
-                f"{option} is not enough: {atom} has {count} neighbours within {cutoff:g} Å, and "
+                f"{option} is not enough: {atom} has {most} neighbours within {cutoff:g} Å, and "
                 f"the model sees only the nearest {limit}, so its energy is not smooth"
             )
 
-    def _pairs(self, frame: Frame) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        if not (np.isfinite(frame.positions).all() and np.isfinite(frame.cell).all()):
-            raise ValueError("a frame has a position or a cell that is not finite")
-        repeated = frame.cell[np.broadcast_to(frame.periodic, 3)]
-        if len(repeated) and np.linalg.matrix_rank(repeated) < len(repeated):
-            raise ValueError(f"a periodic frame has the flat cell {frame.cell.tolist()}")
-        # One thread, because a second pool would spin against the compiled step's.
-        search = vesin.NeighborList(cutoff=self.edge_cutoff, full_list=True, n_threads=1)
-        pairs, vectors = search.compute(frame.positions, frame.cell, frame.periodic, "PD")
-        return pairs.astype(np.int64), vectors
+
+def pairs(frame: Frame, cutoff: float) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Each atom with each image of another within the cutoff, and the vectors to those."""
+    if not (np.isfinite(frame.positions).all() and np.isfinite(frame.cell).all()):
+        raise ValueError("a frame has a position or a cell that is not finite")
+    repeated = frame.cell[np.broadcast_to(frame.periodic, 3)]
+    if len(repeated) and np.linalg.matrix_rank(repeated) < len(repeated):
+        raise ValueError(f"a periodic frame has the flat cell {frame.cell.tolist()}")
+    # One thread, because a second pool would spin against the compiled step's.
+    search = vesin.NeighborList(cutoff=float(cutoff), full_list=True, n_threads=1)
+    found, vectors = search.compute(frame.positions, frame.cell, frame.periodic, "PD")
+    return found.astype(np.int64), vectors
 
 
-def _none_of(excluded: Collection[Sequence[int]], pairs: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which `pairs` are not among the `excluded`, in either order."""
-    allowed = np.ones(len(pairs), dtype=bool)
+def padded(sizes: NDArray[Any]) -> NDArray[Any]:
+    """[frames, most atoms]: each frame's atoms, and then -1."""
+    columns = np.arange(sizes.max())
+    return np.where(columns < sizes[:, None], _starts(sizes)[:, None] + columns, -1)
+
+
+def _by_atom(rows: NDArray[Any], atoms: int) -> NDArray[np.float64]:
+    return np.broadcast_to(rows, (atoms, rows.shape[-1])).astype(np.float64)
+
+
+def _none_of(excluded: Pairs, kinds: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which pairs of `kinds` are not among the `excluded`, in either order."""
+    allowed = np.ones(len(kinds), dtype=bool)
     for pair in excluded:
-        allowed &= (pairs != pair).any(axis=1) & (pairs != pair[::-1]).any(axis=1)
+        allowed &= (kinds != pair).any(axis=1) & (kinds != pair[::-1]).any(axis=1)
     return allowed
 
 
@@ -129,6 +219,11 @@ def _ranks(counts: NDArray[Any]) -> NDArray[Any]:
     """0 to n - 1 for each n in turn."""
     ranks: NDArray[Any] = np.arange(counts.sum()) - np.repeat(_starts(counts), counts)
     return ranks
+
+
+def _places(centres: NDArray[Any]) -> NDArray[Any]:
+    """Each edge's position among those of its centre. `centres` are sorted."""
+    return _ranks(np.bincount(centres))
 
 
 def _angles(arms: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:

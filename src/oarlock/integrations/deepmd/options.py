@@ -3,53 +3,61 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 from dargs.dargs import ArgumentError
+from deepmd.dpmodel.utils.multi_task import preprocess_shared_params
 from deepmd.utils.argcheck import normalize
 from deepmd.utils.compat import update_deepmd_input
 
 Options = dict[str, Any]
 
-_DATA = "systems batch_size rglob_patterns auto_prob sys_probs"
-_RULE = re.compile(r"auto|(auto|max|filter): *[1-9]\d*")  # for a batch's size
+SINGLE = "Default"  # DeePMD-kit's name for the only task of an input
 
-# What may differ from DeePMD-kit's defaults, by section. A section that is named here but has no
-# entry of its own is taken whole.
-SUPPORTED = {
-    "": "model learning_rate loss optimizer training validating",
-    "model": "type_map descriptor fitting_net data_stat_nbatch pair_exclude_types info",
-    "model.descriptor": (
-        "repflow activation_function precision seed concat_output_tebd exclude_types "
-        "env_protection use_econf_tebd use_tebd_bias use_loc_mapping"
-    ),
-    "model.fitting_net": "neuron activation_function precision resnet_dt seed",
-    "loss": (
-        "start_pref_e limit_pref_e start_pref_f limit_pref_f start_pref_v limit_pref_v "
-        "start_pref_ae limit_pref_ae start_pref_pf limit_pref_pf use_default_pf relative_f "
-        "use_huber huber_delta loss_func f_use_norm intensive_ener_virial"
-    ),
-    "optimizer": "type adam_beta1 adam_beta2 weight_decay",
-    "training": (
-        "training_data validation_data numb_steps numb_epoch seed gradient_max_norm stat_file "
-        "stat_file_mode disp_file disp_freq disp_training time_training save_ckpt save_dir "
-        "save_freq max_ckpt_keep ckpt_keep_ratio enable_compile"
-    ),
-    "training.training_data": _DATA,
-    "training.validation_data": f"{_DATA} numb_btch",
-    "validating": "",
+_RULE = re.compile(r"auto|(auto|max|filter|mixed): *[1-9]\d*")  # for a batch's size
+
+# The options that Oarlock lacks, with the values that leave them off. Each applies to every branch
+# of a multi-task input and every part of a linear model.
+LACKING: dict[str, Any] = {
+    **dict.fromkeys(f"model.{x}" for x in ("type_embedding", "modifier", "compress", "lora")),
+    "model.preset_out_bias": None,
+    "model.srtab_add_bias": True,
+    "model.data_stat_protect": 0.01,
+    "model.data_bias_nsample": 10,
+    "model.spin.virtual_len": None,
+    "model.spin.spin_norm": None,
+    "model.descriptor.add_chg_spin_ebd": False,
+    "model.fitting_net.atom_ener": [],
+    "model.fitting_net.rcond": None,
+    "model.fitting_net.use_aparam_as_mask": False,
+    "model.fitting_net.case_film_embd": False,
+    "training.change_bias_after_training": False,
+    "training.tensorboard": False,
+    "training.profiling": False,
+    "training.enable_profiler": False,
+    "training.acc_freq": 1,
+    "validating.full_validation": False,
+    "validating.ema_full_validation": False,
+    "nvnmd.enable": False,
 }
 
-_KINDS = {
-    "model.type": ("standard",),
-    "model.descriptor.type": ("dpa3",),
-    "model.fitting_net.type": ("ener",),
-    "loss.type": ("ener",),
-    "optimizer.type": ("Adam", "AdamW"),
+# In lower case, with DeePMD-kit's aliases.
+KINDS = {
+    "model.type": "standard dpa4 sezm linear_ener pairtab inner_potential",
+    "model.descriptor.type": (
+        "se_e2_a se_a se_e2_r se_r se_e3 se_at se_a_3be se_t se_e3_tebd "
+        "dpa1 se_atten se_atten_v2 dpa2 dpa3 dpa4 sezm dpa4c hybrid"
+    ),
+    "model.fitting_net.type": "ener dpa4_ener sezm_ener dipole polar dos property",
+    "loss.type": "ener ener_spin tensor dos property",
+    "optimizer.type": "adam adamw hybridmuon",
 }
+
+# What lies between a section and its options, in an input with branches or parts.
+_NESTING = re.compile(r"\.(model_dict|data_dict)\.[^.]+|(?<=^loss)_dict\.[^.]+|\.(models|list)\b")
 
 
 class _Yaml(yaml.SafeLoader):
@@ -66,34 +74,61 @@ _Yaml.add_implicit_resolver(
 )
 
 
-def read(path: Path) -> Options:
-    """The options in a JSON or YAML file, checked and with their defaults."""
+def read(path: Path, edit: Callable[[Options], Options] = lambda model: model) -> Options:
+    """The options in a JSON or YAML file, checked and with their defaults.
+
+    `edit` may give another "model" section first. In a multi-task input, the branches get their
+    copies of what they share, and the entry "links" says what that is.
+    """
     try:
         options = _parsed(path)
         if not isinstance(options, dict) or not all(
             isinstance(options.get(name), dict) for name in ("model", "training")
         ):
             raise ValueError("an input needs the sections 'model' and 'training'")
+        links = {}
+        if "model_dict" in options["model"]:
+            options["model"], links = preprocess_shared_params(
+                options["model"],
+                lambda *_: None,
+                require_shared_type_map=False,
+                cascade_defaults=True,
+            )
+        options["model"] = edit(options["model"])
         # These come first because DeePMD-kit would check the rest against another schema.
         _refuse(list(_other_kinds(options)))
         kept = options["training"].get("max_ckpt_keep")
         options = _completed(options)
-        _refuse(list(_unsupported(options, _defaults())))
+        _refuse([*_other_kinds(options), *_lacking(options)])
         _check_values(options)
         # Without its default: only an input that names it deletes an earlier run's checkpoints.
         options["training"]["max_ckpt_keep"] = kept
-    except (ValueError, ArgumentError, yaml.YAMLError) as error:
+    except (AssertionError, ValueError, ArgumentError, yaml.YAMLError) as error:
         raise ValueError(f"{path}: {error}") from None
-    return options
+    return options | {"links": links}
 
 
-def differences(ours: Options, theirs: Options, section: str) -> Iterator[str]:
+def branches(definition: Options) -> dict[str, Options]:
+    """A "model" section's models, by task."""
+    found: dict[str, Options] = definition.get("model_dict", {SINGLE: definition})
+    return found
+
+
+def is_automatic(value: Any) -> bool:
+    return isinstance(value, str) and value.partition(":")[0] == "auto"
+
+
+def differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
     """The options that both have with unequal values, but for those that only a new model uses."""
-    for key in (ours.keys() & theirs.keys()) - {"seed", "data_stat_nbatch", "info"}:
-        if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
-            yield from differences(ours[key], theirs[key], f"{section}.{key}")
-        elif ours[key] != theirs[key]:
-            yield f"{section}.{key} is {json.dumps(ours[key])}, not {json.dumps(theirs[key])}"
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        unused = {"seed", "data_stat_nbatch", "info", "shared_dict", "finetune_head"}
+        for key in (ours.keys() & theirs.keys()) - unused:
+            yield from differences(ours[key], theirs[key], f"{name}.{key}")
+    elif name.endswith((".list", ".models")) and len(ours) == len(theirs):
+        for i, pair in enumerate(zip(ours, theirs)):
+            yield from differences(*pair, f"{name}[{i}]")
+    elif ours != theirs and not is_automatic(ours) and [ours] != theirs:
+        yield f"{name} is {json.dumps(ours)}, not {json.dumps(theirs)}"
 
 
 def _parsed(path: Path) -> Any:
@@ -118,10 +153,14 @@ def _section(pairs: list[Any]) -> Options:
 
 def _check_values(options: Options) -> None:
     """Refuse what has the right type, but would be ignored or would train nonsense."""
-    elements = options["model"].get("type_map")
-    if not elements or len(set(elements)) < len(elements):
-        raise ValueError("model.type_map must list the elements, each once")
-    for name, value in _leaves(options):
+    for model in branches(options["model"]).values():
+        elements = model.setdefault("type_map", _implied_type_map(model))
+        if not elements or len(set(elements)) < len(elements):
+            raise ValueError("model.type_map must list the elements, each once")
+        for name, value in leaves(model, "model"):
+            if name.endswith(("exclude_types", ".sel_type")) and value not in range(len(elements)):
+                raise ValueError(f"{name} has {value!r}, which is no position in model.type_map")
+    for name, value in leaves(options):
         is_count = name.endswith((".batch_size", ".numb_steps", ".data_stat_nbatch"))
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(f"{name} is {value}")
@@ -129,23 +168,39 @@ def _check_values(options: Options) -> None:
             raise ValueError(f"{name} must be at least 1, not {value}")
         if name.endswith(".batch_size") and isinstance(value, str) and not _RULE.fullmatch(value):
             raise ValueError(f'{name} is {value!r}: use a number, "auto", or a rule like "max:64"')
-        if "_pref_" in name and value < 0:
+        if re.search(r"\.(start|limit)_pref_\w+$", name) and value < 0:
             raise ValueError(f"{name} is negative, which would make the error grow")
-        if name.endswith("exclude_types") and value not in range(len(elements)):
-            raise ValueError(f"{name} has {value!r}, which is no position in model.type_map")
-    for name in ("training_data", "validation_data"):
-        data = options["training"].get(name) or {}
-        if data.get("sys_probs") is not None and data["auto_prob"] != "prob_sys_size":
-            raise ValueError(f"training.{name} has both sys_probs and auto_prob: keep one")
+    training = options["training"]
+    for section in training.get("data_dict", {SINGLE: training}).values():
+        if "training_data" not in section:
+            raise ValueError("the input has no training.training_data")
+        for name in ("training_data", "validation_data"):
+            data = section.get(name) or {}
+            if data.get("sys_probs") is not None and data["auto_prob"] != "prob_sys_size":
+                raise ValueError(f"training.{name} has both sys_probs and auto_prob: keep one")
 
 
-def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def _implied_type_map(model: Options) -> list[str] | None:
+    """That of a linear model's first part, or the TensorFlow back end's names for `sel`'s types."""
+    if parts := model.get("models"):
+        return parts[0].get("type_map")  # type: ignore[no-any-return]
+    descriptor = model.get("descriptor", {})
+    if descriptor.get("type") in ("se_e2_a", "se_e2_r", "se_e3") and not is_automatic(
+        descriptor["sel"]
+    ):
+        return [f"Type_{i}" for i in range(len(descriptor["sel"]))]
+    return None
+
+
+def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is neither a section nor a list, with its option's full name."""
     if isinstance(value, dict):
-        for key in value.keys() - {"info"}:
-            yield from _leaves(value[key], f"{name}.{key}".lstrip("."))
+        for key, item in value.items():
+            if key not in ("info", "shared_dict") and not key.startswith("_"):
+                yield from leaves(item, f"{name}.{key}".lstrip("."))
     elif isinstance(value, list):
         for item in value:
-            yield from _leaves(item, name)
+            yield from leaves(item, name)
     else:
         yield name, value
 
@@ -157,47 +212,33 @@ def _completed(options: Options) -> Options:
         older = "opt_type" if key == "type" else key  # which DeePMD-kit would let win
         if options["training"].get(older, value) != value and not key.startswith("_"):
             raise ValueError(f"optimizer.{key} and training.{older} disagree: keep the first")
+    if is_multi_task := "model_dict" in options["model"]:
+        tasks = options["model"]["model_dict"].keys()
+        for name, section in (("loss_dict", options), ("data_dict", options["training"])):
+            if not isinstance(section.get(name), dict) or section[name].keys() != tasks:
+                raise ValueError(f"{name} must have an entry for each of {', '.join(tasks)}")
+    outline: Options = {"learning_rate": {}} | ({} if is_multi_task else {"loss": {}})
     completed: Options = normalize(
-        update_deepmd_input({"loss": {}, "learning_rate": {}} | options, warning=False)
+        update_deepmd_input(outline | options, warning=False), multi_task=is_multi_task
     )
     return completed
 
 
-def _defaults() -> Options:
-    outline = {
-        "model": {"descriptor": {"type": "dpa3"}, "fitting_net": {}},
-        "training": {"training_data": {}, "validation_data": {}},
-        **{section: {} for section in ("loss", "optimizer", "validating")},
-    }
-    defaults: Options = normalize(outline, check=False)
-    return defaults
-
-
 def _other_kinds(options: Options) -> Iterator[str]:
-    if "model_dict" in options["model"]:
-        yield "model.model_dict (multi-task training)"
-    for name, kinds in _KINDS.items():
-        value: Any = options
-        for key in name.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is not None and value not in kinds:
-            yield f"{name} = {json.dumps(value)} (use {' or '.join(kinds)})"
-
-
-def _unsupported(options: Options, defaults: Options, section: str = "") -> Iterator[str]:
-    for key, value in options.items():
-        name = f"{section}.{key}".lstrip(".")
-        if key not in SUPPORTED[section].split():
-            if value != defaults.get(key):
-                yield name if isinstance(value, dict) else f"{name} = {json.dumps(value)}"
-        elif name in SUPPORTED and value is not None:
-            yield from _unsupported(value, defaults[key], name)
-        elif name == "optimizer.type":  # again, because older inputs spell it training.opt_type
-            yield from _other_kinds({"model": {}, "optimizer": options})
-        elif key == "batch_size" and str(value).startswith("mix"):
+    for name, value in leaves(options):
+        kinds = KINDS.get(_NESTING.sub("", name))
+        if kinds and str(value).lower() not in kinds.split():
             yield f"{name} = {json.dumps(value)}"
+
+
+def _lacking(options: Options) -> Iterator[str]:
+    for name, value in leaves(options):
+        plain = _NESTING.sub("", name)
+        if plain in LACKING and value not in (LACKING[plain], None):
+            yield name if isinstance(value, float) else f"{name} = {json.dumps(value)}"
+        yield from (x for x in LACKING if plain.startswith(f"{x}."))
 
 
 def _refuse(options: list[str]) -> None:
     if options:
-        raise ValueError(f"not supported: {'; '.join(options)}")
+        raise ValueError(f"not supported: {'; '.join(dict.fromkeys(options))}")

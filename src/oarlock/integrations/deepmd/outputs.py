@@ -3,6 +3,7 @@
 import filecmp
 import os
 from pathlib import Path
+from typing import Any
 
 from deepmd.dpmodel.train import CheckpointStore, LearningCurveWriter, resolve_keep_ckpt_count
 
@@ -10,7 +11,6 @@ from oarlock.disk import atomic
 from oarlock.disk.archive import Archive
 from oarlock.integrations.deepmd import files
 from oarlock.integrations.deepmd.options import Options
-from oarlock.integrations.deepmd.step import Errors
 
 _KEPT = 5  # DeePMD-kit's default for max_ckpt_keep
 
@@ -31,6 +31,15 @@ class Outputs:
         self._asked_to_keep: int | None = ratio or training["max_ckpt_keep"]
         self._expiring: list[Path] = []  # the checkpoints that this run may delete, oldest first
         self._archive = Archive()
+        # DeePMD-kit's name for the checkpoints of the weights' moving average.
+        prefix = Path(training["save_ckpt"])
+        prefix = prefix.with_name(f"{prefix.stem}_ema{prefix.suffix}")
+        self._averages = CheckpointStore(
+            prefix, save_dir=self._store.directory, suffix=files.SUFFIX
+        )
+        self._average_link = Path(f"{prefix}{files.SUFFIX}")
+        self._averages_to_keep: int | None = training["ema_ckpt_keep"]
+        self._expiring_averages: list[Path] = []
 
     def checkpoint(self, step: int) -> Path:
         return Path(self._store.path_for(step))
@@ -38,7 +47,7 @@ class Outputs:
     def begin(self, step: int, restart: Path | None) -> None:
         """Move aside all that does not lead up to `step`, which is that of the file `restart`."""
         self._store.prepare()
-        numbered, start = self._numbered(), self.checkpoint(step)
+        numbered, start = _numbered(self._store), self.checkpoint(step)
         is_resumed = (
             restart is not None and start in numbered and filecmp.cmp(restart, start, False)
         )
@@ -52,7 +61,13 @@ class Outputs:
         rows = _rows_until(step, curve) if is_continued else b""
         if others and is_resumed:
             self._publish(start)  # first, so that a kill leaves no link to a file that has moved
-        moved = self._archive.take([*others, *[self._curve] * (rows != curve)])
+        averages = _numbered(self._averages)
+        later = [x for x in averages if not is_resumed or self._averages.step_of(x) > step]
+        if self._expiring:
+            self._expiring_averages = [x for x in averages if x not in later]
+        moved = self._archive.take([*others, *later, *[self._curve] * (rows != curve)])
+        if self._average_link.is_symlink() and not self._average_link.exists():
+            self._average_link.unlink()
         if rows and rows != curve:
             atomic.replace(self._curve, rows)
         if others:
@@ -70,14 +85,24 @@ class Outputs:
         self._archive.take([path := self.checkpoint(step)])  # another run may be at work here
         content.write(path)
         self._publish(path)
-        self._expiring.append(path)
-        limit = _KEPT if self._asked_to_keep is None else self._asked_to_keep
-        while 0 < limit < len(self._expiring):
-            oldest = self._expiring.pop(0)
-            if not (oldest.is_symlink() or atomic.is_read_only(oldest)):
-                oldest.unlink(missing_ok=True)
+        _expire(self._expiring, path, self._asked_to_keep)
 
-    def record(self, step: int, rate: float, training: Errors, validation: Errors | None) -> None:
+    def save_average(self, step: int, content: files.ModelFile) -> None:
+        link, path = self._average_link, Path(self._averages.path_for(step))
+        self._archive.take([path, *[link] * (not link.is_symlink())])
+        content.write(path)
+        atomic.link(link, path)
+        own = self._averages_to_keep
+        _expire(self._expiring_averages, path, self._asked_to_keep if own is None else own)
+
+    def note(self, path: Path, text: str) -> None:
+        """Write a record of the run, unless it is there already."""
+        if not (path.is_file() and path.read_bytes() == text.encode()):
+            self._archive.take([path])
+            atomic.replace(path, text.encode())
+
+    def record(self, step: int, rate: float, training: Any, validation: Any) -> None:
+        """Add a row of errors by their columns' names, and first by task if there are several."""
         writer = LearningCurveWriter()
         results = {"train_results": training, "valid_results": validation}
         text = writer.format_row(step=step, learning_rate=rate, **results)
@@ -94,10 +119,6 @@ class Outputs:
     def _written(self) -> bytes:
         return self._curve.read_bytes() if self._curve.is_file() else b""
 
-    def _numbered(self) -> list[Path]:
-        paths = [x for x in self._store.directory.iterdir() if self._store.step_of(x) is not None]
-        return sorted(paths, key=self._store.step_of)
-
     def _publish(self, path: Path) -> None:
         """Point the link and the file `checkpoint` at `path`, unless they hold something else."""
         self._archive.take([] if self._link.is_symlink() else [self._link])
@@ -109,6 +130,20 @@ class Outputs:
         if not self._pointer.is_file() or atomic.is_read_only(self._pointer):
             return False
         return bool(self._store.holds(Path(os.fsdecode(self._pointer.read_bytes().strip()))))
+
+
+def _numbered(store: Any) -> list[Path]:
+    return sorted(
+        (x for x in store.directory.iterdir() if store.step_of(x) is not None), key=store.step_of
+    )
+
+
+def _expire(paths: list[Path], newest: Path, asked: int | None) -> None:
+    paths.append(newest)
+    while 0 < (_KEPT if asked is None else asked) < len(paths):
+        oldest = paths.pop(0)
+        if not (oldest.is_symlink() or atomic.is_read_only(oldest)):
+            oldest.unlink(missing_ok=True)
 
 
 def _rows_until(step: int, curve: bytes) -> bytes:

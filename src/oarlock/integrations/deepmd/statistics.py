@@ -8,32 +8,40 @@ import copy
 import hashlib
 import json
 import logging
+import re
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from deepmd.utils.model_stat import make_stat_input
 from deepmd.utils.stat_file import StatFileSpec, open_stat_file
 
+from oarlock.integrations.deepmd import neighbours, spins
 from oarlock.integrations.deepmd.data import Dataset
-from oarlock.integrations.deepmd.options import Options
+from oarlock.integrations.deepmd.options import Options, leaves
+from oarlock.integrations.deepmd.potential import Potential
 from oarlock.integrations.deepmd.system import reading
 
 log = logging.getLogger(__name__)
 
 _SOURCE = "oarlock_source"
+_MATTERS = re.compile(
+    r"data_stat_nbatch|exclude_types|sel_type|protection|exp_switch|smth|spin|intensive|distinguish"
+)
 _MISFIT = 0.05  # eV an atom, which another sample of the same data might explain
 
 
 def fit(model: Any, definition: Options, data: Dataset, training: Options) -> None:
-    """Give `model` its energy bias and its input's spread."""
-    samples = make_stat_input(data.systems, definition["data_stat_nbatch"])
+    """Give `model` its output's bias and its input's spread."""
+    samples = sampled(data, definition["data_stat_nbatch"])
     spec = StatFileSpec(training.get("stat_file"), training["stat_file_mode"])
     name = f"the stat_file {spec.path}"
     with ExitStack() as stack:
         with reading(name):
             cache = stack.enter_context(open_stat_file(spec))
-            doubt = None if cache is None else _doubt(cache, definition, data)
+            doubt = None if cache is None else _doubt(cache, model, definition, data)
         if doubt is None:
             _compute(model, samples, cache)
         elif spec.mode != "read":
@@ -51,14 +59,51 @@ def fit(model: Any, definition: Options, data: Dataset, training: Options) -> No
             log.warning(f'{name} {doubt}: using it, since the mode is "read" and its bias fits')
 
 
+def sampled(data: Dataset, batches: int) -> list[dict[str, Any]]:
+    """So many batches of each system, as DeePMD-kit's statistics take them."""
+    samples: list[dict[str, Any]] = make_stat_input(data.systems, batches)
+    return samples
+
+
+def shift_bias(model: Any, samples: list[dict[str, Any]], *, anew: bool) -> None:
+    """Fit the bias to what the model leaves of the labels, or `anew` to the labels themselves."""
+    # A property's statistics also scale its output, which a fit of the residuals would undo.
+    anew = anew or model.get_var_name() is not None
+    potential = None if anew else Potential(spins.backbone(model))
+
+    def predicted(coord: Any, atype: Any, box: Any, **given: Any) -> dict[str, Any]:
+        assert potential is not None
+        values = np.zeros((*atype.shape, model.atomic_model.max_out_size))
+        for i, real in enumerate(atype >= 0):
+            frame = neighbours.real_atoms(atype[i], coord[i], box[i])
+            own = {
+                key: x[i] if key == "fparam" else x[i].reshape(len(real), -1)[real]
+                for key, x in given.items()
+                if x is not None
+            }
+            outputs = potential.predict(potential.graph([frame._replace(parameters=own)]))
+            values[i, real] = outputs[potential.names.atomic].numpy()
+        return {potential.names.key: values}
+
+    if potential and model.has_spin():  # a virtual atom without a spin lies on its own
+        potential.layers.neighbourhood = replace(
+            potential.layers.neighbourhood, allows_overlap=True
+        )
+    with (
+        reading("the statistics of the data"),
+        mock.patch.object(model.atomic_model, "_get_forward_wrapper_func", lambda: predicted),
+    ):
+        model.change_out_bias(samples, "set-by-statistic" if anew else "change-by-statistic")
+
+
 def _compute(model: Any, samples: list[dict[str, Any]], cache: Any) -> None:
-    with reading("the statistics of the training data"):
-        model.atomic_model.compute_or_load_stat(lambda: samples, cache)
+    with reading("the statistics of the training data"), neighbours.searched_quickly():
+        model.compute_or_load_stat(lambda: samples, cache)
 
 
-def _doubt(cache: Any, definition: Options, data: Dataset) -> str | None:
+def _doubt(cache: Any, model: Any, definition: Options, data: Dataset) -> str | None:
     """Why the statistics in `cache` may not be this data's. An empty one is marked as its own."""
-    group, source = cache / " ".join(definition["type_map"]), _source(definition, data)
+    group, source = cache / " ".join(model.atomic_model.type_map), _source(definition, data)
     if cache.mode != "r" and not (group.is_dir() and group.glob("*")):
         group.mkdir(parents=True, exist_ok=True)
         (group / _SOURCE).save_numpy(source)
@@ -70,12 +115,7 @@ def _doubt(cache: Any, definition: Options, data: Dataset) -> str | None:
 
 def _source(definition: Options, data: Dataset) -> Any:
     """DeePMD-kit itself tells entries apart by the type map, the cutoffs and the limits."""
-    descriptor = definition["descriptor"]
-    options = [
-        *(definition.get(key) for key in ("data_stat_nbatch", "pair_exclude_types")),
-        *(descriptor[key] for key in ("exclude_types", "env_protection")),
-        descriptor["repflow"]["use_exp_switch"],
-    ]
+    options = sorted((x for x in leaves(definition) if _MATTERS.search(x[0])), key=lambda x: x[0])
     text = json.dumps([sorted(survey.digest for survey in data.surveys), options])
     return np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8)
 

@@ -31,7 +31,7 @@ _OTHERS = (
 _LABELS = ["energy", "force", "virial", "atom_ener", "atom_pref"]
 _STRUCTURE = ["type", "type_map", "real_atom_types", "pbc", "nopbc", "coord", "box", "numb_copy"]
 _KNOWN = [*_STRUCTURE, *_LABELS, *_OTHERS.split()]
-_FOR_STATISTICS = ("type", "coord", "box", "energy", "atom_ener")
+PARAMETERS = ("fparam", "aparam", "spin")  # which a model takes, and does not predict
 
 
 class Survey(NamedTuple):
@@ -47,8 +47,8 @@ class Survey(NamedTuple):
 class System(DeepmdData):
     """Its types become positions in the model's `type_map`. `names` is its own map, if any."""
 
-    def __init__(self, path: str, type_map: list[str]) -> None:
-        self.path = path
+    def __init__(self, path: str, type_map: list[str], title: str | None = None) -> None:
+        self.path = title or path
         super().__init__(path, type_map=type_map)
         self.type_map = type_map
         if self.mixed_type:
@@ -71,7 +71,9 @@ class System(DeepmdData):
             sizes.update(real.sum(axis=1).tolist())
             types.update(np.unique(data["type"][real]).tolist())
             counts.update({key: len(real) for key in labels if data[f"find_{key}"]})
-            for key in filter(data.__contains__, _FOR_STATISTICS):
+            for key in sorted(
+                data.keys() & {"type", "coord", "box", *labels} - {"force", "virial"}
+            ):
                 digest.update(np.ascontiguousarray(data[key]).data)
         for key in ("energy", "atom_ener"):
             if 0 < counts[key] < self.nframes:  # the energy bias would be fitted to zeros
@@ -87,7 +89,11 @@ class System(DeepmdData):
     def frame(self, data: dict[str, Any], row: int) -> Frame:
         real = data["type"][row] >= 0  # the others are padding
         positions, cell = data["coord"][row].reshape(-1, 3), data["box"][row].reshape(3, 3)
-        return Frame(data["type"][row, real], positions[real], cell, bool(self.pbc))
+        parameters = {
+            key: data[key][row] if key == "fparam" else data[key][row].reshape(len(real), -1)[real]
+            for key in data.keys() & PARAMETERS
+        }
+        return Frame(data["type"][row, real], positions[real], cell, bool(self.pbc), parameters)
 
     def _checked_set(self, part: Any) -> dict[str, Any]:
         shape = (part / "coord.npy").load_numpy().shape
@@ -106,9 +112,7 @@ class System(DeepmdData):
             _refuse_lookalike("nopbc", part, place=self._root)
         for key, item in self.data_dict.items():
             if (path := self._get_data_path(part, key)).is_file():
-                atoms = self.natoms if item["atomic"] else 1
-                cell = (3, 3) if item["ndof"] == 9 else (item["ndof"],)
-                array = _array(path, (frames, atoms, *cell))
+                array = _array(path, *((frames, *x) for x in self._shapes(key, item)))
                 if key == "numb_copy" and not ((array >= 0) & (array % 1 == 0)).all():
                     raise ValueError(f"{path} must hold whole numbers from 0")
             elif item["must"] or key != "box":
@@ -127,6 +131,16 @@ class System(DeepmdData):
                 path = self._get_data_path(part, key)
                 raise ValueError(f"frame {bad.any(axis=1).argmax()} of {path} is not finite")
         return data
+
+    def _shapes(self, key: str, item: dict[str, Any]) -> list[tuple[int, ...]]:
+        """Those that one frame's values may have. A label may leave out unselected atoms."""
+        if key == "hessian":
+            return [(self.natoms, 3, self.natoms, 3)]
+        counts = [self.natoms if item["atomic"] else 1]
+        if item["type_sel"] is not None and not self.mixed_type:
+            counts.append(int(np.isin(self.atom_type, item["type_sel"]).sum()))
+        cell = (3, item["ndof"] // 3) if key == "drdq" or item["ndof"] == 9 else (item["ndof"],)
+        return [(count, *cell) for count in counts]
 
     def _has(self, part: Any, key: str) -> bool:
         return bool(self._get_data_path(part, key).is_file())
@@ -203,7 +217,7 @@ def _stem(name: str) -> str:
 def _refuse_lookalike(absent: str, folder: Any, place: Any = None) -> None:
     """Raise if a file in `folder` seems to be meant as `absent`, which belongs in `place`."""
     for name in _names(folder):
-        if _meant(_stem(name)) == _stem(absent) and (folder / name).is_file():
+        if meant(_stem(name)) == _stem(absent) and (folder / name).is_file():
             raise ValueError(
                 f"{folder / name} would not be read, and {(place or folder) / absent} is missing: "
                 "rename or convert it, or move it out of the system"
@@ -211,7 +225,7 @@ def _refuse_lookalike(absent: str, folder: Any, place: Any = None) -> None:
 
 
 @functools.cache
-def _meant(stem: str) -> str | None:
+def meant(stem: str) -> str | None:
     """The name among DeePMD-kit's that `stem` is, or is most likely a misspelling of."""
     return next(iter(difflib.get_close_matches(stem, _KNOWN, n=1, cutoff=0.7)), None)
 
@@ -225,8 +239,8 @@ def _words(path: Any) -> list[str]:
     return [word for line in text.splitlines() for word in line.partition("#")[0].split()]
 
 
-def _array(path: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    """The file's numbers, if its axes are those of `shape` with any neighbours merged."""
+def _array(path: Any, *shapes: tuple[int, ...]) -> NDArray[Any]:
+    """The file's numbers, if its axes are those of one of `shapes` with any neighbours merged."""
 
     def strides(sizes: tuple[int, ...]) -> set[int]:
         return set(itertools.accumulate(sizes, operator.mul, initial=1))
@@ -237,9 +251,10 @@ def _array(path: Any, shape: tuple[int, ...]) -> NDArray[Any]:
         raise ValueError(f"{path} is not a whole array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{path} holds {array.dtype}, not real numbers")
-    if array.size != np.prod(shape) or not strides(array.shape) <= strides(shape):
+    if not any(array.size == np.prod(x) and strides(array.shape) <= strides(x) for x in shapes):
+        expected = " or ".join(f"({x[0]}, {np.prod(x[1:])})" for x in shapes)
         raise ValueError(
             f"the sizes of its files disagree: {path} has shape {array.shape}, "
-            f"but coord.npy implies ({shape[0]}, {np.prod(shape[1:])})"
+            f"but coord.npy implies {expected}"
         )
     return array

@@ -1,0 +1,103 @@
+"""Builds DeePMD-kit's models from an input's `model` section or a file, and says what they take."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+from deepmd.dpmodel.atomic_model import DPAtomicModel, LinearEnergyAtomicModel
+from deepmd.dpmodel.model import model as factory
+from deepmd.dpmodel.model import model_factory
+from deepmd.dpmodel.model.base_model import BaseModel
+from deepmd.dpmodel.model.spin_model import SpinModel
+from deepmd.utils.bridging import expand_bridging_method
+from deepmd.utils.data import DataRequirementItem
+
+from oarlock.integrations.deepmd.options import Options
+
+_TENSORS = {"dipole": "dipole", "polarizability": "polar"}
+
+
+class Names(NamedTuple):
+    """What DeePMD-kit calls a model's output: in its data, for each atom, and for a frame."""
+
+    key: str
+    atomic: str
+    total: str
+
+
+def output_names(model: Any) -> Names:
+    key = model.atomic_model.bias_keys[0]
+    if key in _TENSORS:
+        return Names(key, _TENSORS[key], f"global_{_TENSORS[key]}")
+    return Names(key, f"atom_{key}", key)
+
+
+def inputs(model: Any) -> list[Any]:
+    """The arrays that a model takes beside the structure."""
+    items = []
+    if size := model.get_dim_fparam():
+        default = np.asarray(model.get_default_fparam()) if model.has_default_fparam() else None
+        is_needed = default is None
+        items.append(
+            DataRequirementItem("fparam", size, must=is_needed, default=0 if is_needed else default)
+        )
+    if size := model.get_dim_aparam():
+        items.append(DataRequirementItem("aparam", size, atomic=True, must=True))
+    if model.has_spin():
+        is_needed = not model.spin.allow_missing_label
+        items.append(DataRequirementItem("spin", 3, atomic=True, must=is_needed))
+    return items
+
+
+def new(definition: Options) -> Any:
+    """With random weights, and no statistics."""
+    with _any_linear_parts():
+        return built("model", _new, expand_bridging_method(copy.deepcopy(definition)))
+
+
+def deserialized(data: Options) -> Any:
+    with _any_linear_parts():
+        return BaseModel.deserialize(data)
+
+
+def built(what: str, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`make(...)`, whose many ways to refuse a value become one that names the section."""
+    try:
+        return make(*args, **kwargs)
+    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        cause = repr(error) if error.args else "its options contradict each other"
+        raise ValueError(f"DeePMD-kit refuses the {what}: {cause}") from error
+
+
+def _new(definition: Options) -> Any:
+    """Spells the options of DeePMD-kit's other back ends as its portable models take them."""
+    if definition.get("type", "standard").lower() in ("dpa4", "sezm"):
+        definition["type"] = "standard"
+    if (selected := definition.get("fitting_net", {}).pop("sel_type", None)) is not None:
+        others = set(range(len(definition["type_map"]))) - set(np.ravel(selected).tolist())
+        definition["atom_exclude_types"] = sorted({*others, *definition["atom_exclude_types"]})
+    if "descriptor" in definition and definition.get("spin", {}).get("scheme") == "deepspin":
+        return model_factory.get_spin_model(
+            definition, standard_model_factory=factory.get_standard_model, spin_model=SpinModel
+        )
+    return factory.get_model(definition)
+
+
+@contextmanager
+def _any_linear_parts() -> Iterator[None]:
+    """Let a linear model have an `se_e2_a` part, as it may in the TensorFlow back end.
+
+    The portable class evaluates such a part rightly, but its constructor refuses one.
+    """
+    construct = LinearEnergyAtomicModel.__init__
+
+    def constructed(self: Any, *args: Any, **kwargs: Any) -> None:
+        with mock.patch.object(DPAtomicModel, "mixed_types", lambda _: True):
+            construct(self, *args, **kwargs)
+        self.mixed_types_list = [part.mixed_types() for part in self.models]
+
+    with mock.patch.object(LinearEnergyAtomicModel, "__init__", constructed):
+        yield
