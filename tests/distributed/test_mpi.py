@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from oarlock.integrations.deepmd import files, options
-from oarlock.integrations.deepmd.training import Trainer
+from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd.training import Start, Trainer
 from tests.integrations.deepmd import water
 
 ROOT = Path(__file__).parents[2]
@@ -108,21 +108,21 @@ def test_deepmd_averages_the_ranks_gradients_and_restarts_on_one(tmp_path, monke
 
     monkeypatch.chdir(tmp_path)
     water.write_system(tmp_path / "one", 8, 3)
-    chosen = options.read(water.write_input(tmp_path, training__gradient_max_norm=0))
+    path = water.write_input(tmp_path, training__gradient_max_norm=0)
     command = "from oarlock.cli import app; app()", "deepmd", "train", "input.json", "--steps", 1
     assert output(2, "-c", *command, cwd=tmp_path).count("saved") == 1
     found = first_moments(tmp_path)
-    assert Trainer(chosen, restart=tmp_path).done == 1
+    assert Trainer(path, Start(tmp_path)).done == 1
 
     # One process, which draws each rank's batch in turn.
-    first = Trainer(chosen)
-    files.ModelFile(first.potential.model(), chosen["model"]).write(Path("start.dp"))
-    list(first.run(1))
+    first = Trainer(path)
+    files.ModelFile(first.steps["Default"].potential.model(), {}).write(Path("start.dp"))
+    first.train(1)
     each = [first_moments(tmp_path)]
     with monkeypatch.context() as patch:
         patch.setattr("oarlock.distributed.ranks.Alone.rank", 1)
-        second = Trainer(chosen, init_model=Path("start.dp"))
-    list(second.run(1))
+        second = Trainer(path, Start(init_model=Path("start.dp")))
+    second.train(1)
     each.append(first_moments(tmp_path))
     assert not np.allclose(*each)
     np.testing.assert_allclose(found, np.mean(each, axis=0), rtol=1e-4, atol=1e-6)

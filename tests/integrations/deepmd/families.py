@@ -19,11 +19,23 @@ DPA2 = {
     "repinit": {"nsel": 44, "neuron": [4, 8], "axis_neuron": 2, **REACH}
     | {"use_three_body": True, "three_body_sel": 8, "three_body_rcut": 2.5},
     "repformer": {"rcut": 3.0, "rcut_smth": 2.0, "nsel": 20, "nlayers": 2, "axis_neuron": 2}
-    | {"g1_dim": 8, "g2_dim": 4, "attn1_hidden": 4, "attn2_hidden": 4, "update_style": "res_residual"},
+    | {
+        "g1_dim": 8,
+        "g2_dim": 4,
+        "attn1_hidden": 4,
+        "attn2_hidden": 4,
+        "update_style": "res_residual",
+    },
 }
 DPA3 = water.definition({"nlayers": 2}, precision="float64")["descriptor"]
 DPA4 = {"type": "dpa4", "rcut": 3.0, "channels": 4, "n_radial": 4, "lmax": 1, "n_blocks": 1}
-DPA4 |= {"mixing_layers": 1, "precision": "float64", "use_amp": False, "seed": 1}
+DPA4 |= {
+    "mixing_layers": 1,
+    "precision": "float64",
+    "use_amp": False,
+    "random_gamma": False,
+    "seed": 1,
+}
 GLU = {"type": "dpa4_ener", "precision": "float64", "seed": 1}
 TABLE = {"type": "pairtab", "tab_file": "table.txt", "rcut": 4.5, "sel": 70}
 
@@ -47,6 +59,8 @@ FAMILIES = {
     "dpa4": {"type": "dpa4", **standard(DPA4, **GLU)},
     "dpa4, with ZBL": {"type": "dpa4", "bridging_method": "zbl", **standard(DPA4, **GLU)}
     | {"bridging_r_inner": 0.7, "bridging_r_outer": 1.1},
+    "dpa4, with attention over depth": {"type": "dpa4"}
+    | standard(DPA4 | {"full_attn_res": "dependent", "ffn_so3_grid": True}, **GLU),
     "hybrid": standard({"type": "hybrid", "list": [SE_A, SE_R]}),
     "hybrid, of mixed types": standard({"type": "hybrid", "list": [SE_R, DPA1, DPA3]}),
     "linear": {"type": "linear_ener", "weights": [0.7, 0.4], "models": [standard(DPA1), TABLE]},

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+
 from oarlock.integrations.deepmd.arrays import weights_of
 from oarlock.integrations.deepmd.models import deserialized
 
@@ -16,15 +17,18 @@ sys.modules.setdefault("deepmd.pt.cxx_op", SimpleNamespace(ENABLE_CUSTOMIZED_OP=
 
 
 def converted(model):
-    from deepmd.pt.model.model import BaseModel, SpinEnergyModel
+    from deepmd.pt.model.model import BaseModel, LinearEnergyModel, SpinEnergyModel
 
-    if type(model).__name__.startswith(("Linear", "NativeSpin", "DPA4")):
+    data = model.serialize()
+    if data["type"] == "linear" and "inner_potential" not in str(data):
+        return LinearEnergyModel.deserialize(data)
+    if type(model).__name__.startswith(("NativeSpin", "DPA4")) or "inner_potential" in str(data):
         from deepmd.pt_expt.model import BaseModel as Exportable  # the other cannot read these
 
-        return Exportable.deserialize(model.serialize()).eval()
+        return Exportable.deserialize(data)
     if hasattr(model, "backbone_model"):
-        return SpinEnergyModel.deserialize(model.serialize())
-    return BaseModel.deserialize(model.serialize())
+        return SpinEnergyModel.deserialize(data)
+    return BaseModel.deserialize(data)
 
 
 def weights(torch_model):
@@ -37,7 +41,10 @@ def inputs(frames):
         torch.stack([torch.tensor(getattr(x, name)) for x in frames])
         for name in ("positions", "types", "cell")
     )
-    given = {name: torch.tensor(np.stack([x.parameters[name] for x in frames])) for name in frames[0].parameters}
+    given = {
+        name: torch.tensor(np.stack([x.parameters[name] for x in frames]))
+        for name in frames[0].parameters
+    }
     box = box.flatten(1) if frames[0].periodic else None
     return {"coord": coord, "atype": atype, "box": box, **given}
 

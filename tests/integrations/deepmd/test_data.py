@@ -176,3 +176,16 @@ def test_the_table_has_the_order_that_probabilities_follow(folder):
 def test_options_must_fit_the_systems(folder, section, complaint):
     with pytest.raises(ValueError, match=complaint):
         dataset("one", systems=["one", "one"], **section)
+
+
+def test_a_mixed_batch_is_refused_where_only_some_frames_have_a_label(folder):
+    water.write_system(folder / "two", 1, 1)
+    with pytest.raises(ValueError, match=r"two lacks virial\.npy, which others have"):
+        dataset("one", systems=["one", "two"], batch_size="mixed:2")
+
+
+def test_frames_with_a_close_pair_are_passed_over(folder):
+    water.write_system(folder / "two", 2, 1)
+    np.save("two/set.000/coord.npy", np.load("two/set.000/coord.npy") * [[1], [0.3]])
+    data, first = dataset("two", min_pair_dist=0.5), np.load("two/set.000/energy.npy")[0, 0]
+    assert {data.sample().labels["energy"].item() for _ in range(6)} == {first}

@@ -3,9 +3,9 @@ import json
 import h5py
 import numpy as np
 import pytest
-from oarlock.integrations.deepmd.internals import weights_of
 
 from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd.arrays import weights_of
 from tests.integrations.deepmd import water
 
 
@@ -16,19 +16,22 @@ def path(tmp_path):
     return tmp_path / "model.ckpt.dp"
 
 
-def test_version_1_of_the_layout_stays_as_it_is(path):
+def test_version_2_of_the_layout_stays_as_it_is(path):
     with h5py.File(path) as file:
         saved = json.loads(file.attrs["json"])["oarlock"]
         average = file[saved.pop("@variables")["edge_embd.b"]["exp_avg"]][()]
-    assert (saved, average.tolist()) == ({"version": 1, "step": 7}, [0, 1, 2, 3, 4, 5])
-    names = "type_embedding.0.w angle_embd.w layers.2.node_sym_linear.b layers.0.e_residual.1"
-    assert {*names.split(), "fitting.1.idt"} <= weights_of(files.read(path).model).keys()
+    assert (saved, average.tolist()) == ({"version": 2, "step": 7}, [0, 1, 2, 3, 4, 5])
+    names = {
+        "descriptor.repflows.layers.0.e_residual.1",
+        "fitting_net.nets._networks.0.layers.1.idt",
+    }
+    assert names <= weights_of(files.read(path).model).keys()
 
 
 def test_a_later_version_is_refused(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["json"] = file.attrs["json"].replace('{"version":1,', '{"version":2,')
-    with pytest.raises(ValueError, match=r"version 2.*upgrade Oarlock"):
+        file.attrs["json"] = file.attrs["json"].replace('{"version":2,', '{"version":3,')
+    with pytest.raises(ValueError, match=r"version 3.*upgrade Oarlock"):
         files.read(path)
 
 
@@ -51,7 +54,7 @@ def test_freezing_replaces_only_a_model_that_it_is_given_by_name(path, monkeypat
     first = files.freeze(path).read_bytes()
     assert files.freeze(path) == files.freeze(path, files.FROZEN)
     assert [x.read_bytes() for x in path.parent.glob("earlier-*/*")] == [first]
-    with pytest.raises(ValueError, match="is a checkpoint, which freezing would lose"):
+    with pytest.raises(ValueError, match="is a checkpoint, which would be lost"):
         files.freeze(path, path)
     files.FROZEN.chmod(0o444)
     with pytest.raises(PermissionError, match="read-only"):

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 from ase.neighborlist import primitive_neighbor_list
 
-from oarlock.integrations.deepmd.graph import Frame, Neighbourhood
+from oarlock.integrations.deepmd.graph import Frame, Neighbourhood, Selection
 from tests.integrations.deepmd import water
 
-ALL = Neighbourhood(4.0, 1000, 3.0, 1000)
+
+def within(edges, arms):
+    return Neighbourhood([Selection(4.0, edges, "e_sel", angle_cutoff=3.0, angle_limit=arms)])
+
+
+ALL = within(1000, 1000)
 
 
 def listed(edges, vectors):
@@ -36,7 +41,7 @@ def test_angles_pair_every_two_short_edges_of_an_atom():
     short = np.flatnonzero(np.linalg.norm(graph.vectors, axis=1) < 3.0)
     centres = graph.edges[:, 0]
     pairs = itertools.product(short, short)
-    assert graph.angles.tolist() == [
+    assert graph.lists["0.angles"].tolist() == [
         [centres[a], a, b] for a, b in pairs if centres[a] == centres[b]
     ]
     assert graph.frames.tolist() == [0] * 6 + [1] * 3
@@ -62,11 +67,26 @@ def test_neighbours_beyond_a_limit_are_reported_once(caplog):
         np.bincount(primitive_neighbor_list("i", [True] * 3, frame.cell, frame.positions, r)).max()
         for r in (4.0, 3.0)
     )
-    Neighbourhood(4.0, edges, 3.0, arms).graph([frame])
+    within(edges, arms).graph([frame])
     assert not caplog.messages
-    tight = Neighbourhood(4.0, edges - 1, 3.0, arms - 1)
+    tight = within(edges - 1, arms - 1)
     tight.graph([frame])
     tight.graph([frame])
     first, second = caplog.messages
     assert first.startswith(f"e_sel is not enough: an atom has {edges} neighbours within 4 Å")
     assert second.startswith(f"a_sel is not enough: an atom has {arms} neighbours within 3 Å")
+
+
+def test_slots_hold_the_nearest_of_each_type(caplog):
+    frame = water.frame(0)
+    graph = Neighbourhood([Selection(4.0, slots=[2, 40])]).graph([frame])
+    centres, others, lengths = primitive_neighbor_list(
+        "ijd", [True] * 3, frame.cell, frame.positions, 4.0
+    )
+    found = np.append(np.linalg.norm(graph.vectors, axis=1), 0)[graph.lists["0.slots"]]
+    for atom, row in enumerate(found):
+        oxygens, hydrogens = (
+            np.sort(lengths[(centres == atom) & (frame.types[others] == x)]) for x in (0, 1)
+        )
+        np.testing.assert_allclose(row, [*oxygens[:2], *hydrogens, *[0] * (40 - len(hydrogens))])
+    assert [x.split(":")[0] for x in caplog.messages] == ["sel[0] is not enough"]

@@ -12,22 +12,17 @@ from tests.integrations.deepmd import water
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("model.descriptor.type", "se_e2_a"),
+        ("model.type", "frozen"),
+        ("model.descriptor.type", "se_a_mask"),
         ("model.descriptor.add_chg_spin_ebd", True),
-        ("model.descriptor.trainable", False),
-        ("model.fitting_net.type", "dipole"),
-        ("model.fitting_net.numb_fparam", 2),
-        ("model.model_dict", {}),
-        ("model.use_srtab", "table.txt"),
-        ("model.spin", {"use_spin": [True, False]}),
+        ("model.fitting_net.type", "population"),
+        ("model.fitting_net.atom_ener", [1.0, None]),
+        ("model.type_embedding", {"neuron": [4]}),
         ("model.preset_out_bias", {"energy": [1, 2]}),
-        ("loss.start_pref_h", 1),
+        ("loss.type", "dens"),
         ("optimizer.type", "LKF"),
         ("training.tensorboard", True),
-        ("training.enable_ema", True),
-        ("training.training_data.batch_size", "mixed:2"),
-        ("training.training_data.min_pair_dist", 0.5),
-        ("validating.validation_freq", 7),
+        ("training.change_bias_after_training", True),
     ],
 )
 def test_an_unsupported_option_is_refused_by_name(tmp_path, name, value):
@@ -93,7 +88,7 @@ def test_comments_may_repeat_and_yaml_may_merge(tmp_path):
     assert (found["start_pref_e"], found["start_pref_f"]) == (1, 3)
 
 
-def test_the_page_lists_every_supported_option():
+def test_the_page_lists_every_option_that_is_refused():
     page = (Path(__file__).parents[3] / "docs/deepmd.md").read_text()
-    names = {name for section in options.SUPPORTED.values() for name in section.split()}
+    names = {name.rpartition(".")[2] for name in options.LACKING}
     assert names - set(re.findall(r"\w+", " ".join(re.findall("`[^`\n]+`", page)))) == set()

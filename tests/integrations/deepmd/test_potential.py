@@ -62,6 +62,6 @@ def test_the_weights_gradients_are_pytorchs(potential):
     for x in theirs.parameters():
         x.data = x.data * 0 if x.grad is None else x.grad
     expected = pytorch_route.weights(theirs)
-    assert expected["layers.0.angle_self_linear.w"].any()
+    assert expected["descriptor.repflows.layers.0.angle_self_linear.w"].any()
     for name, found in zip(potential.weights, gradients(potential.graph(frames))):
         assert_close(found.numpy(), expected[name])

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from deepmd.dpmodel.utils.serialization import load_dp_model, save_dp_model
+import numpy as np
+from deepmd.dpmodel.utils.serialization import load_dp_model, save_dp_model, traverse_model_dict
 from deepmd.utils.model_branch_dict import get_model_dict
 
 from oarlock.disk import atomic
@@ -140,7 +141,9 @@ def exported(path: str) -> Options:
     content: Options = load_dp_model(path)
     if "model_dict" in content["model"]:
         raise ValueError(f"{path} has several branches: freeze one with --head, and convert that")
-    return {key: x for key, x in content.items() if key != "oarlock"}
+    content.pop("oarlock", None)
+    traverse_model_dict(content, np.asarray)  # HDF5 gives scalars, which YAML cannot hold
+    return content
 
 
 def write_imported(path: str, content: Options) -> None:

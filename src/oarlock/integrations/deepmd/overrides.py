@@ -9,6 +9,7 @@ from importlib import import_module, metadata
 from typing import Any
 
 import oarlock as ol
+from oarlock.ir.symbolic import SymInt
 
 SERIES = "3.2."
 
@@ -42,6 +43,14 @@ def _uniform(like: ol.Tensor, size: int, low: float, high: float) -> ol.Tensor:
     return low + (high - low) * ol.rand(size, dtype=like.dtype, device=like.device)
 
 
+def _is_static(x: Any, kinds: Any) -> bool:
+    return not isinstance(x, SymInt) and isinstance(x, kinds)
+
+
+def _size(x: Any) -> Any:
+    return x if isinstance(x, SymInt) else int(x)
+
+
 _DPA4 = "descriptor.dpa4_nn"
 
 add_at = _override(
@@ -59,3 +68,7 @@ _override(
 _override("xp_maximum_at", _maximum_at, f"{_DPA4}.attention")
 _override("_stop_gradient", lambda x: x.detach(), f"{_DPA4}.attention")
 _override("xp_uniform", _uniform, f"{_DPA4}.edge_cache")
+
+# These two modules pass the number of edges or atoms to `int`, only to check or to broadcast.
+vars(import_module(f"deepmd.dpmodel.{_DPA4}.so2"))["isinstance"] = _is_static
+vars(import_module(f"deepmd.dpmodel.{_DPA4}.attn_res"))["int"] = _size

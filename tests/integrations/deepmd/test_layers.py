@@ -1,4 +1,4 @@
-"""If these fail after an upgrade of DeePMD-kit, `internals.py` has to follow it."""
+"""If these fail after an upgrade of DeePMD-kit, our route through its layers has to follow it."""
 
 import inspect
 
@@ -9,7 +9,8 @@ from deepmd.dpmodel.model.model import get_model
 from deepmd.dpmodel.utils import network
 
 import oarlock as ol
-from oarlock.integrations.deepmd import internals
+from oarlock.integrations.deepmd import arrays
+from oarlock.integrations.deepmd.layers import Layers
 from tests.integrations.deepmd import pytorch_route, water
 
 
@@ -34,7 +35,7 @@ def test_the_sigmoid_has_a_slope_far_from_zero():
 def test_every_weight_of_pytorchs_model_is_found():
     model = water.model({"a_compress_use_split": False}, use_tebd_bias=True)
     theirs = sorted(x.numel() for x in pytorch_route.converted(model).parameters())
-    assert sorted(x.size for x in internals.weights_of(model).values()) == theirs
+    assert sorted(x.size for x in arrays.weights_of(model).values()) == theirs
 
 
 @pytest.mark.parametrize(
@@ -55,24 +56,21 @@ def test_compact_lists_give_the_energies_of_padded_ones(repflow, descriptor, exc
     definition["fitting_net"]["precision"] = "float64"
     model = get_model(definition | {"pair_exclude_types": excluded})
     model.get_descriptor().repflows.stddev *= np.array([[[2, 1, 1, 1]], [[1, 3, 3, 3]]])
-    frame, layers = water.frame(0), internals.Layers(model)
+    frame, layers = water.frame(0), Layers(model)
     graph = layers.neighbourhood.graph([frame])
     expected = model(frame.positions[None], frame.types[None], frame.cell.reshape(1, 9))
-    found = layers.atom_energies(internals.weights_of(model), graph)
+    found = layers.fitted(graph)
     np.testing.assert_allclose(found, expected["atom_energy"][0], rtol=1e-10)
 
 
 @pytest.mark.parametrize(
     ("changes", "complaint"),
     [
-        ({"descriptor": {"type": "se_e2_a", "rcut": 4, "rcut_smth": 3, "sel": [4, 4]}}, "SeA"),
-        ({"fitting_net": {"type": "dipole"}}, "DipoleModel"),
-        ({"fitting_net": {"numb_fparam": 1}}, "numb_fparam"),
+        (water.definition(add_chg_spin_ebd=True), "add_chg_spin_ebd"),
         ({"fitting_net": {"precision": "float16"}}, "precision"),
-        ({"atom_exclude_types": [0]}, "atom_exclude_types"),
         (water.definition({"use_dynamic_sel": False, "smooth_edge_update": False}), "smooth_edge"),
     ],
 )
 def test_other_models_are_refused(changes, complaint):
     with pytest.raises(ValueError, match=complaint):
-        internals.Layers(get_model(water.definition() | changes))
+        Layers(get_model(water.definition() | changes))
