@@ -7,8 +7,11 @@ export MODEL_ENVS ?= .venv/models
 MODELS_mace := mace-torch==0.3.16
 MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
 MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
+# LAMMPS comes from conda-forge, by micromamba.
+export LAMMPS_ENV ?= .venv/lammps
+PLUGIN := $(LAMMPS_ENV)/oarlockplugin.so
 
-.PHONY: demo test test-models test-webgpu test-gpu conformance generate lint bench
+.PHONY: demo test test-models test-simulators test-webgpu test-gpu conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
@@ -22,6 +25,12 @@ test-models: $(MODELS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_nequip.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_sevennet.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_deepxde.py $(ARGS)
+
+test-simulators: .venv/.test $(MODELS) $(PLUGIN)
+	$(BIN)/python -m pytest tests/simulators/test_lammps.py $(ARGS)
+	$(MODEL_ENVS)/mace/bin/python -m pytest tests/simulators/test_mace.py $(ARGS)
+	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/simulators/test_nequip.py $(ARGS)
+	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/simulators/test_sevennet.py $(ARGS)
 
 # Most of the time goes to building shaders, which lavapipe does sooner with `nopt`.
 test-webgpu: .venv/.test
@@ -47,7 +56,7 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench $(MODELS)
+bench: .venv/.bench $(MODELS) $(if $(shell command -v micromamba),$(PLUGIN))
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
@@ -65,8 +74,15 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet -e ".[$*]"
 	touch $@
 
+$(LAMMPS_ENV)/.ready:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge "lammps=2025.07.22=cpu*openmpi*"
+	touch $@
+
+$(PLUGIN): $(LAMMPS_ENV)/.ready $(shell find src -name "*.cpp" -o -name "*.h") | .venv/.core
+	$(BIN)/oarlock lammps --lmp $(LAMMPS_ENV)/bin/lmp --output $@
+
 $(MODEL_ENVS)/%/.ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet "$(TORCH)"
-	$(@D)/bin/python -m pip install --quiet -e ".[torch]" "$(TORCH)" pytest $(MODELS_$*)
+	$(@D)/bin/python -m pip install --quiet -e ".[ase,torch]" "$(TORCH)" pytest $(MODELS_$*)
 	touch $@

@@ -2,12 +2,14 @@
 
 import typer
 
-from oarlock.cli import deepmd, run
+from oarlock.cli import deepmd, exporting, run
 from oarlock.cli.info import info
 from oarlock.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 app.command(context_settings=run.SETTINGS, no_args_is_help=True)(run.run)
+app.command(no_args_is_help=True)(exporting.export)
+app.command()(exporting.lammps)
 app.command()(info)
 app.command()(verify)
 app.add_typer(deepmd.app, name="deepmd")

@@ -1,6 +1,7 @@
 """Writes size expressions, and text, as C."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from oarlock.ir.origin import TraceError
@@ -17,6 +18,11 @@ def string(text: str) -> str:
     data = text.encode(errors="backslashreplace")
     pieces = (chr(x) if x in plain or bytes([x]).isalnum() else f"\\{x:03o}" for x in data)
     return '"' + "".join(pieces) + '"'
+
+
+def listed(items: Iterable[Any]) -> str:
+    """An initializer. C has no empty one."""
+    return "{" + (", ".join(map(str, items)) or "0") + "}"
 
 
 def is_whole(x: Any) -> bool:

@@ -16,10 +16,10 @@ from oarlock import progress
 from oarlock.backends.cpu import blas, host
 from oarlock.disk import atomic
 from oarlock.exporting import layout, linking
-from oarlock.exporting.expressions import string
+from oarlock.exporting.expressions import listed, string
 from oarlock.exporting.planning import Planned, Planner
 from oarlock.exporting.recording import Recording, Sizes, recordings
-from oarlock.exporting.source import DATA_FILE, Source, listed
+from oarlock.exporting.source import DATA_FILE, Source
 from oarlock.exporting.targets import processor
 from oarlock.ir.locking import tracing
 from oarlock.ir.shapes import Shape, resolved
@@ -32,14 +32,14 @@ _MOST_THREADS = 1024
 class Interface:
     """More functions for the library, which are built on `oarlock_call`.
 
-    It makes the function's inputs itself, so it knows their `typical` free sizes, and that none
-    is below 2.
+    It makes the function's inputs itself, so it knows the `typical` size of each one's dynamic
+    axis, and needs no traces for sizes of 0 and 1.
     """
 
     header: str = ""
     sources: Mapping[str, str] = field(default_factory=dict)
     description: Mapping[str, Any] = field(default_factory=dict)
-    typical: Sequence[int] | None = None
+    typical: Mapping[str, int] | None = None
 
 
 def write(
@@ -49,12 +49,8 @@ def write(
     threads: int | None,
     interface: Interface = Interface(),
 ) -> Path:
-    chosen = processor(target)
-    threads = max(host.machine().threads, 2) if threads is None else threads
-    if type(threads) is not int or not 1 <= threads <= _MOST_THREADS:
-        raise ValueError(f"export: threads is from 1 to {_MOST_THREADS}, not {threads!r}")
-    linking.compiler_for(chosen)
-    _require_room(folder)
+    check_request(folder, target, threads)
+    chosen, threads = processor(target), threads or max(host.machine().threads, 2)
     with tracing, progress.compiling():
         found = recordings(record) if interface.typical is None else [record({})]
         written = {id(x.tensor) for each in found for x in each.weights if x.new is not None}
@@ -100,8 +96,11 @@ def write(
     return folder
 
 
-def _require_room(folder: Path) -> None:
-    """An export replaces an earlier one, and nothing else."""
+def check_request(folder: Path, target: str, threads: int | None) -> None:
+    """What can fail before any work is done. An export replaces an earlier one, and no more."""
+    linking.compiler_for(processor(target))
+    if not (threads is None or (type(threads) is int and 1 <= threads <= _MOST_THREADS)):
+        raise ValueError(f"export: threads is from 1 to {_MOST_THREADS}, not {threads!r}")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"export: {folder} is a file, and an export is a folder")
     try:

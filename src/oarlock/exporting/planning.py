@@ -6,7 +6,7 @@ if the first does not suit those, and one for each size alone at a million if th
 memory there. A call takes the first that suits it.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ class Planned(NamedTuple):
 
 
 class Planner:
-    """With `typical` values of the free sizes, it plans for those alone."""
+    """With the `typical` size of each input's dynamic axis, it plans for those alone."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Planner:
         processor: Processor,
         threads: Sequence[int],
         written: Collection[int],
-        typical: Sequence[int] | None = None,
+        typical: Mapping[str, int] | None = None,
     ) -> None:
         self._recording, self._scope = recording, recording.scope
         self._processor, self._threads, self._typical = processor, threads, typical
@@ -151,15 +151,16 @@ class Planner:
         given = self._recording.symbols_given
         free = {size.symbol: size.hint for size in self._recording.free_sizes()}
         if self._typical is not None:
-            yield given(dict(zip(free, self._typical))), Verdict.SUITED
+            names, axes = [x.name for x in self._recording.inputs], self._recording.axes()
+            yield given({n.symbol: self._typical[names[i]] for i, _, n in axes}), Verdict.SUITED
             return
         yield [] if not free else given({}), Verdict.SUITED
         free = {i: size for i, size in free.items() if size > 1}
         if not free:
             return
         # Several axes of one tensor share the growth.
-        axes = [i for i, _, size in self._recording.axes() if size.hint > 1]
-        large = _LARGE ** (1 / max(map(axes.count, axes)))
+        owners = [i for i, _, size in self._recording.axes() if size.hint > 1]
+        large = _LARGE ** (1 / max(map(owners.count, owners)))
         growth = max(1, round(large / max(free.values())))
         yield given({i: size * growth for i, size in free.items()}), Verdict.SUITED
         for i, size in free.items() if len(free) > 1 else ():

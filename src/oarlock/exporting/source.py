@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.backends.cpu import image as abi
 from oarlock.backends.cpu.image import Image
 from oarlock.compiler.passes.partition import Count
-from oarlock.exporting.expressions import Body, is_whole, string
+from oarlock.exporting.expressions import Body, is_whole, listed, string
 from oarlock.exporting.planning import Plan, Planned, Program, Scalar, Segment
 from oarlock.exporting.recording import Input
 from oarlock.ir import dtypes
@@ -33,11 +33,6 @@ __asm__(".pushsection .rodata\\n.balign {_ALIGNMENT}\\n.globl model_data\\n.hidd
         "model_data:\\n.incbin \\"{DATA_FILE}\\"\\n.popsection");
 extern const char model_data[] __attribute__((visibility("hidden")));
 """
-
-
-def listed(items: Iterable[Any]) -> str:
-    """An initializer. C has no empty one."""
-    return "{" + (", ".join(map(str, items)) or "0") + "}"
 
 
 def _code(dtype: Any) -> str:

@@ -38,7 +38,7 @@ typedef struct {
     pid_t process; /* threads do not survive a fork */
 } Pool;
 
-enum { SPARE_BLOCKS = 16 };
+enum { SPARE_BLOCKS = 64 };
 
 struct oarlock_context {
     int threads, is_busy;

@@ -1,0 +1,1 @@
+"""Exported potentials in ASE and in LAMMPS, against the models' own calculators."""
