@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 from oarlock.autodiff.batching import Batched
 from oarlock.autodiff.forward import Dual, split
 from oarlock.autodiff.gradients import detached
+from oarlock.autodiff.laplacian import Jet, Step
 from oarlock.autodiff.tape import ZERO, Custom, Entry, Result, Tracked, peeled
 from oarlock.ir.bodies import BodyBuilder
 from oarlock.ir.dispatch import Level, Params, Value, Wrapped, context, new_level, raw, settled
@@ -44,6 +45,8 @@ def apply(call: CustomCall, inputs: Values) -> Values:
     top = max((x for x in inputs if isinstance(x, Wrapped)), key=lambda x: x.level, default=None)
     if isinstance(top, Tracked):
         return _recorded(call, inputs, top.level)
+    if isinstance(top, Jet):
+        return _with_laplacians(call, inputs, top.level)
     if isinstance(top, Dual):
         return _pushed_forward(call, inputs, top.level)
     if isinstance(top, Batched):
@@ -178,8 +181,25 @@ def _pushed_forward(call: CustomCall, inputs: Values, level: Level) -> Values:
     outputs = apply(call, primals)
     slopes = call.jvp(_saved(call, primals, outputs), tangents)
     results = [y if t is None else Dual(y, level, t) for y, t in zip(outputs, slopes)]
+    return results + _intermediates(call, outputs, level)
+
+
+def _intermediates(call: CustomCall, outputs: Values, level: Level) -> list[Value]:
     rest = list(zip(outputs, call.varies))[call.results :]
-    return results + [_Intermediate(y, level, call.name) if varies else y for y, varies in rest]
+    return [_Intermediate(y, level, call.name) if varies else y for y, varies in rest]
+
+
+def _with_laplacians(call: CustomCall, inputs: Values, level: Level) -> Values:
+    step = Step(inputs, level)
+    outputs = apply(call, step.primals)
+
+    def rule(tangents: Values, results: Values, primals: Values) -> Values:
+        rest, top = outputs[call.results :], context.levels[-1]
+        if any(split(x, top)[1] is not None for x in primals):  # the rule is being differentiated
+            rest = _intermediates(call, outputs, top)
+        return call.jvp(_saved(call, primals, [*results, *rest]), tangents)
+
+    return step.follow(rule, outputs[: call.results]) + _intermediates(call, outputs, level)
 
 
 def _is_batched(value: Value, level: Level) -> bool:

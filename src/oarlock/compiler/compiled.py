@@ -72,7 +72,7 @@ class Compiled(Reads, Generic[Arguments, Returned]):
         cache = self._cache
         try:
             # `detect_anomaly` looks at every intermediate value.
-            if context.trace is not None or context.blame is not None:
+            if context.trace is not None or context.blame is not None or context.inlines:
                 return self._function(*args, **kwargs)  # type: ignore[no-any-return]
             cache.calls += 1
             chosen = cache.specializations[0] if cache.specializations else None

@@ -3,11 +3,13 @@
 from oarlock.control.operators import checkpoint
 from oarlock.func.derivatives import grad, grad_and_value, jvp, vjp
 from oarlock.func.jacobians import hessian, jacfwd, jacrev
+from oarlock.func.laplacians import forward_laplacian, laplacian
 from oarlock.func.stateless import functional_call
 from oarlock.func.vectorize import vmap
 
 __all__ = [
     "checkpoint",
+    "forward_laplacian",
     "functional_call",
     "grad",
     "grad_and_value",
@@ -15,6 +17,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "laplacian",
     "vjp",
     "vmap",
 ]

@@ -38,6 +38,7 @@ class Context(threading.local):
     trace: Tracer | None = None  # while a compiled function runs on stand-ins
     levels: tuple[Level, ...] = (BASE_LEVEL,)
     paused: int = -1  # tapes at this level and below are not recording
+    inlines: bool = False  # whether compiled functions run as written, as no program could follow
     device: str = "cpu"  # where primitives run whose operands do not say
     autocast: dict[str, DType] | None = None  # the dtype of products, on devices where it is on
     blame: Callable[[], str | None] | None = None  # in `detect_anomaly`, the line for the tape
