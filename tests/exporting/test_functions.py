@@ -164,6 +164,48 @@ def test_masks_sorting_and_short_transforms_need_no_library(exported):
         assert_close(library(x := floats(n, 12)).values(), function(ol.asarray(x)), 1e-5)
 
 
+def test_loops_branches_and_their_derivatives(exported):
+    weight, table = ol.asarray(floats(24, 24) / 5), ol.asarray(floats(7, 24))
+
+    def function(start, steps):
+        def step(state, index):
+            state = ol.tanh(state @ weight + table[index] / start.shape[0])
+            return state, state.sum()
+
+        def total(x):
+            return ol.scan(step, x, steps)[1].sum()
+
+        halved, count = ol.while_loop(
+            lambda x, n: (x * x).sum() > 1, lambda x, n: (x / 2, n + 1), (start, ol.tensor(0))
+        )
+        chosen = ol.cond(start.sum() > 0, ol.sin, ol.cos, (halved,))
+        return ol.func.grad(total)(start), chosen[chosen > 0], ol.zeros(count.item())
+
+    library = exported(function, floats(5, 24), np.arange(4), start=0, steps=0, threads=3)
+    for rows, length in (1, 1), (2, 0), (3, 9), (2000, 3):
+        inputs = floats(rows, 24), np.arange(length) % 7
+        assert_close(library(*inputs).values(), function(*map(ol.asarray, inputs)))
+    with pytest.raises(IndexError, match="index 7 is out of range for an axis of size 7"):
+        library(floats(3, 24), np.arange(9))
+
+
+def test_solves_bring_lapack_and_report_bad_matrices(exported):
+    def function(small, large):
+        factors = [ol.linalg.cholesky(x @ x.mT) for x in (small, large)]
+        solved = [ol.linalg.solve(x, x * x) for x in (small, large)]
+        below = ol.linalg.solve_triangular(factors[1], large, upper=False)
+        return *factors, *solved, below, ol.linalg.det(small)
+
+    def matrices(count):
+        return [floats(count, n, n).astype(float) + n * np.eye(n) for n in (3, 70)]
+
+    library = exported(function, *matrices(2), small=0, large=0, threads=2)
+    for inputs in map(matrices, (0, 1, 20)):
+        assert_close(library(*inputs).values(), function(*map(ol.asarray, inputs)), 1e-12)
+    with pytest.raises(np.linalg.LinAlgError, match=r"(solve|cholesky): .*, at .*test_functions"):
+        library(inputs[0] * 0, inputs[1])
+
+
 LOG, WEIGHT = [], ol.ones(3, requires_grad=True)
 
 
@@ -171,6 +213,12 @@ LOG, WEIGHT = [], ol.ones(3, requires_grad=True)
     ("function", "error", "pattern"),
     [
         (lambda x: ol.digamma(x), TraceError, r"test_functions.py:\d+: cannot export polygamma"),
+        (lambda x: abs(ol.fft.fft(x)), TraceError, r"test_functions.py:\d+: cannot export r?fft"),
+        (
+            lambda x: ol.scan(lambda c, y: (ol.digamma(c + y), y), x[0], x),
+            TraceError,
+            "cannot export polygamma",
+        ),
         (lambda x: x.add_(1), TraceError, "writes to its argument x"),
         (lambda x: LOG.append(x), TraceError, "changes the Python state of LOG"),
         (lambda x: (x.sum() * WEIGHT).sum().backward(), TraceError, "changes the .grad of WEIGHT"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from oarlock.ir.origin import TraceError
 from tests.exporting import programs
 from tests.exporting.networks import DYNAMIC, Network, assert_close, graph
 
@@ -43,6 +44,7 @@ def test_functions_dtypes_and_large_products_on_neon(tmp_path):
             w = ol.astype(weight, y.dtype)
             made += [ol.stack([getattr(ol, name)(y) for name in names]), y @ w, y[:, :413] @ w.T]
             made += [y.T @ y, ol.softmax(y, axis=1), ol.cumsum(y, 1), ol.argmax(y, axis=1)]
+        made += [ol.sort(x)[x > 0.9], ol.scan(lambda c, y: (c * y + 1, c), x[0], x)[1]]
         whole = ol.astype(x * 100, ol.int32)
         return *made, whole // 7, ol.astype(x, ol.float16), ol.astype(x, ol.bfloat16), x > 0.5
 
@@ -50,6 +52,12 @@ def test_functions_dtypes_and_large_products_on_neon(tmp_path):
     for (x,), found in zip(calls, on_aarch64(function, calls, {"x": 0}, tmp_path / "arm", 1)):
         for pair in zip(found, function(ol.asarray(x)), strict=True):
             assert_close(*zip(pair), {"float32": 2e-6, "float64": 1e-14}.get(str(pair[0].dtype), 0))
+
+
+def test_lapack_is_refused_for_another_architecture(tmp_path):
+    programs.program(CROSS)
+    with pytest.raises(TraceError, match=r"cannot export det .*it needs LAPACK"):
+        ol.export(ol.linalg.det, (ol.eye(40),), tmp_path, target="aarch64")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from oarlock.ir import dtypes
 _DTYPES = [dtypes.bool_, dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64, dtypes.uint8]
 _DTYPES += [dtypes.uint16, dtypes.uint32, dtypes.uint64, dtypes.float16, dtypes.bfloat16]
 _DTYPES += [dtypes.float32, dtypes.float64]
-_ERRORS = ValueError, ValueError, IndexError, OverflowError, OSError, OSError, MemoryError
+_ERRORS = [ValueError, ValueError, IndexError, OverflowError, OSError, OSError, MemoryError]
+_ERRORS += [np.linalg.LinAlgError]
 
 _opened: dict[Path, dict[tuple[int, int], ctypes.CDLL]] = {}
 

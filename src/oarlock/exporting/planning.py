@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from oarlock.backends.cpu import host, jit, runtime
+from oarlock.backends.cpu import blas, host, jit, runtime
 from oarlock.backends.cpu.assembler import Assembler
 from oarlock.backends.cpu.image import ROUTINES, Image
 from oarlock.compiler.passes.collectives import is_collective
@@ -32,6 +32,7 @@ from oarlock.ir.origin import TraceError
 from oarlock.ir.packing import Packed, pack
 from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size
+from oarlock.primitives import fourier, matrices
 from oarlock.primitives.conversion import convert
 from oarlock.primitives.creation import scalar
 
@@ -169,12 +170,10 @@ class Planner:
     def _plan(self, source: Packed, threads: int) -> Plan:
         schedule = schedule_of(source, [], False, "cpu")
         for step in schedule.steps:
-            if (
-                isinstance(step, Node)
-                and step.primitive is not scalar
-                and not Cpu().is_native(step)
-            ):
-                raise _refusal(step, "it has no generated code, and a library has no Python")
+            if isinstance(step, Node) and step.primitive is not scalar:
+                for node in _with_bodies([step]):
+                    if not Cpu().is_native(node):
+                        raise _refusal(node, "it has no generated code, and a library no Python")
         steps = [x for step in schedule.steps for x in self._steps(step, threads)]
         made = {
             node: (i, j)
@@ -225,12 +224,31 @@ class Planner:
         with host.building_for(self._processor.target, self._processor.machine(threads)):
             details = ([], []), tuple(host.machine()), jit.identity()
             image = Image.from_bytes(built_once(".image", graph, details, build))
-        for name in image.functions[len(image.objects) :]:
-            if name not in ROUTINES.values():
-                raise TraceError(
-                    f"cannot export a function that calls {name}, which a library lacks"
-                )
+        self._require_routines(image, graph)
         return Segment(image, graph.outside, inputs, outputs)
+
+    def _require_routines(self, image: Image, graph: Packed) -> None:
+        for name in image.functions[len(image.objects) :]:
+            if name in blas.FORTRAN and self._processor.is_foreign:
+                family: Any = matrices
+                reason = "it needs LAPACK, which an export has only on its own architecture"
+            elif name not in (*ROUTINES.values(), *blas.FORTRAN):
+                family, reason = fourier, "a transform of that length is NumPy's"
+            else:
+                continue
+            nodes = _with_bodies(graph.unpacked().nodes())
+            users = (x for x in nodes if type(x.primitive).__module__ == family.__name__)
+            raise _refusal(next(users, nodes[-1]), reason)
+
+
+def _with_bodies(nodes: Sequence[Node]) -> list[Node]:
+    """Each comes after those of its loop's or its branches' bodies."""
+    found = []
+    for node in nodes:
+        if node.primitive is not None and node.primitive.has_bodies:
+            found += _with_bodies([x for body in node.params["bodies"] for x in body.nodes()])
+        found.append(node)
+    return found
 
 
 def _refusal(node: Node, reason: str) -> TraceError:

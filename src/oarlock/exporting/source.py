@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.cpu import image as abi
-from oarlock.backends.cpu.image import Image
+from oarlock.backends.cpu.image import Check, Image
+from oarlock.backends.cpu.libraries import FAILURES
 from oarlock.compiler.passes.partition import Count
 from oarlock.exporting.expressions import Body, is_whole, listed, string
 from oarlock.exporting.planning import Plan, Planned, Program, Scalar, Segment
@@ -166,12 +167,7 @@ class Source:
         self.routines.update(routines := image.functions[count:])
         code = [*image.functions[:count], *(f"(void (*)(void))routine_{x}" for x in routines)]
         results = (listed([_code(x.dtype), len(x.shape), listed(x.shape)]) for x in image.results)
-        checks = (
-            listed(
-                [string(f"{x.operator}: "), string(f", at {lines[x.line]}" * (x.line >= 0)), x.size]
-            )
-            for x in image.checks
-        )
+        checks = (_check(x, lines) for x in image.checks)
         places = image.places
         fields = [
             f"(const int64_t *)({self._stored(image.table)})",
@@ -228,6 +224,12 @@ class Source:
         self.block_count = max(self.block_count, block)
         body.add(*(f"out[{k}] = step{i}[{j}];" for k, (i, j) in enumerate(plan.outputs)))
         return self._function("oarlock_status", _PLAN, [*body.lines, "return OARLOCK_OK;"])
+
+
+def _check(check: Check, lines: Sequence[Any]) -> str:
+    where = f", at {lines[check.line]}" if check.line >= 0 else ""
+    failure = string(str(FAILURES[check.operator]())) if check.operator in FAILURES else "NULL"
+    return listed([string(f"{check.operator}: "), string(where), check.size, failure])
 
 
 def _sizes(image: Image) -> str:

@@ -85,6 +85,8 @@ static oarlock_status bad_index(const Image *image, const int64_t *values, const
             number = report[0], index = report[1];
     }
     const Check *check = &image->checks[number - 1];
+    if (check->failure)
+        return fail(OARLOCK_BAD_MATRIX, "%s%s%s", check->before, check->failure, check->after);
     int is_refused = index < REFUSED && index - REFUSED >= NEAR;
     return fail(OARLOCK_BAD_INDEX,
                 "%sindex %" PRId64 " is out of range for an axis of size %" PRId64 "%s%s",

@@ -21,7 +21,8 @@ typedef enum {
     OARLOCK_BAD_SIZE = 4,      /* arithmetic on the sizes overflows, or divides by zero */
     OARLOCK_BAD_PROCESSOR = 5, /* this processor lacks instructions that the library uses */
     OARLOCK_BAD_FOLDER = 6,    /* a file is missing, damaged, or from another export */
-    OARLOCK_NO_RESOURCES = 7   /* there is not enough memory, or no more threads */
+    OARLOCK_NO_RESOURCES = 7,  /* there is not enough memory, or no more threads */
+    OARLOCK_BAD_MATRIX = 8     /* a matrix is singular, or is not positive definite */
 } oarlock_status;
 
 typedef enum {

@@ -58,6 +58,7 @@ typedef struct {
 typedef struct {
     const char *before, *after; /* the text around the reason */
     int64_t size;               /* a place */
+    const char *failure;        /* the reason, if it checks a matrix and not an index */
 } Check;
 
 typedef struct {
@@ -125,5 +126,17 @@ oarlock_status load_blas(const char *folder);
         const real *b, int ldb, real beta, real *c, int ldc
 void routine_sgemm(GEMM_PARAMETERS(float));
 void routine_dgemm(GEMM_PARAMETERS(double));
+
+/* Only openblas.c has these, which take the pointers of their Fortran namesakes. */
+#define FORTRAN_ROUTINES(EACH)                                                            \
+    EACH(dgetrf, (Ref a, Ref b, Ref c, Ref d, Ref e, Ref f), (a, b, c, d, e, f))          \
+    EACH(dpotrf, (Ref a, Ref b, Ref c, Ref d, Ref e), (a, b, c, d, e))                    \
+    EACH(dgetrs, (Ref a, Ref b, Ref c, Ref d, Ref e, Ref f, Ref g, Ref h, Ref i),         \
+         (a, b, c, d, e, f, g, h, i))                                                     \
+    EACH(dtrsm, (Ref a, Ref b, Ref c, Ref d, Ref e, Ref f, Ref g, Ref h, Ref i, Ref j, Ref k), \
+         (a, b, c, d, e, f, g, h, i, j, k))
+typedef void *Ref;
+#define DECLARE(name, parameters, arguments) void routine_##name parameters;
+FORTRAN_ROUTINES(DECLARE)
 
 #endif
