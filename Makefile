@@ -27,7 +27,7 @@ test-models: $(MODELS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_deepxde.py $(ARGS)
 
 test-simulators: .venv/.test $(MODELS) $(PLUGIN)
-	$(BIN)/python -m pytest tests/simulators/test_lammps.py $(ARGS)
+	$(BIN)/python -m pytest tests/simulators/test_lammps.py tests/simulators/test_deepmd.py $(ARGS)
 	$(MODEL_ENVS)/mace/bin/python -m pytest tests/simulators/test_mace.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/simulators/test_nequip.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/simulators/test_sevennet.py $(ARGS)

@@ -110,6 +110,7 @@ def test_containers_constants_and_any_text(exported, tmp_path):
     odd, shared = '"*/ %s \\ ??/ é\n#error', ol.ones(2)
 
     def function(batch, factor, unused):
+        STATE["calls"] = 0  # as it was
         batch.more["kept"] = batch.x - batch.more[odd] * factor + shared
         return {odd: [batch.more["kept"], None], "same": batch.x, "flag": True}
 
@@ -206,7 +207,7 @@ def test_solves_bring_lapack_and_report_bad_matrices(exported):
         library(inputs[0] * 0, inputs[1])
 
 
-LOG, WEIGHT = [], ol.ones(3, requires_grad=True)
+LOG, STATE, WEIGHT = [], {"calls": 0}, ol.ones(3, requires_grad=True)
 
 
 @pytest.mark.parametrize(
@@ -222,6 +223,7 @@ LOG, WEIGHT = [], ol.ones(3, requires_grad=True)
         (lambda x: x.add_(1), TraceError, "writes to its argument x"),
         (lambda x: LOG.append(x), TraceError, "changes the Python state of LOG"),
         (lambda x: (x.sum() * WEIGHT).sum().backward(), TraceError, "changes the .grad of WEIGHT"),
+        (lambda x: STATE.update(calls=1), TraceError, "changes the Python state of STATE"),
         (lambda x: x * 1j, TraceError, "complex64"),
         (lambda x: "text", TraceError, "returns a str"),
         (

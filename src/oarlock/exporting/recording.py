@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from oarlock.capture.holders.slots import all_same
 from oarlock.capture.state import State
 from oarlock.exporting.examples import Example, mapped, require_exportable
 from oarlock.ir import dtypes
@@ -91,7 +92,7 @@ class Recording:
 
 
 def refuse(what: str, way_round: str) -> NoReturn:
-    raise TraceError(f"{user_line()}: cannot export a function that {what}; {way_round}")
+    raise TraceError(f"cannot export a function that {what}; {way_round}")
 
 
 def refuse_write(name: str) -> NoReturn:
@@ -102,15 +103,26 @@ def refuse_grad(name: str) -> NoReturn:
     refuse(f"changes the .grad of {name}", "use autograd.grad, or set it to None before returning")
 
 
-def outputs_of(
-    result: Any, state: State, example: Example, node_of: Callable[[Any], Node]
-) -> list[tuple[str, Node]]:
+class Changes:
+    """What a function has done to Python's state. It is made before that is undone."""
+
+    def __init__(self, state: State, example: Example) -> None:
+        own = set(map(id, example.containers))
+        things = (x.arguments[0] for x in state.changes() if id(x.arguments[0]) not in own)
+        self._left = [(x, state.found(x), dict(x) if type(x) is dict else None) for x in things]
+
+    def require_none(self) -> None:
+        """Afterwards. A function may write what was there already, or put it back."""
+        for thing, found, left in self._left:
+            if left is None or not (
+                all_same(left, list(thing)) and all_same(left.values(), list(thing.values()))
+            ):
+                label = found.label if found else "a module"
+                refuse(f"changes the Python state of {label}", "do that outside the function")
+
+
+def outputs_of(result: Any, state: State, node_of: Callable[[Any], Node]) -> list[tuple[str, Node]]:
     """The tensors and numbers in a function's result, given before its changes are undone."""
-    own = set(map(id, example.containers))
-    for change in state.changes():
-        if id(thing := change.arguments[0]) not in own:
-            label = found.label if (found := state.found(thing)) else "a module"
-            refuse(f"changes the Python state of {label}", "do that outside the function")
     outputs: list[tuple[str, Node]] = []
 
     def add(name: str, x: Any) -> None:

@@ -15,6 +15,7 @@ from oarlock.compiler.capture.trace import Trace
 from oarlock.compiler.compiled import Compiled, Dynamic
 from oarlock.exporting.examples import Example
 from oarlock.exporting.recording import (
+    Changes,
     Input,
     Recording,
     Sizes,
@@ -90,11 +91,13 @@ def _record(function: Any, declared: Declared, args: Arguments, sizes: Sizes) ->
     with trace.running(trace.traced.levels):
         try:
             result = trace.call(function, example.args, example.kwargs)
-            outputs = outputs_of(result, trace.state, example, node_of)
+            changes = Changes(trace.state, example)
+            outputs = outputs_of(result, trace.state, node_of)
             trace.check_arrays()
         finally:
             trace.state.restore()
         news = {x: node_of(x.stand_in) for x in trace.inputs.values()}
+    changes.require_none()
     if trace.traced.sharded:
         refuse("uses sharded tensors", "export it with whole ones")
 

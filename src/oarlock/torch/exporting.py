@@ -15,6 +15,7 @@ from oarlock.capture.variations import Variations
 from oarlock.compiler.compiled import Dynamic
 from oarlock.exporting.examples import Example
 from oarlock.exporting.recording import (
+    Changes,
     Input,
     Probe,
     Recording,
@@ -79,11 +80,12 @@ def _record(function: Any, declared: Declared, args: Arguments, sizes: Sizes) ->
     def node_of(x: Any) -> Node:
         return trace.node_of(x) if isinstance(x, torch.Tensor) else trace.node(x)
 
-    def keep(state: State, result: Any) -> list[tuple[str, Node]]:
+    def keep(state: State, result: Any) -> tuple[Changes, list[tuple[str, Node]]]:
         with trace.recording():
-            return outputs_of(result, state, example, node_of)
+            return Changes(state, example), outputs_of(result, state, node_of)
 
-    outputs = trace.call(function, example.args, example.kwargs, keep)
+    changes, outputs = trace.call(function, example.args, example.kwargs, keep)
+    changes.require_none()
     inputs, others = [], list(trace.inputs.all)
     for name, real, dynamic in example.tensors:
         node = None

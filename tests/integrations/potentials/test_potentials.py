@@ -163,6 +163,7 @@ def test_a_wrong_account_of_the_model_is_an_error(tmp_path, change, pattern):
     [
         ("export absent.model out", "absent.model does not exist"),
         ("export notes.txt out", "cannot tell what notes.txt is: give --format"),
+        ("export notes.txt out --format deepmd", "is not a .dp file"),
         ("export notes.txt notes.txt", "is a file, and an export is a folder"),
         ("export notes.txt out --target arm", "the target is one of"),
         ("lammps --lmp no-such-lmp", "there is no program no-such-lmp"),
