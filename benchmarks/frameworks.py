@@ -97,6 +97,10 @@ class Oarlock(Taped):
 
         super().__init__(dtype, device)
         self.xp, self.nn, self.autograd = ol, ol.nn.functional, ol.autograd
+        self.modules, self.func, self.optim = ol.nn, ol.func, ol.optim
+
+    def scan(self, step, init, length):
+        return self.xp.scan(step, init, length=length)
 
     def compile(self, step, example, dynamic):
         return self.xp.compile(step, dynamic=dynamic)
@@ -128,9 +132,17 @@ class Torch(Taped):
             torch.nn.functional,
             torch.autograd,
         )
+        self.modules, self.func, self.optim = torch.nn, torch.func, torch.optim
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         if device == "cuda":
             self.wait = torch.cuda.synchronize
+
+    def scan(self, step, init, length):
+        ys = []
+        for _ in range(length):
+            init, y = step(init, None)
+            ys.append(y)
+        return init, self.xp.stack(ys)
 
     def take(self, x, index):
         return x.index_select(0, index)
@@ -170,6 +182,9 @@ class Jax(Framework):
 
     def synchronous(self, step):
         return lambda *args: self.jax.block_until_ready(step(*args))
+
+    def scan(self, step, init, length):
+        return self.jax.lax.scan(step, init, length=length)
 
     def add_at(self, x, index, values):
         return x.at[index].add(values)

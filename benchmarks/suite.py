@@ -142,6 +142,8 @@ BENCHMARKS = {
     **{name: _pytorch_model(name) for name in models.HOMES},
     **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
     "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
+    "rollout_small": [_step("rollout_small"), *_first_calls("rollout_small")],
+    "rollout_large": [_step("rollout_large"), _memory("rollout_large")],
     "import": [
         Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
     ],

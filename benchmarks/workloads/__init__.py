@@ -15,9 +15,12 @@ from benchmarks.workloads import (
     convnet,
     dpa3,
     equivariant,
+    lbfgs,
+    lstm,
     message_passing,
     operators,
     pinn,
+    rollout,
     transformer,
 )
 
@@ -48,6 +51,13 @@ class Workload:
 
 _add = partial(Workload, operators.add, operators.small_pair, compiled=False)
 
+
+def _rollout(particles, width):
+    """Inductor would unroll its loop."""
+    data = partial(rollout.data, particles=particles, width=width)
+    return Workload(rollout.program, data, frameworks=("oarlock", "torch", "jax"))
+
+
 WORKLOADS = {
     "message_passing": Workload(
         message_passing.program, message_passing.data, message_passing.DYNAMIC
@@ -64,6 +74,10 @@ WORKLOADS = {
     "pinn": Workload(pinn.program, pinn.data),
     "transformer": Workload(transformer.program, transformer.data),
     "convnet": Workload(convnet.program, convnet.data),
+    "rollout_small": _rollout(particles=8, width=32),
+    "rollout_large": _rollout(particles=1024, width=64),
+    "lstm": Workload(lstm.program, lstm.data, frameworks=("oarlock", "torch")),
+    "lbfgs": Workload(lbfgs.program, lbfgs.data, compiled=False, frameworks=("oarlock", "torch")),
     "cumprod": Workload(operators.cumprod, operators.factors),
     "gather_put": Workload(operators.gather_put, operators.rows),
     "fused_swiglu_probs_bwd": Workload(operators.swiglu_backward, operators.expert_rows),

@@ -297,7 +297,7 @@ def ihfft2(
 
 
 def _frequencies(cycles: Value, n: Size, d: float, dtype: DType | None) -> Value:
-    dtype = dtype_or(dtype, dtypes.float32)
+    dtype = dtype_or(dtype, dtypes.default())
     if dtype not in dtypes.FLOATING:
         raise TypeError(f"frequencies are floating, not {dtype}")
     return converted(ew.div(converted(cycles, dtypes.float64), n * d), dtype)

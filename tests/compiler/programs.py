@@ -5,8 +5,11 @@ tiles, scatters, barriers and the simplifier's rules. Values stay near 1, and fu
 """
 
 import random
+from functools import partial
 
 import numpy as np
+
+from tests.control.unrolled import Unrolled
 
 WIDTHS = (1, 2, 3, 8, 12, 16, 21, 32, 48)
 UNARY = (
@@ -197,3 +200,55 @@ class TensorProducts(Program):
                 x = pick("edges")
                 pools["edges"].append(product(pick("nodes")[rng.choice(indices)], x) / 2)
         return [*pools["edges"][-2:], *pools["nodes"][-2:]]
+
+
+class Loops(Program):
+    """Scans, while loops, branches and checkpoints, within each other and around such matrices."""
+
+    def __init__(self, seed, length=2):
+        super().__init__(seed, length)
+
+    def values(self, xp, edges, nodes, indices, weights):
+        flow = xp if xp.__name__ == "oarlock" else Unrolled(xp)
+
+        def resized(x, like):
+            return xp.tanh(x[:, :64] @ weights[0][: min(x.shape[1], 64), : like.shape[1]])
+
+        def through_nodes(h, index):
+            blank = xp.zeros((nodes.shape[0], h.shape[1]), dtype=h.dtype, device=h.device)
+            sums = xp.tanh(xp.index_put(blank, (index,), h, accumulate=True) / 9)
+            return sums[indices[0]] + resized(nodes, h)[index]
+
+        def block(h, seed, depth):
+            """A function may be called any number of times, so it draws from a seed of its own."""
+            rng = random.Random(seed)
+            kind, first, second = rng.randrange(5) if depth else 5, rng.random(), rng.random()
+            if kind == 5:
+                x = through_nodes(h, rng.choice(indices)) if first < 0.4 else h
+                return rng.choice(BINARY)(xp, resized(rng.choice(UNARY)(xp, x), h), h)
+            one, other = (partial(block, seed=x, depth=depth - 1) for x in (first, second))
+            level = xp.sin(xp.sum(h) / 7 + 6 * first)
+            if kind == 0:
+                return flow.cond(level > 0, one, other, (h,))
+            if kind == 1:
+                return flow.func.checkpoint(one)(h)
+            if kind == 2:
+                carried = flow.while_loop(
+                    lambda _, t: t < 1, lambda h, t: (xp.sin(one(h)), t + 0.7), (h, level)
+                )
+                return carried[0] * carried[1]
+
+            def step(pair, row):
+                new = xp.sin(one(pair[0]) + row)
+                return (pair[1], new), new * pair[0]
+
+            rows = weights[1][: rng.randint(1, 4), : h.shape[1]]
+            options = {"reverse": second < 0.5, "checkpoint": kind == 4}
+            last, stack = flow.scan(step, (h, xp.cos(h)), rows, **options)
+            return last[0] + stack[0] - xp.mean(stack, axis=0)
+
+        found = [edges]
+        for i in range(self.length):
+            found.append(block(found[-1], self.seed * self.length + i, 2 - i % 2))
+        # What only an untaken branch reads has a gradient of zeros, where Python's `if` has none.
+        return [*found[-2:], resized(nodes, edges) * weights[1][0, 0]]

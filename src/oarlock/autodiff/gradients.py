@@ -5,6 +5,7 @@ this module conjugates on the way in and on the way out.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from oarlock.autodiff.backward import backpropagate, history
 from oarlock.autodiff.batching import Batched
@@ -13,11 +14,11 @@ from oarlock.autodiff.sharded import placed_gradients
 from oarlock.autodiff.tape import ZERO, Entry, Flat, Leaf, Tracked, is_variable, tracked
 from oarlock.ir import dtypes
 from oarlock.ir.bodies import stopped
-from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, settled
-from oarlock.ir.shapes import numel, shapes_agree
+from oarlock.ir.dispatch import Level, Value, Wrapped, changed, context, new_level, settled
+from oarlock.ir.shapes import agree, numel, shapes_agree
 from oarlock.primitives.conversion import conjugated, converted
 from oarlock.primitives.elementwise import add
-from oarlock.primitives.movement import copy, filled_like
+from oarlock.primitives.movement import broadcasted, copy, filled_like
 from oarlock.tensor.tensor import Tensor, current, wrap
 from oarlock.tensor.views import alias, set_history
 from oarlock.tensor.writes import assign
@@ -144,6 +145,27 @@ def _gradients(
         return [(x, None if g is None else wrap(copy(g))) for x, g in zip(tensors, found)]
 
 
+def _batched_gradients(
+    outputs: Sequence[Tensor], batches: Sequence[Tensor | None], *options: Any
+) -> list[tuple[Tensor, Tensor | None]]:
+    """`_gradients`, mapped over the first axis of the cotangents."""
+    values = [g.value for g in batches if g is not None and g.ndim]
+    if not values or len(values) < len(batches):
+        raise RuntimeError("grad: with is_grads_batched, each output needs a batch of gradients")
+    size = values[0].shape[0]
+    if not all(agree(g.shape[0], size) for g in values):
+        raise ValueError(f"grad: the batches differ in size: {[g.shape[0] for g in values]}")
+    with new_level() as level:
+        vars(level).update(randomness="error", batch_size=size)
+
+        def whole(g: Value) -> Tensor:
+            is_mapped = isinstance(g, Batched) and g.level is level
+            return wrap(g.inner if is_mapped else copy(broadcasted(g, (size, *g.shape))))
+
+        pairs = _gradients(outputs, [wrap(Batched(g, level)) for g in values], *options)
+        return [(x, None if g is None else whole(g.value)) for x, g in pairs]
+
+
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None, count: int = 0) -> list[Tensor]:
     if tensors is None:
         return [None] * count  # type: ignore[list-item]
@@ -159,13 +181,14 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
 
     With `create_graph`, the gradients can be differentiated in turn. An input that the outputs
     don't depend on is an error; it gets None with `allow_unused`, zeros with `materialize_grads`.
+    With `is_grads_batched`, `grad_outputs` and the gradients have one more axis, which comes first.
 
     >>> x = ol.tensor(3.0, requires_grad=True)
     >>> (slope,) = ol.autograd.grad(x**3, x, create_graph=True)
@@ -176,10 +199,12 @@ def grad(
         raise ValueError("grad: only_inputs=False is not supported; use backward")
     outputs = _listed(outputs)
     seeds = _listed(grad_outputs, len(outputs))
-    pairs = _gradients(outputs, seeds, _listed(inputs), retain_graph, create_graph)
+    find = _batched_gradients if is_grads_batched else _gradients
+    pairs = find(outputs, seeds, _listed(inputs), retain_graph, create_graph)
+    batch = seeds[0].shape[:1] if is_grads_batched else ()
     for i, (x, gradient) in enumerate(pairs):
         if gradient is None and materialize_grads:
-            pairs[i] = x, wrap(copy(filled_like(x.value, 0)))
+            pairs[i] = x, wrap(copy(broadcasted(filled_like(x.value, 0), (*batch, *x.shape))))
         elif gradient is None and not allow_unused:
             raise RuntimeError(
                 f"grad: the outputs do not depend on input {i}; pass allow_unused=True to get None"

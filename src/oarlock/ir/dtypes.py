@@ -36,6 +36,19 @@ ALL = INTEGER | INEXACT | {bool_}
 _PYTHON_TYPES: dict[Any, DType] = {bool: bool_, int: int64, float: float64, complex: complex128}
 
 
+_default = float32
+
+
+def default() -> DType:
+    """The dtype that Python floats make, in every thread."""
+    return _default
+
+
+def set_default(dtype: DType) -> None:
+    global _default
+    _default = float64 if dtype == float64 else float32
+
+
 def as_dtype(dtype: Any) -> DType:
     """The dtype that `dtype` names, if Oarlock has it."""
     found = _PYTHON_TYPES.get(dtype) if isinstance(dtype, type) else None
@@ -61,7 +74,7 @@ def to_real(dtype: DType) -> DType:
 
 def to_inexact(dtype: DType) -> DType:
     """The dtype of `sin(x)` or `x / x`."""
-    return dtype if dtype in INEXACT else float32
+    return dtype if dtype in INEXACT else _default
 
 
 def widened(dtype: DType) -> DType:
@@ -94,7 +107,7 @@ def promote_scalar(dtype: DType, rank: int) -> DType:
     """The dtype of a tensor combined with a Python scalar whose `kind_rank` is `rank`."""
     if rank <= kind_rank(dtype):
         return dtype
-    return (int64, float32, to_complex(dtype))[rank - 1]
+    return (int64, _default, to_complex(to_inexact(dtype)))[rank - 1]
 
 
 def extreme(dtype: DType, *, highest: bool) -> Any:

@@ -161,7 +161,7 @@ class _ChannelNorm(_Affine):
         return f"{self.num_features}, {described(self, 'eps', 'momentum', 'affine', **more)}"
 
 
-class _BatchNorm(_ChannelNorm):
+class BatchNormBase(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input)
         frozen = self.training and not self.track_running_stats
@@ -179,19 +179,19 @@ class _BatchNorm(_ChannelNorm):
         return output
 
 
-class BatchNorm1d(_BatchNorm):
+class BatchNorm1d(BatchNormBase):
     """`functional.batch_norm` of [N, C] or [N, C, L]. With no momentum, all batches count alike."""
 
     _ranks = (2, 3)
 
 
-class BatchNorm2d(_BatchNorm):
+class BatchNorm2d(BatchNormBase):
     """`BatchNorm1d` for [N, C, H, W]."""
 
     _ranks = (4,)
 
 
-class BatchNorm3d(_BatchNorm):
+class BatchNorm3d(BatchNormBase):
     """`BatchNorm1d` for [N, C, D, H, W]."""
 
     _ranks = (5,)

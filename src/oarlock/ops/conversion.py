@@ -82,7 +82,7 @@ def _from_numbers(data: Any, dtype: DType | None) -> Value:
     kinds = (x.hint if isinstance(x, Symbolic) and x.hint is not None else x for x in leaves)
     strong = [np.asarray(x) if isinstance(x, np.generic) else x for x in kinds]
     if dtype is None:
-        dtype = result_dtype(*strong) if leaves else dtypes.float32
+        dtype = result_dtype(*strong) if leaves else dtypes.default()
     for x in strong:
         check_cast(result_dtype(x), dtype)
     if any(isinstance(x, Tensor | Symbolic) for x in leaves):

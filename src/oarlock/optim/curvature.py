@@ -4,12 +4,17 @@ Their compact form takes five matrix-vector products, where the two-loop recursi
 vector operations for every step that is remembered.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from oarlock.autodiff.gradients import detached
 from oarlock.ops.shape.joining import stack
-from oarlock.tensor import Tensor
+from oarlock.tensor import Tensor, wrap
+
+_SHORT = 1 << 16  # elements
+_BLOCK = 400_000  # elements; for more, NumPy's BLAS would wake threads that then spin beside ours
 
 
 class Curvature:
@@ -34,9 +39,10 @@ class Curvature:
         """The matrices whose rows are s and y."""
         return self._rows[:, self._start : self._end] if self else ([], [])
 
+    @np.errstate(all="ignore")
     def learn(self, s: Tensor, y: Tensor, history_size: int) -> None:
         """Remember a step, unless the loss doesn't curve upwards along it."""
-        if not (curvature := float(y @ s)) > 1e-10:
+        if not (curvature := dot(y, s)) > 1e-10:
             return
         dropped = max(len(self) + 1 - history_size, 0)
         self._start += dropped
@@ -45,26 +51,72 @@ class Curvature:
             if self:
                 rows[:, : len(self)] = self.pairs()
             self._rows, self._start, self._end = rows, 0, len(self)
-        self._rows[0, self._end], self._rows[1, self._end] = s, y
+        rows, step, change = _quickest(self._rows, s, y)
+        rows[0, self._end], rows[1, self._end] = step, change
         self._end += 1
         self.products = np.pad(self.products[dropped:, dropped:], (0, 1))
-        self.products[:, -1] = [*_on_host(self.pairs()[0][:-1] @ y), curvature]
-        self.scale = float(curvature / (y @ y))
+        self.products[:, -1] = [*_products(rows[0, self._start : self._end - 1], change), curvature]
+        self.scale = float(curvature / (change @ change))
 
-    def solve(self, vector: Tensor) -> Tensor:
-        """The estimate times `vector`."""
+    @np.errstate(all="ignore")
+    def solve(self, given: Tensor) -> Tensor:
+        """The estimate times a vector."""
         if not self:
-            return vector * self.scale
+            return given * self.scale
         from scipy.linalg import solve_triangular
 
         def weights(right_side: Any, transposed: bool) -> Any:
             return solve_triangular(self.products, right_side, int(transposed), check_finite=False)
 
-        steps, changes = self.pairs()
-        first = weights(_on_host(steps @ vector), False)
-        vector = (vector - vector.new_tensor(first) @ changes) * self.scale
-        second = weights(self.products.diagonal() * first - _on_host(changes @ vector), True)
-        return vector + vector.new_tensor(second) @ steps  # type: ignore[no-any-return]
+        rows, vector = _quickest(self._rows, given)
+        steps, changes = rows[:, self._start : self._end]
+        first = weights(_products(steps, vector), False)
+        vector = (vector - _combination(first, changes)) * self.scale
+        second = weights(self.products.diagonal() * first - _products(changes, vector), True)
+        vector = vector + _combination(second, steps)
+        return vector if isinstance(vector, Tensor) else wrap(vector)
+
+
+def _quickest(*tensors: Tensor) -> Sequence[Any]:
+    """Short vectors as NumPy's arrays. Long ones gain more from our threads."""
+    return (tensors[-1].shape[-1] <= _SHORT and host_arrays(tensors)) or tensors
+
+
+def _blocks(rows: Any) -> list[slice]:
+    height = _BLOCK // max(rows.shape[1], 1)
+    return [slice(i, i + height) for i in range(0, max(len(rows), 1), height)]
+
+
+def _products(rows: Any, vector: Any) -> Any:
+    if isinstance(rows, Tensor):
+        return _on_host(rows @ vector)
+    return np.concatenate([rows[part] @ vector for part in _blocks(rows)], dtype=np.float64)
+
+
+def _combination(weights: Any, rows: Any) -> Any:
+    if isinstance(rows, Tensor):
+        return rows.new_tensor(weights) @ rows
+    return sum(weights[part].astype(rows.dtype) @ rows[part] for part in _blocks(rows))
+
+
+@np.errstate(all="ignore")
+def dot(a: Tensor, b: Tensor) -> float:
+    first, second = _quickest(a, b)
+    return float(first @ second)
+
+
+def largest(vector: Tensor) -> float:
+    return float(abs(_quickest(vector)[0]).max()) if vector.size else 0.0
+
+
+def host_arrays(tensors: Sequence[Tensor]) -> list[Any]:
+    """Their NumPy arrays, if they are plain and all float32 or all float64, and otherwise none.
+
+    Between evaluations of a small model, our operators' checks would take most of the time.
+    """
+    arrays = [detached(x.value) for x in tensors]
+    is_plain = all(type(x) is np.ndarray and x.dtype == arrays[0].dtype for x in arrays)
+    return arrays if is_plain and arrays[0].dtype in (np.float32, np.float64) else []
 
 
 def _on_host(x: Tensor) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from oarlock.autograd.grad_mode import enable_grad, no_grad
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed, context
@@ -12,10 +14,11 @@ from oarlock.ops.conversion import tensor
 from oarlock.ops.elementwise.complex import view_as_complex, view_as_real
 from oarlock.ops.shape.creation import zeros_like
 from oarlock.ops.shape.joining import concat
-from oarlock.optim.curvature import Curvature
+from oarlock.optim.curvature import Curvature, dot, host_arrays, largest
 from oarlock.optim.line_search import Point, strong_wolfe
 from oarlock.optim.optimizer import Optimizer, Options, Params, State
-from oarlock.tensor import Tensor
+from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.writes import assign
 
 _COUNTS = ("func_evals", "n_iter")
 _LAST_STEP = ("d", "t", "prev_flat_grad", "prev_loss")
@@ -130,15 +133,23 @@ class LBFGS(Optimizer):
             state["func_evals"] += 1
             return loss, _flat([zeros_like(x) if x.grad is None else x.grad for x in params])
 
+        def move(t: float) -> None:
+            nonlocal reached
+            if t != reached:
+                # 0 times a direction that is not finite would not lead back to the origin.
+                _assign(params, origin + t * direction if t else origin)
+                reached = t
+
         def at(t: float) -> Point:
-            _assign(params, origin + t * direction)
+            move(t)
             loss, gradient = evaluate()
-            return Point(t, float(loss), float(gradient @ direction), gradient)
+            return Point(t, float(loss), dot(gradient, direction), gradient)
 
         first_loss, gradient = evaluate()
         loss = float(first_loss)
+        reached: float | None  # how far along the direction the parameters are
         for iteration in range(1, group["max_iter"] + 1):
-            if _largest(gradient) <= group["tolerance_grad"]:
+            if largest(gradient) <= group["tolerance_grad"]:
                 break
             t = group["lr"]
             if state["n_iter"]:
@@ -150,41 +161,42 @@ class LBFGS(Optimizer):
             direction = state["curvature"].solve(-gradient)
             state.update(d=direction, t=t, prev_flat_grad=gradient, prev_loss=loss)
             state["n_iter"] += 1
-            origin, start = _flat(params), Point(0.0, loss, float(gradient @ direction), gradient)
+            origin, start = _flat(params), Point(0.0, loss, dot(gradient, direction), gradient)
+            reached = None
             if start.slope > -tolerance:
                 break
-            reach = _largest(direction)
+            reach = largest(direction)
             if group["line_search_fn"]:
                 trials = last_evaluation - state["func_evals"]
                 resolution = 1e-9 / reach if reach else 0.0
                 t, loss, _, gradient = strong_wolfe(at, start, t, trials, resolution)
-                # 0 times a direction that is not finite would not lead back to the origin.
-                _assign(params, origin + t * direction if t else origin)
+                move(t)
                 state["t"] = t
             elif iteration < group["max_iter"]:
                 _, loss, _, gradient = at(t)
             else:
-                _assign(params, origin + t * direction)
+                move(t)
             is_stuck = t * reach <= tolerance or abs(loss - start.loss) < tolerance
             if is_stuck or state["func_evals"] >= last_evaluation:
                 break
         return first_loss
 
 
-def _largest(vector: Tensor) -> float:
-    return float(abs(vector).max()) if vector.size else 0.0
-
-
 def _flat(tensors: list[Tensor]) -> Tensor:
     """A new real vector of all their elements."""
+    if arrays := host_arrays(tensors):
+        return wrap(np.concatenate(arrays, axis=None))
     reals = (view_as_real(x) if x.dtype in dtypes.COMPLEX else x for x in tensors)
     return concat([x.reshape(-1).to(dtypes.working(x.dtype)) for x in reals])
 
 
 def _assign(params: list[Tensor], vector: Tensor) -> None:
     """The inverse of `_flat`."""
-    end = 0
-    for x in params:
+    end, arrays = 0, host_arrays([vector, *params])
+    for x, array in zip(params, arrays[1:]):
+        start, end = end, end + array.size
+        assign(x, arrays[0][start:end].reshape(array.shape))
+    for x in () if arrays else params:
         is_complex = x.dtype in dtypes.COMPLEX
         start, end = end, end + x.size * (1 + is_complex)
         part = vector[start:end]

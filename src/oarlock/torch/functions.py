@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._functorch import eager_transforms, vmap
+from torch._higher_order_ops import utils as higher_order
 from torch.overrides import TorchFunctionMode
 
 from oarlock.capture.suspension import unobserved
@@ -154,6 +155,7 @@ def patches(trace: Trace) -> Iterator[None]:
         for owner, name, make in [
             (torch.autograd.Function, "apply", class_method),
             (torch.autograd, "_engine_run_backward", instead(trace.engine.run)),
+            (higher_order, "_hop_compile_and_call", instead(trace.control.call)),
             (torch.SymInt, "__hash__", instead(hashed)),
             (torch.SymInt, "__format__", on_value(format)),
             (torch.SymFloat, "__format__", on_value(format)),

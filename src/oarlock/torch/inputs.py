@@ -24,6 +24,7 @@ from oarlock.ir.symbolic import Size, SymInt
 from oarlock.primitives.movement import copy
 from oarlock.torch import strides as layouts
 from oarlock.torch.arrays import Lender, array_of
+from oarlock.torch.bodies import Captures
 from oarlock.torch.dtypes import OURS
 from oarlock.torch.tensors import Storage, Traced, fresh, repoint
 
@@ -78,6 +79,7 @@ class Inputs:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.all: list[Input] = []
+        self.bodies: list[Captures] = []  # that are being traced, the innermost last
         self.by_storage: dict[Storage, Input] = {}
         self._by_real = WeakIdKeyDictionary()
         self._by_stand_in: dict[int, Input] = {}
@@ -96,6 +98,11 @@ class Inputs:
         return self._reals.get(known.node)
 
     def array(self, node: Node) -> Any:
+        if node not in self._reals and self.bodies:
+            raise TraceError(
+                f"{user_line()}: the function of a loop or a branch is traced once, so it cannot "
+                "read a tensor's values, or have a size that depends on them"
+            )
         if node not in self._reals:
             raise TraceError(
                 f"{user_line()}: the backward pass of a compiled function cannot read a tensor's "
@@ -107,7 +114,16 @@ class Inputs:
         self._reals[node] = torch.from_numpy(array)
 
     def stand_in(self, x: Any) -> Any:
-        """For a real tensor, the one that is traced in its place. Anything else stays as it is."""
+        """For a real tensor, the one that is traced in its place. Anything else stays as it is.
+
+        The function of a loop or a branch has its own for every tensor from outside it.
+        """
+        x = self._stand_in(x)
+        for body in self.bodies if isinstance(x, Traced) else ():
+            x = body.inside(x, self.is_input(x))
+        return x
+
+    def _stand_in(self, x: Any) -> Any:
         if not isinstance(x, torch.Tensor) or isinstance(x, Traced):
             return x
         if (known := self._by_real.get(x)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from oarlock.tensor import Tensor, wrap
 from oarlock.torch import strides as layouts
 from oarlock.torch.dtypes import THEIRS
 from oarlock.torch.symbols import hint, theirs
+
+tick = count().__next__
 
 
 @dataclass(eq=False)
@@ -52,6 +55,7 @@ class Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
     _view: View
     _line: str
+    _made_at: int
 
     @staticmethod
     def __new__(cls, view: View) -> Traced:
@@ -63,7 +67,7 @@ class Traced(torch.Tensor):
             dtype=THEIRS[view.tensor.dtype],
             device="cpu",
         )
-        self._view = view
+        self._view, self._made_at = view, tick()
         return self
 
     def __init__(self, view: View) -> None:

@@ -25,6 +25,7 @@ from oarlock.ir.sizes.expressions import Expression, symbol
 from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size
 from oarlock.tensor import Tensor
+from oarlock.torch.control import Control
 from oarlock.torch.dispatch import Dispatcher
 from oarlock.torch.draws import Draws
 from oarlock.torch.engine import Engine
@@ -116,6 +117,7 @@ class Trace:
         self.state = self.capture.forward
         self.inputs, self.engine, self.scripts = Inputs(self), Engine(self), Scripts(self)
         self.probes = Probes(self.builder, self.inputs.array)
+        self.control = Control(self.builder, self.inputs, self.probes)
         self.functions, self._dispatcher = Functions(self), Dispatcher(self)
         self.layouts = self
         self.start = self.builder.input((), dtypes.bool_)  # so that no draw is ever a constant

@@ -38,6 +38,7 @@ from oarlock.compiler.capture.flattening import (
     twin_of,
 )
 from oarlock.compiler.capture.layouts import Layouts, root_of
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import BASE_LEVEL, Value, Wrapped, changed, context, raw, with_raw
 from oarlock.ir.graph import Builder, Node, escaped
 from oarlock.ir.origin import TraceError, user_line
@@ -148,6 +149,8 @@ class Trace:
         guards.require(f"len(levels) == {len(levels)}", claim)
         mode = "off" if context.paused >= 0 else "on"
         guards.require(f"context.paused == {int(context.paused)}", f"grad mode is {mode}")
+        same = f"{guards.constant(dtypes.default)}() is {guards.constant(dtypes.default())}"
+        guards.require(same, f"the default dtype is {dtypes.default()}")
         casts = (f"{dtype} on {device}" for device, dtype in (context.autocast or {}).items())
         claim = f"autocast is {', '.join(casts) or 'off'}".removesuffix(" on cpu")
         guards.require(f"context.autocast == {guards.constant(context.autocast)}", claim)

@@ -7,7 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from oarlock.ir import dtypes
+from oarlock.ir.dispatch import context
 from oarlock.ir.dtypes import DType
+from oarlock.ir.origin import TraceError, user_line
 from oarlock.ops.dispatch.devices import CPU, available, check_device, device, dtypes_of
 from oarlock.ops.dispatch.operands import result_dtype, scalar_rank
 from oarlock.ops.dispatch.operator import method
@@ -25,6 +27,7 @@ __all__ = [
     "isdtype",
     "promote_types",
     "result_type",
+    "set_default_dtype",
 ]
 
 _KINDS = {
@@ -100,9 +103,9 @@ class IntegerInfo:
     dtype: DType
 
 
-def finfo(type: DType | Tensor = dtypes.float32, /) -> FloatInfo:
+def finfo(type: DType | Tensor | None = None, /) -> FloatInfo:
     """The limits of a floating dtype, or of the parts of a complex one."""
-    dtype = dtypes.to_real(_dtype_of(type))
+    dtype = dtypes.to_real(dtypes.default() if type is None else _dtype_of(type))
     if dtype not in dtypes.FLOATING:
         raise TypeError(f"finfo: {dtype} is not floating; use iinfo")
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
@@ -120,8 +123,23 @@ def iinfo(type: DType | Tensor, /) -> IntegerInfo:
 
 
 def get_default_dtype() -> DType:
-    """The dtype that Python floats make, which is always float32."""
-    return dtypes.float32
+    """The dtype that Python floats make, which is float32 unless `set_default_dtype` is used."""
+    return dtypes.default()
+
+
+def set_default_dtype(d: DType, /) -> None:
+    """Make float32 or float64 the dtype of Python floats and of new tensors, in every thread.
+
+    >>> ol.set_default_dtype(ol.float64)
+    >>> print(ol.zeros(2).dtype, ol.tensor(1j).dtype)
+    float64 complex128
+    >>> ol.set_default_dtype(ol.float32)
+    """
+    if (dtype := dtypes.as_dtype(d)) not in (dtypes.float32, dtypes.float64):
+        raise TypeError(f"set_default_dtype: the default is float32 or float64, not {dtype}")
+    if context.trace is not None and dtype != dtypes.default():
+        raise TraceError(f"{user_line()}: change the default dtype outside a traced function")
+    dtypes.set_default(dtype)
 
 
 def is_tensor(obj: Any, /) -> bool:
@@ -162,8 +180,8 @@ class Info:
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         check_device(device)
         return {
-            "real floating": dtypes.float32,
-            "complex floating": dtypes.complex64,
+            "real floating": dtypes.default(),
+            "complex floating": dtypes.to_complex(dtypes.default()),
             "integral": dtypes.int64,
             "indexing": dtypes.int64,
         }

@@ -18,7 +18,6 @@ from oarlock.tensor import Tensor
 __all__ = ["set_printoptions"]
 
 _OPENING = "tensor("
-_IMPLIED_DTYPES = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.complex64)
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,8 @@ def __repr__(x: Tensor) -> str:
             notes.append(f"shape={data.shape}")
         if data.device != "cpu":
             notes.append(f"device={data.device!r}")
-        if data.dtype not in (_IMPLIED_DTYPES if data.size else [dtypes.float32]):
+        implied = dtypes.default(), dtypes.to_complex(dtypes.default()), dtypes.bool_, dtypes.int64
+        if data.dtype not in implied[: None if data.size else 1]:
             notes.append(f"dtype={data.dtype}")
     if (sharding := sharding_of(x.value)) is not None:  # printing must not need the other ranks
         notes = [note for note in notes if not note.startswith("shape=")]

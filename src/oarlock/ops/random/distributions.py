@@ -131,7 +131,7 @@ def _continuous(
         device: str | None = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        value = draw(shape_from(size, *sizes), dtype_or(dtype, dtypes.float32), generator)
+        value = draw(shape_from(size, *sizes), dtype_or(dtype, dtypes.default()), generator)
         return created(value, device, requires_grad)
 
     def like(

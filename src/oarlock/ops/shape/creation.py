@@ -106,7 +106,7 @@ def _constants(
         device: str | None = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        value = dtype_or(dtype, dtypes.float32).type(fill_value)
+        value = dtype_or(dtype, dtypes.default()).type(fill_value)
         return created(copy(broadcasted(value, shape_from(shape, *sizes))), device, requires_grad)
 
     def like(
@@ -174,7 +174,7 @@ def arange(
     if stride == 0:
         raise ValueError("the step cannot be 0")
     whole = all(isinstance(n, int | SymInt) for n in (first, last, stride))
-    dtype = dtype_or(dtype, dtypes.int64 if whole else dtypes.float32)
+    dtype = dtype_or(dtype, dtypes.int64 if whole else dtypes.default())
     if not whole and dtype not in dtypes.INEXACT:
         if not all(isinstance(n, int | SymInt) or n % 1 == 0 for n in (first, last, stride)):
             raise ValueError(f"a range of {dtype} needs whole bounds and a whole step; round them")
@@ -225,7 +225,7 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on diagonal `k` and zeros elsewhere."""
     rows, columns = shape_from((n_rows, n_rows if n_cols is None else n_cols))
-    value = converted(diagonal_mask(rows, columns, k, "on"), dtype_or(dtype, dtypes.float32))
+    value = converted(diagonal_mask(rows, columns, k, "on"), dtype_or(dtype, dtypes.default()))
     return created(value, device, requires_grad)
 
 

@@ -14,6 +14,7 @@ from itertools import compress
 
 from oarlock.compiler.passes.control.invariants import hoisted
 from oarlock.compiler.passes.control.liveness import Liveness, is_control
+from oarlock.compiler.passes.control.panels import with_panels
 from oarlock.compiler.passes.control.pending import Pending, copied
 from oarlock.compiler.passes.control.sums import sunk
 from oarlock.ir.dispatch import changed
@@ -80,5 +81,5 @@ def _added(
         params["history"] = False
     pending = Pending(primitive, list(filter(None, operands)), bodies, params)
     with changed(record=builder.record, trace=None, device="cpu"):
-        results = sunk(pending, lambda loop: hoisted(loop, builder).bound())
+        results = sunk(pending, lambda loop: hoisted(with_panels(loop), builder).bound())
     return dict(zip(compress(range(len(made)), made), results, strict=True))

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from oarlock.compiler.passes.control.panels import long_product
 from oarlock.compiler.passes.control.pending import Pending
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import estimate, numel, same, same_shape
 from oarlock.primitives.elementwise import add
 from oarlock.primitives.matmul import matmul
-from oarlock.primitives.movement import permute, reshape, reshaped, swapped
+from oarlock.primitives.movement import permute, reshape, reshaped
 from oarlock.primitives.reductions import reduce
 
 
@@ -52,7 +53,7 @@ def sunk(pending: Pending, bind: Callable[[Pending], Sequence[Node]]) -> Sequenc
         else:
             inner = params["length"] * node.operands[1].shape[0]
             a, b = (reshaped(stacks[x], (inner, n)) for x, n in zip(factors, node.shape))
-            total = matmul(swapped(a), b)
+            total = long_product(pending.primitive, a, b)
         results[i] = add(pending.operands[i], total)
     return [results[i] for i in sorted(results)]
 

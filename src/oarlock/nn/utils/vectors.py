@@ -9,14 +9,6 @@ from oarlock.ops.shape.creation import zeros
 from oarlock.ops.shape.joining import concat, stack
 from oarlock.tensor import Tensor
 
-__all__ = [
-    "clip_grad_norm_",
-    "clip_grad_value_",
-    "get_total_norm",
-    "parameters_to_vector",
-    "vector_to_parameters",
-]
-
 Tensors = Tensor | Iterable[Tensor]
 
 
