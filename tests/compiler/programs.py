@@ -227,7 +227,7 @@ class Loops(Program):
                 x = through_nodes(h, rng.choice(indices)) if first < 0.4 else h
                 return rng.choice(BINARY)(xp, resized(rng.choice(UNARY)(xp, x), h), h)
             one, other = (partial(block, seed=x, depth=depth - 1) for x in (first, second))
-            level = xp.sin(xp.sum(h) / 7 + 6 * first)
+            level = xp.sin(xp.sum(h) / (h.shape[0] + 1) + 6 * first)
             if kind == 0:
                 return flow.cond(level > 0, one, other, (h,))
             if kind == 1:
