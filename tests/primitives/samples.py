@@ -81,6 +81,7 @@ ELEMENTWISE = {
 
 MOVEMENT = {
     "transfer": Samples(lambda n: [Call(Array((n, 3)), device="cpu", source="cpu")]),
+    "exclusive": Samples(lambda n: [Call(Array((n,)), block=1)]),
     **each("copy compact", Samples(lambda n: [Call(Array((n, 3))), Call(Array(()))])),
     "reshape": Samples(
         lambda n: [Call(Array((n, 6)), shape=(3, n, 2)), Call(Array((2, n)), shape=(2 * n,))]

@@ -63,6 +63,29 @@ class Copy(Linear):
         return Factors([labels(x)], labels(x), linear=(0,))
 
 
+class Exclusive(Copy):
+    """A copy of a valid index of which no value occurs in two blocks of `block` positions.
+
+    Only the compiler can vouch for that. Threads then scatter by it with no copies of the table.
+    With blocks of 1, it has every row of the table.
+    """
+
+    def infer(self, x: Value, **block: int) -> Spec:
+        return super().infer(x)
+
+    def reference(self, x: Any, **block: int) -> Any:
+        return super().reference(x)
+
+    def transpose(self, i: int, g: Value, out: Value, x: Value, **block: int) -> Value:
+        return g
+
+    def batch(self, mapped: Sequence[bool], x: Value, **block: int) -> Value:
+        return copy(x)
+
+    def shard(self, out: Value, x: Value, **block: int) -> Factors:
+        return super().shard(out, x)
+
+
 class Transfer(Copy):
     """A copy on another device."""
 
@@ -393,9 +416,8 @@ def _at_one_end(size: Size, count: int, is_first: bool) -> Lengths:
 
 
 copy = Copy("copy")
-compact = Copy(
-    "compact"
-)  # the compiler drops a `copy`, but makes this one unless `x` is contiguous
+compact = Copy("compact")  # the compiler drops a `copy`, but keeps this of a strided view
+exclusive = Exclusive("exclusive")
 transfer = Transfer("transfer")
 reshape = Reshape("reshape")
 permute = Permute("permute")

@@ -14,7 +14,7 @@ from oarlock.kernels.cpu import costs
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.chunks import longest
 from oarlock.kernels.cpu.machine import GRAIN, SHORT_CHUNK
-from oarlock.kernels.cpu.plan import make_plan
+from oarlock.kernels.cpu.plan import TiledRegion, make_plan
 from oarlock.kernels.ir.loops import Buckets, Scatter
 from oarlock.kernels.lowering.rules import lower
 from tests.kernels.cpu.test_plan import INDEX, ROWS, long_regions, plan_of
@@ -145,6 +145,8 @@ def test_a_sum_has_the_same_chunks_whatever_else_is_computed_or_saved(threads):
 @pytest.mark.parametrize("chunks", [1, 2, 3, 16, 100, 1024])
 def test_no_chunk_is_longer_than_its_buffers_allow(chunks):
     for rows in {*range(300), *np.geomspace(300, 1e7, 500).astype(int).tolist()}:
-        for grain in [1, GRAIN][: 1 + (rows // chunks >= SHORT_CHUNK)]:
+        usual = [(1, 1), (GRAIN, 1)][: 1 + (rows // chunks >= SHORT_CHUNK)]
+        for grain, block in [*usual, (48, 48), (240, 240)]:
+            region = TiledRegion(0, rows, chunks=chunks, block=block)
             cuts = -(-rows // grain) * np.arange(chunks + 1) // chunks * grain
-            assert np.diff(np.minimum(cuts, rows)).max() <= longest(rows, chunks)
+            assert np.diff(np.minimum(cuts, rows)).max() <= longest(region)

@@ -234,7 +234,8 @@ class Assembler:
             # Other workers' reports of bad indices can be read only between phases.
             flags = (_STARTS_PHASE + _CHECKS * region.commits) * (region.phase != phase)
             calls, phase, start = _calls(region), region.phase, len(words)
-            words += [0, flags, place(region.rows), place(region.chunks), region.tile, len(calls)]
+            words += [0, flags, place(region.rows), place(region.chunks), region.tile]
+            words += [len(calls), region.block]
             for kind, call in calls:
                 words += [
                     self._whole.kernels[call.kernel],
@@ -303,7 +304,7 @@ class Assembler:
 
 
 def _tile_rows(region: TiledRegion) -> Size:
-    rows = size_min(region.rows, longest(region.rows, region.chunks))
+    rows = size_min(region.rows, longest(region))
     return size_min(rows, region.tile) if region.tile else rows
 
 

@@ -7,7 +7,7 @@
 ;           then, for each piece, runs of regions with a repeat between each two;
 ;             a run is the distance to the repeat after it or else 0, its regions, and a 0;
 ;             a region is its length in words, its flags, the places of its counts of rows and of
-;             chunks, its tile and its count of calls;
+;             chunks, its tile, its count of calls, and the block of rows that no cut divides;
 ;             then, for each call, the function, its kind (0 for each tile, 1 before those of a
 ;             chunk and 2 after them), its count of arguments, and its number among all, from 1;
 ;             then, for each argument, a base and the places of four values;
@@ -385,7 +385,8 @@ entry:
   %chunks = call i64 @value(ptr %job, ptr %region, i64 3)
   %tile.or.0 = call i64 @word(ptr %region, i64 4)
   %count = call i64 @word(ptr %region, i64 5)
-  %first = getelementptr i64, ptr %region, i64 6
+  %block = call i64 @word(ptr %region, i64 6)
+  %first = getelementptr i64, ptr %region, i64 7
   %is.whole = icmp eq i64 %tile.or.0, 0
   %all = call i64 @llvm.smax.i64(i64 %rows, i64 1)
   %tile = select i1 %is.whole, i64 %all, i64 %tile.or.0
@@ -398,7 +399,9 @@ divide:
   %are.many = icmp ugt i64 %chunks, %workers
   %long = select i1 %are.many, i64 $SHORT_CHUNK, i64 768
   %is.long = icmp uge i64 %even, %long
-  %grain = select i1 %is.long, i64 $GRAIN, i64 1
+  %usual = select i1 %is.long, i64 $GRAIN, i64 1
+  %has.blocks = icmp ugt i64 %block, 1
+  %grain = select i1 %has.blocks, i64 %block, i64 %usual
   %padded.1 = add i64 %rows, %grain
   %padded = sub i64 %padded.1, 1
   %grains = udiv i64 %padded, %grain

@@ -5,12 +5,14 @@ from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
+from oarlock.backends.cpu import host
 from oarlock.compiler.passes.collectives import is_collective, within_last_segment
 from oarlock.compiler.passes.complex import as_real
 from oarlock.compiler.passes.contractions import reorder_contractions
 from oarlock.compiler.passes.control import optimize_control
 from oarlock.compiler.passes.partition import Count, Segment, split
 from oarlock.compiler.passes.patches import Patch, with_patches
+from oarlock.compiler.passes.segmented_sums import sum_by_segments
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.compiler.passes.simplify.costs import work_limit
 from oarlock.compiler.passes.unrolling import unroll
@@ -56,7 +58,9 @@ def schedule_of(source: Packed, writes: Sequence[int], interprets: bool, device:
     if interprets or device != "cpu":  # what a GPU can run depends on its driver
         data = build()
     else:
-        data = built_once(".schedule", source, (list(writes), Cpu().identity()), build)
+        data = built_once(
+            ".schedule", source, (list(writes), Cpu().identity(), host.machine().threads), build
+        )
     return source._replace(data=data).unpacked()  # type: ignore[no-any-return]
 
 
@@ -74,7 +78,7 @@ def _scheduled(graph: Graph, writes: Sequence[int], interprets: bool) -> Schedul
     if not interprets:
         graph, writes, patches, limits = with_patches(graph, writes)
         optimize = partial(_optimized, limits)
-        graph = optimize(optimize_control(graph, optimize))
+        graph = sum_by_segments(optimize(optimize_control(graph, optimize)))
     excess = [used - allowed for used, allowed in limits]
     excess = [size for size in excess if getattr(size, "hint", None) is not None]
     target = target_of(graph)

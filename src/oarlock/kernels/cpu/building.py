@@ -25,6 +25,7 @@ from oarlock.kernels.cpu.machine import Machine
 from oarlock.kernels.cpu.spills import counted, has_wide_slices
 from oarlock.kernels.ir.loops import (
     Combining,
+    ExclusiveIndex,
     Literal,
     Map,
     Op,
@@ -176,8 +177,16 @@ class ThreadedBuilder(LoopBuilder):
         source, target = source.arranged(loops), target.arranged(loops)
         by_rows = walks_rows(target, size) or not target.lookups
         name = COMBINERS[how].name if how else "copy"
+        if target.lookups and isinstance(index := target.lookups[0][0].op, ExclusiveIndex):
+            fills = () if index.block == 1 else (self.part(base, self.place(base.shape)),)
+            own = {"after": fills, "block": index.block}
+            write = combining(Scatter, name, dtype, dtype, (), [source], target, **own)
+            return self.join([*fills, self.add(write, shared=False)], base.shape)
         is_long = how == "add" and self.is_long_sum(most_terms(target), dtype)
-        if how and not by_rows and self._fits_each_chunk(size, numel(target.shape)):
+        terms = numel(target.shape)
+        # To clear a copy for each of many threads would take longer than the sum.
+        is_light = self.machine.threads > _FEW_THREADS and estimate(terms) < 4 * estimate(size)
+        if how and not by_rows and not is_light and self._fits_each_chunk(size, terms):
             is_neutral = (
                 isinstance(base.op, Literal) and base.op.data == neutral(name, dtype).tobytes()
             )
@@ -200,9 +209,9 @@ class ThreadedBuilder(LoopBuilder):
         if is_long:
             counts, spill = counted(self, self.workers, target, size, per_chunk=False)
             operands, wide = [source, counts], carried(dtype)
-        own = {"owned_rows": None if by_rows else rows, "buckets": buckets, "spill": spill}
+        owner = {"owned_rows": None if by_rows else rows, "buckets": buckets, "spill": spill}
         after = (start, buckets) if buckets else (start,)
-        write = combining(Scatter, name, dtype, wide, (), operands, target, after=after, **own)
+        write = combining(Scatter, name, dtype, wide, (), operands, target, after=after, **owner)
         return self.join([start, self.add(write, shared=False)], base.shape)
 
 

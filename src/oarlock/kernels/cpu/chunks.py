@@ -50,7 +50,7 @@ class Chunking:
         region.chunks = self._count(region, ops) if self._machine.threads > 1 else 1
         for op in ops:
             if isinstance(op, Scatter) and (spill := op.spill) is not None:
-                words = chunk_words(spill, region.rows, longest(region.rows, region.chunks))
+                words = chunk_words(spill, region.rows, longest(region))
                 region.copy_bytes[spill] = words * spill.dtype.itemsize
 
     def _count(self, region: TiledRegion, ops: list[Op]) -> Size:
@@ -79,18 +79,21 @@ class Chunking:
         return busy * size_max(size_min(spare, rounds), 1)
 
 
-def longest(rows: Size, chunks: Size) -> Size:
+def longest(region: TiledRegion) -> Size:
     """No chunk has more rows. The runtime adds up to a grain, to chunks of four grains or more."""
-    return 5 * rows // (4 * size_max(chunks, 1)) + 1
+    chunks = size_max(region.chunks, 1)
+    if region.block > 1:
+        return region.rows // chunks + 2 * region.block
+    return 5 * region.rows // (4 * chunks) + 1
 
 
 def _most_chunks(region: TiledRegion, ops: list[Op]) -> int:
     """That are long enough to run at full speed."""
     if any(isinstance(op, Scatter) and op.owned_rows is not None and not op.buckets for op in ops):
         return 1  # each chunk reads every index
-    rows = SHORT_CHUNK
+    rows = max(SHORT_CHUNK, region.block)
     if any(isinstance(op, Matmul) and op.by_library for op in ops):
         rows = 2 * BLAS_TILE
-    elif region.tile and not region.copy_bytes:
+    elif region.tile and not region.copy_bytes and region.block == 1:
         rows = min(rows, region.tile)
     return estimate(region.rows) // rows

@@ -5,6 +5,7 @@
 %3 = tanh(%2)                   %3[tile] = tanh(scratch[0] + b)
 """
 
+import math
 from dataclasses import dataclass, field
 
 from oarlock.ir.shapes import estimate, numel
@@ -38,6 +39,7 @@ class TiledRegion:
     commits: bool = False  # it overwrites inputs, and so runs only if no check has failed
     tile: int = 0  # 0 for a whole chunk
     chunks: Size = 1
+    block: int = 1  # chunks are cut only at multiples of this many rows
     copy_bytes: dict[Op, Size] = field(default_factory=dict)  # of the buffers that each chunk has
     setup: list[KernelCall] = field(default_factory=list)
     calls: list[KernelCall] = field(default_factory=list)
@@ -48,6 +50,7 @@ class TiledRegion:
 
 def tile(region: Region, machine: Machine) -> TiledRegion:
     tiled = TiledRegion(region.phase, region.rows)
+    tiled.block = math.lcm(*(op.block for op in region.ops if isinstance(op, Scatter)))
     groups = [group for group in fuse(region.ops) if not isinstance(group[0], Join)]
     kept = set(region.stored)
     for group in groups:

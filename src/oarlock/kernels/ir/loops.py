@@ -125,6 +125,14 @@ class CheckIndex(Map):
 
 
 @_op
+class ExclusiveIndex(Map):
+    """A copy of a valid index, of which no value occurs in two blocks of its positions."""
+
+    function: str = "copy"
+    block: int
+
+
+@_op
 class Search(Map):
     """Where the first operand belongs among `length` sorted elements that start at the second."""
 
@@ -178,6 +186,7 @@ class Scatter(Combining):
     owned_rows: Size | None = None  # each chunk looks for the elements in its share of these rows
     buckets: Buckets | None = None  # where it looks, if not at them all; it is in `after` too
     spill: SpillBuffer | None = None
+    block: int = 1  # rows that may write to the same places, and so must be in one chunk
 
 
 @_op

@@ -16,6 +16,7 @@ from oarlock.ir.shapes import Shape, estimate, numel, same, same_shape
 from oarlock.ir.symbolic import Size, never_negative, size_min
 from oarlock.kernels.ir.loops import (
     CheckIndex,
+    ExclusiveIndex,
     Input,
     Iota,
     Join,
@@ -102,6 +103,11 @@ class LoopBuilder(ABC):
     def in_range(self, index: View, size: Size, check: int) -> View:
         limit = self.iota(index.shape, (0,) * len(index.shape), size)
         return self._mapped(partial(CheckIndex, dtype=dtypes.int64, check=check), index, limit)
+
+    def exclusive(self, index: View, block: int) -> View:
+        shape, dtype = index.shape, index.op.dtype
+        op = ExclusiveIndex(dtype=dtype, shape=shape, domain=shape, operands=(index,), block=block)
+        return whole(self.add(op))
 
     def _mapped(self, make: Callable[..., Map], *views: View) -> View:
         shape = views[0].shape

@@ -20,6 +20,7 @@ from oarlock.ir.shapes import Shape, broadcast_shapes, numel, replaced, resolved
 from oarlock.ir.symbolic import Scope, Size, never_negative
 from oarlock.kernels.ir.loops import (
     ControlCall,
+    ExclusiveIndex,
     ExternCall,
     Input,
     Iota,
@@ -219,7 +220,8 @@ class _Lowering:
 
     def _in_range(self, index: View, size: Size, name: str) -> View:
         """`index` with negative ones wrapped. A bad one is reported, and replaced by 0."""
-        if isinstance(index.op, Table) and never_negative(size - index.op.bound):
+        is_within = isinstance(index.op, Table) and never_negative(size - index.op.bound)
+        if is_within or isinstance(index.op, ExclusiveIndex):
             return index
         if (index, size) not in self._checked:
             number = len(self.lowered.checks)
@@ -297,6 +299,7 @@ def _counts_up_to(index: View, size: Size) -> bool:
 _RULES: dict[Any, Callable[..., View]] = {
     movement.copy: lambda _, __, x: x,
     movement.compact: lambda lowering, _, x: lowering.loops.dense(x),
+    movement.exclusive: lambda lowering, _, x, block: lowering.loops.exclusive(x, block),
     movement.transfer: lambda _, __, x, **where: x,  # a segment's inputs are brought to its device
     searchsorted: lambda self, _, table, values, right: self.loops.search(table, values, right),
     movement.reshape: lambda self, result, x, shape: self.loops.reshaped(x, result),

@@ -13,7 +13,7 @@ from typing import Any
 
 from oarlock.compiler.passes.complex import functions
 from oarlock.compiler.passes.complex.functions import Pair
-from oarlock.compiler.passes.complex.rebuilding import Rebuilder
+from oarlock.compiler.passes.rebuilding import Rebuilder
 from oarlock.compiler.passes.simplify.zeros import uniform
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value

@@ -16,7 +16,7 @@ import numpy as np
 
 from oarlock.compiler.passes.complex import modes
 from oarlock.compiler.passes.complex.modes import TRANSFORMS, Block, everything, with_mask
-from oarlock.compiler.passes.complex.rebuilding import Rebuilder
+from oarlock.compiler.passes.rebuilding import Rebuilder
 from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import numel, replaced, same

@@ -18,6 +18,7 @@ import numpy as np
 from oarlock.compiler.passes.contractions.clusters import Cluster, clusters_in
 from oarlock.compiler.passes.contractions.evaluation import Sparse, evaluated
 from oarlock.compiler.passes.contractions.ordering import STORED, product_work
+from oarlock.compiler.passes.rebuilding import Rebuilder
 from oarlock.compiler.passes.simplify import fold
 from oarlock.compiler.passes.simplify.costs import bounded
 from oarlock.compiler.passes.simplify.zeros import signed_nodes
@@ -61,7 +62,7 @@ def reorder_contractions(graph: Graph) -> tuple[Graph, Limits]:
     if not (choices := _chosen(graph.nodes(), roots, sparse)):
         return graph, []
     limits = [limit for choice in choices for limit in choice.limits]
-    return _reordered(graph, [choice.cluster for choice in choices], sparse), limits
+    return _Reorderer(graph, [choice.cluster for choice in choices], sparse).run(), limits
 
 
 def residuals(costly: Iterable[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
@@ -119,25 +120,16 @@ def _work(node: Node) -> Size:
     return STORED * size + numel(node.operands[primitive is index_put].shape)
 
 
-def _reordered(graph: Graph, clusters: Sequence[Cluster], sparse: Sparse) -> Graph:
-    builder, signed = Builder(graph.scope), signed_nodes(graph)
-    exits = {x: sums for cluster in clusters for x, sums in cluster.exits.items()}
-    new: dict[Node, Node] = {}
-    for node in graph.inputs:
-        builder.line = node.line
-        new[node] = builder.input(node.shape, node.dtype, node.device)
-    with changed(record=builder.record, trace=None, device="cpu"):
-        for node in graph.nodes():
-            builder.line = node.line
-            if node in exits:
-                made = evaluated(exits[node], node.shape, sparse, new.__getitem__)
-                new[node] = add(made, node.dtype.type(0)) if node in signed else made  # as a sum is
-            elif node.data is not None:
-                new[node] = builder.node(node.data)
-            elif node.primitive is not None:
-                operands = tuple(new[x] for x in node.operands)
-                new[node] = builder.add_like(node, operands, node.params, node.shape)
-    inputs, outputs, effects = (
-        [new[x] for x in nodes] for nodes in (graph.inputs, graph.outputs, graph.effects)
-    )
-    return Graph(graph.scope, inputs, outputs, [(n, new[x]) for n, x in graph.counts], effects)
+class _Reorderer(Rebuilder):
+    def __init__(self, graph: Graph, clusters: Sequence[Cluster], sparse: Sparse) -> None:
+        super().__init__(graph)
+        self._exits = {x: sums for cluster in clusters for x, sums in cluster.exits.items()}
+        self._sparse, self._signed = sparse, signed_nodes(graph)
+
+    def visit(self, node: Node) -> None:
+        if node not in self._exits:
+            self.keep(node)
+            return
+        made = evaluated(self._exits[node], node.shape, self._sparse, self.whole)
+        # A sum starts from 0, and so is never -0.
+        self.values[node] = add(made, node.dtype.type(0)) if node in self._signed else made
