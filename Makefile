@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0
 # MACE pins an e3nn that the other models refuse, so they take two more environments.
 export MODEL_ENVS ?= .venv/models
-MODELS_mace := mace-torch==0.3.16
+MODELS_mace := mace-torch==0.3.16 symmetrix-xl==0.1.1
 MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
 MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 # LAMMPS comes from conda-forge, by micromamba.

@@ -7,6 +7,7 @@ On a GPU the clock waits for the device, TF32 is off, and memory and threads are
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,16 @@ from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.runner import Failed, Runner, Wrong
 from benchmarks.suite import BENCHMARKS, MODELS, SLOW
 
+AVX2 = {
+    "OARLOCK_MAX_ISA": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "SYMMETRIX_JIT_HOST_TARGET": "portable",
+}
+
 
 def parse(arguments):
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -27,6 +38,7 @@ def parse(arguments):
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, help="all on the device")
     parser.add_argument("--device", choices=FRAMEWORKS["oarlock"].devices, default="cpu")
+    parser.add_argument("--avx2", action="store_true", help="hold every framework to AVX2")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the models' step times")
     options = parser.parse_args(arguments)
@@ -38,6 +50,7 @@ def parse(arguments):
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
     rows = (row for name in options.names for row in BENCHMARKS[name])
+    rows = (row for row in rows if options.dtype in row.dtypes)
     options.rows = [row for row in rows if options.device == "cpu" or not row.cpu_only]
     if not options.rows:
         parser.error(f"{options.names[0]} is measured only on the CPU")
@@ -52,6 +65,7 @@ def parse(arguments):
 def main(arguments=None):
     """The exit status is 1 if Oarlock fails or any framework is wrong. A peer may fail."""
     options = parse(arguments)
+    os.environ.update(AVX2 if options.avx2 else {})
     results, status = {}, 0
     with tempfile.TemporaryDirectory() as folder:
         runner = Runner(folder, options.dtype, options.frameworks, options.device)

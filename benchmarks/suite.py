@@ -20,6 +20,7 @@ class Row:
     measure: Callable  # from a `Runner` and a framework's name to the figure
     frameworks: tuple = tuple(FRAMEWORKS)
     cpu_only: bool = False  # it measures the host's memory or threads
+    dtypes: tuple = ("float32", "float64")
 
 
 def _step(name):
@@ -106,14 +107,18 @@ def _sharded(name):
     ]
 
 
-def _pytorch_model(name, frameworks=("oarlock", "torch")):
-    """With Inductor, only the rows that it has a figure in."""
+def _pytorch_model(name, frameworks=("oarlock", "torch"), grows=False):
+    """With Inductor, only the rows that it has a figure in. With `grows`, those for more atoms."""
     with_inductor = "inductor" in frameworks
     compilers = tuple(fw for fw in frameworks if fw != "torch")
+    has_symmetrix = name == "mace" and not with_inductor  # which has a row, and no column
+
+    def rivals(run):
+        return (*frameworks, *["symmetrix"] * (has_symmetrix and run.dtype == "float32"))
 
     def row(title, kind, figure, shown=frameworks):
         def measure(run, fw):
-            return race.figures(run, name, frameworks, fw, kind)[figure]
+            return race.figures(run, name, rivals(run), fw, kind)[figure]
 
         return Row(f"{name}{' with Inductor' * with_inductor}: {title}", "s", measure, shown, True)
 
@@ -122,12 +127,31 @@ def _pytorch_model(name, frameworks=("oarlock", "torch")):
     if with_inductor:
         return rows
     if name in models.POTENTIALS:
+        rows += [row(f"{x}, arithmetic floor", x, "floor", ("oarlock",)) for x in race.steps(name)]
         rows.append(row("train at a size never seen", "train", "new_size"))
+
+    def lead(run, _):
+        theirs, ours = (
+            race.figures(run, name, rivals(run), x, "infer") for x in ("symmetrix", "oarlock")
+        )
+        return theirs["time"] / ours["time"]
+
+    def growth(figure):
+        def measure(run, _):
+            return race.growth(run, name, rivals(run))[figure]
+
+        return Row(f"{name}: {figure} at 10 times the atoms", "x", measure, ("oarlock",), True)
+
+    if has_symmetrix:  # its splines are too coarse for the check in float64
+        title = f"{name}: Symmetrix-XL's infer over ours"
+        rows.append(Row(title, "x", lead, ("oarlock",), True, ("float32",)))
+    if grows:
+        return [growth("time"), growth("memory")]
 
     def memory(run, fw):
         if fw == "torch":
             return race.eager_memory(run, name)
-        return race.figures(run, name, frameworks, fw, "train")["memory"]
+        return race.figures(run, name, rivals(run), fw, "train")["memory"]
 
     return [*rows, Row(f"{name}: peak memory in training", "B", memory, frameworks, True)]
 
@@ -135,11 +159,12 @@ def _pytorch_model(name, frameworks=("oarlock", "torch")):
 # Only when they are named: Inductor compiles each step for minutes.
 SLOW = {
     f"{name}_inductor": _pytorch_model(name, ("oarlock", "torch", "inductor"))
-    for name in models.POTENTIALS
+    for name in ("mace", "nequip", "sevennet")
 }
 
 BENCHMARKS = {
     **{name: _pytorch_model(name) for name in models.HOMES},
+    "atoms": [row for x in ("mace", "nequip", "sevennet") for row in _pytorch_model(x, grows=True)],
     **{name: [_step(name)] for name in WORKLOADS if name != "message_passing_x10"},
     "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
     "rollout_small": [_step("rollout_small"), *_first_calls("rollout_small")],

@@ -13,8 +13,14 @@ from pathlib import Path
 
 # Where `make` puts the environments, and which of them has each model's package.
 ENVIRONMENTS = Path(os.environ.get("MODEL_ENVS", Path(__file__).parents[2] / ".venv/models"))
-HOMES = {"mace": "mace", "nequip": "nequip", "sevennet": "nequip", "deepxde": "nequip"}
-POTENTIALS = ("mace", "nequip", "sevennet")
+HOMES = {
+    "mace": "mace",
+    "mace32": "mace",
+    "nequip": "nequip",
+    "sevennet": "nequip",
+    "deepxde": "nequip",
+}
+POTENTIALS = ("mace", "mace32", "nequip", "sevennet")
 
 
 def python(name):

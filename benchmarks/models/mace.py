@@ -43,7 +43,7 @@ def model(**sizes):
     )
 
 
-def build(dtype, small=False, frames=4, stress=False, **sizes):
+def build(dtype, small=False, frames=4, stress=False, copies=(1, 1, 1), **sizes):
     torch.set_default_dtype(getattr(torch, dtype))
     module = model(**(SMALL if small else {}) | sizes)
 
@@ -57,4 +57,4 @@ def build(dtype, small=False, frames=4, stress=False, **sizes):
         )
         return labelled(Batch.from_data_list([graph]).to_dict(), atoms)
 
-    return Potential(module, call, list(map(batch, water.frames(frames, small))))
+    return Potential(module, call, list(map(batch, water.frames(frames, small, copies))))

@@ -33,7 +33,7 @@ def transforms():
     ]
 
 
-def build(dtype, small=False, frames=4, stress=False, **sizes):
+def build(dtype, small=False, frames=4, stress=False, copies=(1, 1, 1), **sizes):
     module = model(dtype, **(SMALL if small else {}) | sizes)
 
     def call(inputs):
@@ -46,4 +46,4 @@ def build(dtype, small=False, frames=4, stress=False, **sizes):
             data = transform(data)
         return labelled(AtomicDataDict.batched_from_list([data]), atoms)
 
-    return Potential(module, call, list(map(batch, water.frames(frames, small))))
+    return Potential(module, call, list(map(batch, water.frames(frames, small, copies))))

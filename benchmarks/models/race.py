@@ -19,8 +19,27 @@ def steps(name):
 
 
 def figures(run, name, frameworks, framework, kind, size="full"):
-    """A step's "time", and the "first_calls", "new_size" and "memory" of its first three calls."""
+    """A step's "time", and the "first_calls", "new_size" and "memory" of its first three calls.
+
+    For Oarlock on a potential, also the "floor" that its arithmetic sets.
+    """
     return figures_of(_race(run, name, frameworks, size)[framework, kind])
+
+
+@functools.cache
+def growth(run, name, frameworks):
+    """Training's "time" and "memory" at ten times the atoms, over those of one frame."""
+    usual = figures(run, name, frameworks, "oarlock", "train")
+    with _started(run, "time", name, "oarlock", "x10") as ask:
+        large = _checked(ask("train\n"))
+        large["time"] = statistics.median(ask("train\n") for _ in range(SLOW_ROUNDS))
+    return {figure: large[figure] / usual[figure] for figure in ("time", "memory")}
+
+
+def _checked(found):
+    if "wrong" in found:
+        raise Wrong(found["wrong"])
+    return found
 
 
 def eager_memory(run, name, size="full"):
@@ -38,15 +57,14 @@ def _race(run, name, frameworks, size):
         asks = {}
         for kind in steps(name):
             times = {}
-            for fw in rivals:
+            has_symmetrix = (name, kind, size) == ("mace", "infer", "full")
+            for fw in [*rivals, *["symmetrix"] * (has_symmetrix and "symmetrix" in frameworks)]:
                 try:
                     if fw != "torch":
                         figures_of(outcomes["torch", kind])
                     if fw not in asks:
                         asks[fw] = processes.enter_context(_started(run, "time", name, fw, size))
-                    outcomes[fw, kind] = found = asks[fw](f"{kind}\n")
-                    if "wrong" in found:
-                        raise Wrong(found["wrong"])
+                    outcomes[fw, kind] = _checked(asks[fw](f"{kind}\n"))
                     times[fw] = []
                 except Failed as error:
                     outcomes[fw, kind] = error
@@ -59,6 +77,8 @@ def _race(run, name, frameworks, size):
                     except Failed as error:
                         outcomes[fw, kind] = error
                         del times[fw], asks[fw]
+            if name in POTENTIALS and "oarlock" in times:
+                outcomes["oarlock", kind]["floor"] = asks["oarlock"](f"floor {kind}\n")
     return outcomes
 
 

@@ -33,7 +33,7 @@ def _widen(embedding, inputs, data):
         data[key] = data[key].double()
 
 
-def build(dtype, small=False, frames=4, stress=False, **sizes):
+def build(dtype, small=False, frames=4, stress=False, copies=(1, 1, 1), **sizes):
     torch.set_default_dtype(torch.float32)  # the checkpoint loads in no other
     dtype = getattr(torch, dtype)
     module = model(**(SMALL if small else {}) | sizes).to(dtype)
@@ -51,4 +51,4 @@ def build(dtype, small=False, frames=4, stress=False, **sizes):
         tensors = labelled(Batch.from_data_list([graph]).to_dict(), atoms)
         return {name: x.to(dtype) if x.is_floating_point() else x for name, x in tensors.items()}
 
-    return Potential(module, call, list(map(batch, water.frames(frames, small))))
+    return Potential(module, call, list(map(batch, water.frames(frames, small, copies))))

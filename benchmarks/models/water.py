@@ -9,7 +9,7 @@ CUTOFF = 5.0
 NEIGHBOURS = 52.0  # of an atom, on average
 
 
-def frames(count, small=False):
+def frames(count, small=False, copies=(1, 1, 1)):
     """Labelled `ase.Atoms`. A small frame is a slab of about 30 atoms, and their number changes."""
     from ase import Atoms
     from ase.calculators.singlepoint import SinglePointCalculator
@@ -24,7 +24,11 @@ def frames(count, small=False):
     for positions, cell, energy, forces in zip(*tables):
         atoms = Atoms(symbols, positions.reshape(-1, 3), cell=cell.reshape(3, 3), pbc=True)
         kept = atoms.get_scaled_positions()[:, 0] < (0.15 if small else np.inf)
-        atoms, forces = atoms[kept], forces.reshape(-1, 3)[kept]
-        atoms.calc = SinglePointCalculator(atoms, energy=energy * kept.mean(), forces=forces)
+        atoms, times = atoms[kept].repeat(copies), np.prod(copies)
+        energy, forces = (
+            energy * kept.mean() * times,
+            np.tile(forces.reshape(-1, 3)[kept], (times, 1)),
+        )
+        atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=forces)
         found.append(atoms)
     return found

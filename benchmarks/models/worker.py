@@ -2,6 +2,7 @@
 
 The first line on standard input that names a step, "train" or "infer", is answered with the figures
 from its first calls. Each later one is a turn, answered with the seconds that the step took.
+"floor train" or "floor infer" is answered with the seconds that its arithmetic alone would take.
 """
 
 import gc
@@ -10,15 +11,19 @@ import json
 import os
 import sys
 import time
+import timeit
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
-from benchmarks.models import build
+from benchmarks.models import build, symmetrix
 from benchmarks.worker import disagreement, flattened, resident_bytes
 
 SECONDS = 0.3  # of steps in each turn, at least
+SIDE = 2048
+SIZES = {"full": {}, "small": {"small": True}, "x10": {"copies": (5, 2, 1), "frames": 3}}
 
 
 def inductor(step, batch):
@@ -49,10 +54,28 @@ def turns(step, batches):
         yield seconds / count
 
 
+def floor(step, batch, dtype):
+    """The operations of a compiled step, at the speed of a large matrix product."""
+    from oarlock.compiler.runtime.program import Program
+
+    flops, call = [], Program.__call__
+
+    def counted(program, *given):
+        flops.append(program.profile(*given).flops)
+        return call(program, *given)
+
+    with mock.patch.object(Program, "__call__", counted):
+        step(batch)
+    x = np.ones((SIDE, SIDE), dtype)
+    return sum(flops) / (2 * SIDE**3) * min(timeit.repeat(lambda: x @ x, number=1, repeat=7))
+
+
 def answers(task, name, framework, dtype, folder, size):
     """Eager PyTorch saves its results in `folder`, and the others must give the same."""
-    model = build(name, dtype, small=size == "small")
-    batches = model.batches[: 1 if framework == "inductor" or task == "memory" else 3]
+    model = build(name, dtype, **SIZES[size])
+    batches = model.batches[
+        : 1 if framework in ("inductor", "symmetrix") or task == "memory" else 3
+    ]
     if framework == "oarlock":
         import oarlock.torch
 
@@ -61,11 +84,16 @@ def answers(task, name, framework, dtype, folder, size):
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     built, running = resident_bytes("VmRSS"), {}
     for kind in map(str.strip, sys.stdin):
+        if kind.startswith("floor"):
+            yield floor(getattr(model, kind.split()[1]), batches[0], dtype)
+            continue
         if kind in running:
             yield next(running[kind])
             continue
         step, start = getattr(model, kind), time.perf_counter()
         step = inductor(step, batches[0]) if framework == "inductor" else step
+        if framework == "symmetrix":
+            step = symmetrix.inference(model.module, dtype, folder)
         captured = time.perf_counter() - start
         seconds, results = first_calls(step, batches, dtype)
         figures = {
@@ -79,6 +107,11 @@ def answers(task, name, framework, dtype, folder, size):
         elif task == "time":
             saved = np.load(reference)
             expected = {x: saved[x] for x in saved if int(x.split(".")[1]) < len(batches)}
+            if size == "x10":  # copies of a periodic frame have its mean loss
+                results, expected = (
+                    {name: x for name, x in found.items() if name.endswith("loss")}
+                    for found in (results, expected)
+                )
             if problem := disagreement(results, expected, dtype):
                 figures = {"wrong": problem}
         running[kind] = turns(step, batches)

@@ -60,6 +60,19 @@ def test_products_and_functions_use_the_hosts_vectors(target):
     assert "sched_yield" in assembly(blas.source(), target)
 
 
+def test_the_instruction_set_can_be_held_to_avx2(monkeypatch):
+    monkeypatch.setenv("OARLOCK_MAX_ISA", "AVX2")
+    held = host._own_target.__wrapped__()
+    assert held.vector_bytes == min(host.target().vector_bytes, 32)
+    text = (
+        "define <16 x float> @f(ptr %x) {\n%y = load <16 x float>, ptr %x\nret <16 x float> %y\n}"
+    )
+    assert "zmm" not in assembly(text, held)
+    monkeypatch.setenv("OARLOCK_MAX_ISA", "sse")
+    with pytest.raises(ValueError, match="OARLOCK_MAX_ISA"):
+        host._own_target.__wrapped__()
+
+
 NARROWER = """
 from oarlock.backends.cpu import host
 own = host.target()

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from fractions import Fraction
@@ -68,7 +69,10 @@ def _own_target() -> Target:
     features = ""
     with contextlib.suppress(RuntimeError):  # where LLVM can't list them, the name implies them
         features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    own = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    if (limit := os.environ.get("OARLOCK_MAX_ISA", "").strip().lower()) not in ("", "avx2"):
+        raise ValueError(f"OARLOCK_MAX_ISA must be avx2 or unset, not {limit!r}")
+    return own._replace(features=re.sub(r"\+(avx512|avx10)", r"-\1", features)) if limit else own
 
 
 @cache

@@ -42,6 +42,10 @@ class Profile:
     def __init__(self, rows: Sequence[_Row]) -> None:
         self._rows = sorted(rows, key=lambda row: -row.nanoseconds)
 
+    @property
+    def flops(self) -> int:
+        return sum(row.flops for row in self._rows)
+
     def __repr__(self) -> str:
         total = sum(row.nanoseconds for row in self._rows)
         lines = [f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>6}  kernel"]
