@@ -11,13 +11,19 @@ MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 export LAMMPS_ENV ?= .venv/lammps
 PLUGIN := $(LAMMPS_ENV)/oarlockplugin.so
 
-.PHONY: demo test test-models test-simulators test-webgpu test-gpu conformance generate lint bench
+# These run every model family beside DeePMD-kit's PyTorch back end.
+DEEPMD_TESTS := $(addprefix tests/integrations/deepmd/test_,families.py commands.py training.py)
+
+.PHONY: demo test test-deepmd test-models test-simulators test-webgpu test-gpu conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto $(addprefix --ignore=,$(DEEPMD_TESTS))
+
+test-deepmd: .venv/.test
+	$(BIN)/python -m pytest -n auto $(DEEPMD_TESTS) $(ARGS)
 
 # NequIP changes settings of PyTorch and e3nn for its whole process, so each model has its own.
 test-models: $(MODELS)

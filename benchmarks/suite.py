@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import models, scaling, sharding
+from benchmarks import deepmd_kit, models, scaling, sharding
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.models import race
 from benchmarks.runner import Job
@@ -156,6 +156,16 @@ def _pytorch_model(name, frameworks=("oarlock", "torch"), grows=False):
     return [*rows, Row(f"{name}: peak memory in training", "B", memory, frameworks, True)]
 
 
+def _deepmd_kit(name):
+    def row(title, unit, figure):
+        def measure(run, fw):
+            return figure(run, name, fw)
+
+        return Row(f"dp train, {name}: {title}", unit, measure, tuple(deepmd_kit.BACK_ENDS), True)
+
+    return [row("step", "s", deepmd_kit.step_time), row("peak memory", "B", deepmd_kit.memory)]
+
+
 # Only when they are named: Inductor compiles each step for minutes.
 SLOW = {
     f"{name}_inductor": _pytorch_model(name, ("oarlock", "torch", "inductor"))
@@ -169,6 +179,7 @@ BENCHMARKS = {
     "dpa3": [_step("dpa3"), _memory("dpa3"), *_first_calls("dpa3")],
     "rollout_small": [_step("rollout_small"), *_first_calls("rollout_small")],
     "rollout_large": [_step("rollout_large"), _memory("rollout_large")],
+    **{f"dp_{name}": _deepmd_kit(name) for name in deepmd_kit.DESCRIPTORS},
     "import": [
         Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
     ],

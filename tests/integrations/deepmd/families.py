@@ -61,6 +61,7 @@ FAMILIES = {
     | {"bridging_r_inner": 0.7, "bridging_r_outer": 1.1},
     "dpa4, with attention over depth": {"type": "dpa4"}
     | standard(DPA4 | {"full_attn_res": "dependent", "ffn_so3_grid": True}, **GLU),
+    "dpa4c": standard({"type": "dpa4c", "rcut": 3.0, "precision": "float64", "seed": 1}),
     "hybrid": standard({"type": "hybrid", "list": [SE_A, SE_R]}),
     "hybrid, of mixed types": standard({"type": "hybrid", "list": [SE_R, DPA1, DPA3]}),
     "linear": {"type": "linear_ener", "weights": [0.7, 0.4], "models": [standard(DPA1), TABLE]},
@@ -96,7 +97,7 @@ def model(name):
     for path, place in arrays.places(built.atomic_model).items():
         if place.is_weight or path in ("out_bias", "out_std") or path.endswith("param_avg"):
             place.array[...] += rng.normal(0, 0.1, place.array.shape)
-        elif path.endswith(("dstd", "stddev")) and place.array.size:
+        elif path.endswith(("dstd", "stddev")) and place.array.ndim == 3:
             place.array[...] *= rng.uniform(0.1, 0.3, (len(place.array), 1, 1))
         elif path.endswith("davg"):
             place.array[..., 0] += rng.uniform(0, 0.1, (len(place.array), 1))

@@ -124,3 +124,18 @@ def test_buffers_share_a_slot_only_when_their_lives_are_apart():
     slots = share([Lifetime("a", 4 * n, 0, 1), Lifetime("b", 400, 1, 2), Lifetime("c", 500, 2, 3)])
     assert slots.of["a"] == slots.of["c"] != slots.of["b"]
     assert list(map(str, slots.sizes[slots.of["a"]])) == ["4*s0", "500"]  # either may be larger
+
+
+@pytest.mark.parametrize(("slots", "is_long"), [(2, True), (4096, False)])
+def test_a_library_product_gets_a_long_tile_unless_the_rows_are_very_wide(slots, is_long):
+    def atoms(x, w, v):
+        hidden = ol.tanh(x[:, :, None] * w)
+        return ol.sum(hidden / ol.sum(hidden, axis=1, keepdims=True) * hidden, axis=1) @ v
+
+    graph = graph_of(
+        atoms, *normal((600, slots), (256,), (256, 2048), dtype="float32"), symbolic=[600]
+    )
+    graph = simplify(inlined(graph))
+    plan = make_plan(lower(graph, ThreadedBuilder(graph, MACHINE)), MACHINE)
+    (region,) = (x for x in plan.regions if not isinstance(x.rows, int))
+    assert (region.tile > 500) if is_long else (region.tile < 4)

@@ -41,6 +41,7 @@ class Requests:
     def __init__(self) -> None:
         self.selections: list[Selection] = []
         self.padding_has_a_type = False
+        self.sorted_types = 0
 
     def edges(self, selection: Selection) -> Callable[[Graph], Graph]:
         """Narrows a graph to the selection's edges, and its lists to the selection's."""

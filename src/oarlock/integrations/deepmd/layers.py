@@ -40,7 +40,9 @@ class Layers:
         self.places = arrays.places(atomic)
         self.padding_has_a_type = requests.padding_has_a_type
         excludes = atomic.pair_exclude_types
-        self.neighbourhood = Neighbourhood(requests.selections, excludes, allows_overlap)
+        self.neighbourhood = Neighbourhood(
+            requests.selections, excludes, allows_overlap, requests.sorted_types
+        )
         widths = [x.array.dtype for x in self.places.values() if x.is_weight]
         is_tabulated = any(isinstance(x, PairTabAtomicModel) for x in arrays.parts(atomic))
         self.dtype = np.result_type(np.float64 if is_tabulated else np.float32, *widths)
@@ -76,13 +78,26 @@ def _fitted(atomic: Any, requests: Requests) -> Fitted:
 def _learned(atomic: Any, requests: Requests) -> Fitted:
     descriptor = routed(atomic.descriptor, requests, own_selection(atomic.descriptor))
     fitting, name = atomic.fitting_net, atomic.bias_keys[0]
+    if not fitting.mixed_types:  # it would run every type's net on every atom, and mask the rest
+        requests.sorted_types = fitting.ntypes
+        fitting.by_type = [copy.copy(fitting) for _ in range(fitting.ntypes)]
+        for kind, own in enumerate(fitting.by_type):
+            own.mixed_types, own.nets = True, {(): fitting.nets[kind,]}
 
     def fitted(graph: Graph) -> Array:
         invariant, equivariant = descriptor(graph)
         inputs = {key: graph.parameters.get(key) for key in ("fparam", "aparam")}
         inputs |= {"descriptor": invariant, "gr": equivariant}
         given = {key: cast(x, fitting.precision) for key, x in inputs.items() if x is not None}
-        return fitting.call_graph(atype=graph.types, **given)[name]
+        given["atype"] = graph.types
+        if fitting.mixed_types or "atoms.0" not in graph.lists:  # a simulator makes no such lists
+            return fitting.call_graph(**given)[name]
+        groups = [graph.lists[f"atoms.{kind}"] for kind in range(fitting.ntypes)]
+        parts = [
+            own.call_graph(**{key: rows(x, atoms) for key, x in given.items()})[name]
+            for own, atoms in zip(fitting.by_type, groups)
+        ]
+        return sum(totals(x, atoms, len(graph.types)) for x, atoms in zip(parts, groups))
 
     return fitted
 

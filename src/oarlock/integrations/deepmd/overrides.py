@@ -34,6 +34,11 @@ def _take_rows(x: ol.Tensor, indices: ol.Tensor, axis: int) -> ol.Tensor:
     return ol.take(x, ol.reshape(indices[..., 0], (-1,)), axis=axis)  # there is only one frame
 
 
+def _normalized(x: ol.Tensor, axis: int = -1) -> ol.Tensor:
+    """With one division for a row, and not one for each element in each derivative."""
+    return x * (1 / ol.sqrt(ol.sum(x * x, axis=axis, keepdims=True)))
+
+
 def _maximum_at(x: ol.Tensor, rows: ol.Tensor, values: ol.Tensor) -> ol.Tensor:
     """Only a softmax's shift, which cancels, so it needs no derivative."""
     return ol.index_reduce(x.detach(), 0, rows, values.detach(), "amax")
@@ -65,6 +70,10 @@ sigmoid = _override(
 _override(
     "xp_take_along_axis", _take_rows, "descriptor.dpa1 descriptor.repformers descriptor.se_t_tebd"
 )
+_override(
+    "np_softmax", lambda x, axis=-1: ol.softmax(x, axis), "descriptor.dpa1 descriptor.repformers"
+)
+_override("np_normalize", _normalized, "descriptor.dpa1")
 _override("xp_maximum_at", _maximum_at, f"{_DPA4}.attention")
 _override("_stop_gradient", lambda x: x.detach(), f"{_DPA4}.attention")
 _override("xp_uniform", _uniform, f"{_DPA4}.edge_cache")

@@ -27,6 +27,7 @@ from oarlock.kernels.passes.regions import Region
 
 _LONGEST_TILE = 40 * GRAIN
 BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
+_WORTH_PACKING = 2  # times the bytes that BLAS repacks, in a tile of very wide rows
 _MINOR_PRODUCT = 64  # one with this many times less work than another has no say in the tile
 
 
@@ -83,6 +84,11 @@ def _row_loops(product: Matmul) -> int:
     return product.axes.count(product.axes[0])
 
 
+def _matrix_bytes(product: Matmul) -> int:
+    """Of the matrix that every tile of a product reads or updates."""
+    return estimate(numel(product.domain[_row_loops(product) :])) * product.dtype.itemsize
+
+
 def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     """As many rows as keep the scratch buffers, and the rows being streamed, in the cache."""
     if len(tiled.calls) == 1 and not (tiled.row_bytes or any(op.per_chunk for op in region.ops)):
@@ -92,9 +98,14 @@ def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     products = [op for op in products if estimate(numel(op.domain)) * _MINOR_PRODUCT >= most]
     steps = min((estimate(numel(op.domain[: _row_loops(op)])) for op in products), default=0)
     steps = max(steps // max(estimate(region.rows), 1), 1)  # of a product, for each of these rows
-    if any(op.by_library for op in products):
-        return -(-BLAS_TILE // steps)
     each = sum(max(map(estimate, sizes)) for sizes in tiled.scratch.sizes)
+    if by_library := [op for op in products if op.by_library]:
+        rows = -(-BLAS_TILE // steps)
+        if 2 * each <= machine.cache_bytes:
+            return rows
+        # Rows this wide would fill memory long before they have repaid the repacking.
+        packed = sum(_matrix_bytes(op) for op in by_library)
+        return min(rows, -(-_WORTH_PACKING * packed // each))
     each += sum(
         op.likely_bytes // max(estimate(region.rows), 1) for op in region.stored if not op.per_chunk
     )
@@ -102,8 +113,6 @@ def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
     if products:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
         matrices = {op if op.per_chunk else op.operands[1].op: op for op in products}.values()
-        size = sum(
-            estimate(numel(op.domain[_row_loops(op) :])) * op.dtype.itemsize for op in matrices
-        )
+        size = sum(map(_matrix_bytes, matrices))
         rows = max(rows, -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps))
     return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)
