@@ -7,6 +7,7 @@ from benchmarks import deepmd_kit, models, scaling, sharding
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.models import race
 from benchmarks.runner import Job
+from benchmarks.simulators import race as simulators
 from benchmarks.workloads import WORKLOADS
 
 MODELS = ("message_passing", "equivariant", "pinn", "transformer")
@@ -166,6 +167,29 @@ def _deepmd_kit(name):
     return [row("step", "s", deepmd_kit.step_time), row("peak memory", "B", deepmd_kit.memory)]
 
 
+def _dynamics(name):
+    def row(title, measure, frameworks=("oarlock",)):
+        return Row(f"dynamics, {name}: {title}", "s", measure, frameworks, cpu_only=True)
+
+    def in_ase(figure):
+        return lambda run, fw: simulators.in_ase(run, name)[fw][figure]
+
+    return [
+        row("export, empty cache", lambda run, _: simulators.export_seconds(run, name)),
+        row("loading", in_ase("loading")),
+        row("1,536 atoms in ASE", in_ase("time"), ("oarlock", "torch")),
+        row("in LAMMPS on 1 rank", lambda run, _: simulators.in_lammps(run, name, 1)),
+        row("in LAMMPS on 2 ranks", lambda run, _: simulators.in_lammps(run, name, 2)),
+    ]
+
+
+def _export_growth(figure):
+    def measure(run, _):
+        return simulators.growth(run, "mace")[figure]
+
+    return Row(f"exported mace at 10 times the atoms: {figure}", "x", measure, ("oarlock",), True)
+
+
 # Only when they are named: Inductor compiles each step for minutes.
 SLOW = {
     f"{name}_inductor": _pytorch_model(name, ("oarlock", "torch", "inductor"))
@@ -180,6 +204,8 @@ BENCHMARKS = {
     "rollout_small": [_step("rollout_small"), *_first_calls("rollout_small")],
     "rollout_large": [_step("rollout_large"), _memory("rollout_large")],
     **{f"dp_{name}": _deepmd_kit(name) for name in deepmd_kit.DESCRIPTORS},
+    **{f"{name}_dynamics": _dynamics(name) for name in simulators.MODELS},
+    "export_growth": [_export_growth("time"), _export_growth("memory")],
     "import": [
         Row("import", "s", lambda run, fw: run.import_seconds(fw), ("oarlock", "torch", "jax"))
     ],

@@ -75,7 +75,7 @@ class Library:
             raise _ERRORS[status - 1](self.functions.oarlock_error().decode(errors="replace"))
 
     def __call__(self, *inputs: Any) -> dict[str, Any]:
-        arrays = [np.require(x, requirements="CA") for x in inputs]
+        arrays = [np.require(x, requirements=["C", "A"]) for x in inputs]
         names = [x["name"] for x in self.description["outputs"]]
         given, made = (_Tensor * len(arrays))(), (_Tensor * len(names))()
         for tensor, x in zip(given, arrays):

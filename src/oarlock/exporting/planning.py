@@ -197,8 +197,8 @@ class Planner:
             yield self._segment(step.graph, step.inputs, step.outputs, threads)
         elif step.primitive is not scalar:  # a view, which Python would take for itself
             inputs = [x for x in dict.fromkeys(step.operands) if x.data is None]
-            graph = pack(Graph(self._scope, inputs, [step]), self._scope)
-            yield self._segment(graph, inputs, [step], threads)
+            alone = pack(Graph(self._scope, inputs, [step]), self._scope)
+            yield self._segment(alone, inputs, [step], threads)
         elif step.dtype in dtypes.HALF:  # which C lacks
             builder = Builder(self._scope)
             wide = builder.input((), dtypes.float64)
@@ -222,7 +222,7 @@ class Planner:
             return Assembler(graph.unpacked(), [], [], graph.outside).image().to_bytes()
 
         with host.building_for(self._processor.target, self._processor.machine(threads)):
-            details = ([], []), tuple(host.machine()), jit.identity()
+            details: Any = ([], []), tuple(host.machine()), jit.identity()
             image = Image.from_bytes(built_once(".image", graph, details, build))
         self._require_routines(image, graph)
         return Segment(image, graph.outside, inputs, outputs)

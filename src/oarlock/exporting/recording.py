@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from oarlock.capture.holders.slots import all_same
 from oarlock.capture.state import State
+from oarlock.capture.values import is_constant, same
 from oarlock.exporting.examples import Example, mapped, require_exportable
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
@@ -114,11 +114,14 @@ class Changes:
     def require_none(self) -> None:
         """Afterwards. A function may write what was there already, or put it back."""
         for thing, found, left in self._left:
-            if left is None or not (
-                all_same(left, list(thing)) and all_same(left.values(), list(thing.values()))
-            ):
+            if left is None or not _are_alike(left, thing):
                 label = found.label if found else "a module"
                 refuse(f"changes the Python state of {label}", "do that outside the function")
+
+
+def _are_alike(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    pairs = zip(a.values(), b.values())
+    return list(a) == list(b) and all(x is y or (is_constant(x) and same(x, y)) for x, y in pairs)
 
 
 def outputs_of(result: Any, state: State, node_of: Callable[[Any], Node]) -> list[tuple[str, Node]]:

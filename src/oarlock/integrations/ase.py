@@ -39,7 +39,7 @@ class _NeighbourList:
             if np.linalg.matrix_rank(self._cell) < 3:
                 return False
             strain = np.linalg.solve(self._cell, atoms.cell.array)
-            expected, shrinking = expected @ strain, np.linalg.norm(strain, -2)
+            expected, shrinking = expected @ strain, float(np.linalg.norm(strain, -2))
         moved = np.linalg.norm(atoms.positions - expected, axis=1).max(initial=0)
         return bool(shrinking * (self._cutoff + self._skin) - 2 * moved >= self._cutoff)
 
@@ -69,7 +69,7 @@ class Calculator(calculator.Calculator):
         return vars(self) | {"_potential": None, "results": dict(self.results)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _potential=Potential(*state["_opened"]))
+        self.__dict__.update(state, _potential=Potential(*state["_opened"]))
 
     def calculate(
         self,

@@ -12,7 +12,7 @@ import torch
 from oarlock.capture.arguments import Declared
 from oarlock.capture.state import State
 from oarlock.capture.variations import Variations
-from oarlock.compiler.compiled import Dynamic
+from oarlock.compiler.compiled import Compiled, Dynamic
 from oarlock.exporting.examples import Example
 from oarlock.exporting.recording import (
     Changes,
@@ -58,7 +58,8 @@ def export(
 
 def recorder(model: Any, args: Arguments, dynamic: Dynamic) -> Callable[[Sizes], Recording]:
     if isinstance(model, torch.nn.Module):
-        model = model._compiled_call_impl or model._call_impl
+        compiled = model._compiled_call_impl
+        model = compiled if isinstance(compiled, Compiled) else model._call_impl
     return partial(_record, *declared_for(model, dynamic), args)
 
 

@@ -43,8 +43,8 @@ def load(source: str, kind: str | None, head: str | None, dtype: str | None) -> 
         raise
     except Exception as error:  # each package has its own ways to refuse a file
         raise ValueError(f"cannot read {source} as a model of {kind}'s: {error}") from error
-    if dtype not in (None, own := str(model.dtype).removeprefix("torch.")):
-        raise ValueError(f"{source} is {own}, and only MACE's models can change their dtype")
+    if dtype not in (None, str(model.dtype).removeprefix("torch.")):
+        raise ValueError("only MACE's models can change their dtype: leave --dtype out")
     return model
 
 

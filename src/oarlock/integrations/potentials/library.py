@@ -37,10 +37,8 @@ def _array(name: str, given: ArrayLike, dtype: Any, *shape: int) -> NDArray[Any]
     array = np.asarray(given)
     if array.shape != shape and (array.size or 0 not in shape):
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    return np.require(
-        array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False),
-        requirements="CA",
-    )
+    array = array.astype(dtype, casting="same_kind" if array.size else "unsafe", copy=False)
+    return np.require(array, requirements=["C", "A"])
 
 
 class Potential:
