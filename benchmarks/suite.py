@@ -117,11 +117,11 @@ def _pytorch_model(name, frameworks=("oarlock", "torch"), grows=False):
     def rivals(run):
         return (*frameworks, *["symmetrix"] * (has_symmetrix and run.dtype == "float32"))
 
-    def row(title, kind, figure, shown=frameworks):
+    def row(title, kind, figure, shown=frameworks, unit="s"):
         def measure(run, fw):
             return race.figures(run, name, rivals(run), fw, kind)[figure]
 
-        return Row(f"{name}{' with Inductor' * with_inductor}: {title}", "s", measure, shown, True)
+        return Row(f"{name}{' with Inductor' * with_inductor}: {title}", unit, measure, shown, True)
 
     rows = [row(kind, kind, "time") for kind in race.steps(name)]
     rows.append(row("capture, compile and first steps", "train", "first_calls", compilers))
@@ -130,6 +130,15 @@ def _pytorch_model(name, frameworks=("oarlock", "torch"), grows=False):
     if name in models.POTENTIALS:
         rows += [row(f"{x}, arithmetic floor", x, "floor", ("oarlock",)) for x in race.steps(name)]
         rows.append(row("train at a size never seen", "train", "new_size"))
+        counted = {
+            "memory_at_128": "memory over that at 2",
+            "spread_at_128": "work over the longest share",
+        }
+        rows += [
+            row(f"{kind} at 128 threads, {title}", kind, figure, ("oarlock",), "x")
+            for kind in race.steps(name)
+            for figure, title in counted.items()
+        ]
 
     def lead(run, _):
         theirs, ours = (

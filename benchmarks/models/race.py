@@ -21,7 +21,7 @@ def steps(name):
 def figures(run, name, frameworks, framework, kind, size="full"):
     """A step's "time", and the "first_calls", "new_size" and "memory" of its first three calls.
 
-    For Oarlock on a potential, also the "floor" that its arithmetic sets.
+    For Oarlock on a potential, also those of `worker.Counter`.
     """
     return figures_of(_race(run, name, frameworks, size)[framework, kind])
 
@@ -78,7 +78,7 @@ def _race(run, name, frameworks, size):
                         outcomes[fw, kind] = error
                         del times[fw], asks[fw]
             if name in POTENTIALS and "oarlock" in times:
-                outcomes["oarlock", kind]["floor"] = asks["oarlock"](f"floor {kind}\n")
+                outcomes["oarlock", kind] |= asks["oarlock"](f"count {kind}\n")
     return outcomes
 
 

@@ -2,7 +2,7 @@
 
 The first line on standard input that names a step, "train" or "infer", is answered with the figures
 from its first calls. Each later one is a turn, answered with the seconds that the step took.
-"floor train" or "floor infer" is answered with the seconds that its arithmetic alone would take.
+"count train" or "count infer" is answered with figures that are counted from Oarlock's plans.
 """
 
 import gc
@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import timeit
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -54,20 +55,41 @@ def turns(step, batches):
         yield seconds / count
 
 
-def floor(step, batch, dtype):
-    """The operations of a compiled step, at the speed of a large matrix product."""
-    from oarlock.compiler.runtime.program import Program
+class Counter:
+    """Keeps each program's graph, from which to count what a compiled step does."""
 
-    flops, call = [], Program.__call__
+    def __init__(self):
+        from oarlock.compiler.runtime.program import Program
 
-    def counted(program, *given):
-        flops.append(program.profile(*given).flops)
-        return call(program, *given)
+        self._graphs, compile_ = weakref.WeakKeyDictionary(), Program.__init__
 
-    with mock.patch.object(Program, "__call__", counted):
-        step(batch)
-    x = np.ones((SIDE, SIDE), dtype)
-    return sum(flops) / (2 * SIDE**3) * min(timeit.repeat(lambda: x @ x, number=1, repeat=7))
+        def kept(program, graph, writes=()):
+            self._graphs[program] = graph
+            compile_(program, graph, writes)
+
+        Program.__init__ = kept
+
+    def figures(self, step, batch, dtype):
+        """The "floor" is the step's operations, at the speed of a large matrix product."""
+        from benchmarks.plans import Program, step_counts
+
+        flops, graphs, call = [], [], Program.__call__
+
+        def counted(program, *given):
+            flops.append(program.profile(*given).flops)
+            graphs.append(self._graphs[program])
+            return call(program, *given)
+
+        with mock.patch.object(Program, "__call__", counted):
+            step(batch)
+        x = np.ones((SIDE, SIDE), dtype)
+        product = min(timeit.repeat(lambda: x @ x, number=1, repeat=7))
+        two, many = (step_counts(graphs, threads) for threads in (2, 128))
+        return {
+            "floor": sum(flops) / (2 * SIDE**3) * product,
+            "memory_at_128": many.memory / two.memory,
+            "spread_at_128": many.work / many.span,
+        }
 
 
 def answers(task, name, framework, dtype, folder, size):
@@ -79,13 +101,14 @@ def answers(task, name, framework, dtype, folder, size):
     if framework == "oarlock":
         import oarlock.torch
 
+        counter = Counter()
         oarlock.torch.compile(model.module)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     built, running = resident_bytes("VmRSS"), {}
     for kind in map(str.strip, sys.stdin):
-        if kind.startswith("floor"):
-            yield floor(getattr(model, kind.split()[1]), batches[0], dtype)
+        if kind.startswith("count"):
+            yield counter.figures(getattr(model, kind.split()[1]), batches[0], dtype)
             continue
         if kind in running:
             yield next(running[kind])

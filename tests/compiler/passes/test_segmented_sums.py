@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from benchmarks.plans import step_counts
 from oarlock.backends.cpu import host
 from oarlock.compiler.passes.segmented_sums import sum_by_segments
 from oarlock.compiler.runtime.program import Program
@@ -95,6 +96,16 @@ def sums_over_edges_and_reshapes_within_them_allow_a_sort():
     graph = traced(change=change)
     assert sum_by_segments(graph) is not graph
     check(Program(graph), arguments(), change=change)
+
+
+def test_many_threads_take_little_more_memory_than_two():
+    def function(h, w, pairs):
+        return [ol.index_add(h, 0, pairs[1], h[pairs[0]] * w[:, i, None]) for i in range(4)]
+
+    h, w, pairs = arguments(10_000, 200, "float32")
+    graph = graph_of(function, h, w[:, :4], pairs, symbolic=[10_000, 200])
+    two, many = (step_counts([graph], threads) for threads in (2, 128))
+    assert many.memory <= 2 * two.memory and many.work <= 1.25 * two.work
 
 
 def threads_that_race_give_the_same_bits_every_time():

@@ -1,16 +1,15 @@
 """Memory and work at 2, 16 and 128 threads, counted from plans."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import oarlock as ol
+from benchmarks.plans import counts, machine
 from benchmarks.workloads import WORKLOADS
 from oarlock.backends.cpu.executable import Executable
 from oarlock.ir.shapes import estimate, numel
-from oarlock.kernels.cpu import costs
 from oarlock.kernels.cpu.building import ThreadedBuilder
 from oarlock.kernels.cpu.chunks import longest
 from oarlock.kernels.cpu.machine import GRAIN, SHORT_CHUNK
@@ -18,45 +17,8 @@ from oarlock.kernels.cpu.plan import TiledRegion, make_plan
 from oarlock.kernels.ir.loops import Buckets, Scatter
 from oarlock.kernels.lowering.rules import lower
 from tests.kernels.cpu.test_plan import INDEX, ROWS, long_regions, plan_of
-from tests.kernels.loops import MACHINE
 
 THREADS = 2, 16, 128
-
-
-def machine(threads):
-    return MACHINE._replace(threads=threads, cache_bytes=1 << 20)
-
-
-class Counts(NamedTuple):
-    memory: int  # bytes, apart from tiles
-    work: float  # cycles, of all threads
-    span: float  # cycles, of the busiest thread in each phase
-
-
-def counts(plan, threads):
-    total, phases = 0, {}
-    for region in plan.regions:
-        ops, chunks = [op for call in region.calls for op in call.ops], estimate(region.chunks)
-        work = 0
-        for op in ops:
-            ((points, ticks),) = costs.ticks([op], machine(threads)).items()
-            points = estimate(points)
-            if op.operands[0].op in plan.copies:
-                points = points // threads * estimate(plan.copies[op.operands[0].op])
-            if op.per_chunk:
-                work += chunks * estimate(op.shape[1]) / 4  # clearing it
-            if isinstance(op, Scatter) and op.owned_rows is not None:
-                indices = op.target.lookups[-1][0].extent()
-                work += indices + chunks * estimate(op.buckets.shape[0] if op.buckets else indices)
-            work += points * ticks / costs.TICKS
-        busy = max(min(chunks, threads, estimate(region.rows)), 1)
-        phases.setdefault(region.phase, []).append((work, work / busy))
-        total += work
-    span = sum(
-        max(sum(work for work, _ in own) / threads, *(share for _, share in own))
-        for own in phases.values()
-    )
-    return Counts(sum(max(map(estimate, sizes)) for sizes in plan.arena.sizes), total, span)
 
 
 @cache
