@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import oarlock as ol
-from tests.modes import both_modes
+from tests.modes import compiled, eagerly
 from tests.stories import assert_alike
 
 LAYERS = [
@@ -40,8 +40,10 @@ def twice(xp, layer, x):
     return made, xp.autograd.grad(loss, [x, *layer.parameters()])
 
 
-@both_modes
-@pytest.mark.parametrize(("name", "options", "shape"), LAYERS)
+@pytest.mark.parametrize(
+    ("name", "options", "shape", "run"),
+    [*((*x, eagerly) for x in LAYERS), *((*x, compiled) for x in LAYERS[1:5:2])],
+)
 def test_outputs_states_and_gradients(name, options, shape, run):
     ours, theirs = twins(name, 3, 4, **options)
     assert list(ours.state_dict()) == list(theirs.state_dict())

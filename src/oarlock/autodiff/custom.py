@@ -71,7 +71,7 @@ def _marked(call: CustomCall, inputs: Values, builder: BodyBuilder) -> Values:
     finally:
         builder.is_opaque = was_opaque
     params = {"call": call, "inputs": len(inputs)}
-    return builder.record(custom_call, [*inputs, *outputs], params) if outputs else []  # type: ignore[no-any-return]
+    return builder.record(custom_call, [*inputs, *outputs], params) if outputs else []
 
 
 class _CustomCallMarker(Several, Marker):

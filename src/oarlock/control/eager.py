@@ -17,10 +17,12 @@ from oarlock.ir.interpreter import evaluator_of
 from oarlock.ir.locking import tracing
 from oarlock.ir.packing import Packed, pack
 from oarlock.ir.primitive import Handler
+from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Scope
 from oarlock.primitives.control import Control, grouped, row_of
 
-_LONG = 10_000  # nodes to evaluate, in all steps together
+_LONG = 10_000  # small nodes to evaluate, in all steps together
+_TERMS_PER_NODE, _TERMS_PER_ELEMENT = 1 << 17, 32  # multiply-adds that take as long
 _GUESSED_STEPS = 16  # of a while loop inside another
 _KEPT_PROGRAMS = 64
 
@@ -59,6 +61,9 @@ def _work(body: Graph) -> int:
         params = node.params or {}
         steps = params.get("length", _GUESSED_STEPS if getattr(node.primitive, "repeats", 0) else 1)
         total += 1 + steps * sum(map(_work, params.get("bodies", ())))
+        if node.primitive is not None and not node.primitive.is_view:
+            terms = node.primitive.steps_per_element(node.operands)
+            total += int(numel(node.shape) * (_TERMS_PER_ELEMENT + terms)) // _TERMS_PER_NODE
     return total
 
 

@@ -228,7 +228,8 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         import optree
 
-        given = optree.tree_leaves((args, kwargs))  # type: ignore[arg-type]
+        nest: Any = args, kwargs
+        given = optree.tree_leaves(nest)
         if any(isinstance(x, Tensor) and sharding_of(x.value) for x in given):
             return fn(*args, **kwargs)  # a body would gather its operands
         body = Body(current_scope(), (), as_called=True)

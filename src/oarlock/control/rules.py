@@ -220,7 +220,7 @@ def scanned(
     scope: Scope, step: Callable[..., Values], groups: Groups, length: Size, reverse: bool = False
 ) -> Values:
     """`scan` for a function of the three groups of values."""
-    order = {"length": length, "reverse": reverse, "history": False}
+    order: Params = {"length": length, "reverse": reverse, "history": False}
     return bound(scan, [traced(scope, step, groups)], groups, **order)
 
 

@@ -66,7 +66,7 @@ class Pick(Structural):
 
     def device(self, operands: Sequence[Value], params: Params) -> str:
         result = operands[0].results[params["index"]]  # it may say where it is
-        return (result if type(result) is Outline else operands[0]).device  # type: ignore[no-any-return]
+        return (result if type(result) is Outline else operands[0]).device
 
     def is_worth_saving(self, operands: Sequence[Value], params: Params) -> bool:
         return is_worth_saving(operands[0])

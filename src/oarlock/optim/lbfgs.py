@@ -126,6 +126,8 @@ class LBFGS(Optimizer):
             state.setdefault(name, 0)
         last_evaluation = state["func_evals"] + group["max_eval"]
 
+        reached: float | None = None  # how far along the direction the parameters are
+
         def evaluate() -> tuple[Any, Tensor]:
             loss = closure()
             if loss is None:
@@ -147,7 +149,6 @@ class LBFGS(Optimizer):
 
         first_loss, gradient = evaluate()
         loss = float(first_loss)
-        reached: float | None  # how far along the direction the parameters are
         for iteration in range(1, group["max_iter"] + 1):
             if largest(gradient) <= group["tolerance_grad"]:
                 break

@@ -25,7 +25,8 @@ def leaf_like(builder: Builder, x: Any, requires_grad: bool, is_row: bool = Fals
     view.storage.read_only = "a tensor from outside the function of a loop or a branch"
     with torch._C.DisableTorchFunction():
         leaf = Traced(view)
-        return leaf.requires_grad_(requires_grad and (x.is_floating_point() or x.is_complex()))  # type: ignore[return-value]
+        leaf.requires_grad_(requires_grad and (x.is_floating_point() or x.is_complex()))
+    return leaf
 
 
 class Captures:

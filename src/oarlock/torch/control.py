@@ -194,7 +194,7 @@ class Control:
             raise RuntimeError(
                 f"cond: the branches' results are nested differently (at {user_line()})"
             )
-        _require_alike("cond", "result", *made, whose=("from true_fn", "from false_fn"))
+        _require_alike("cond", "result", made[0], made[1], ("from true_fn", "from false_fn"))
         given = [leaf_like(self._builder, test, False), *captures.leaves]
         bodies = [Body(given, outputs) for outputs in made]
         results = iter(_Cond.apply(self._builder, bodies, test, *captures.tensors))

@@ -22,14 +22,25 @@ _MOST_VALUES = 3  # with more, the buffers are ordinary inputs
 def sparse_factors(graph: Graph, writes: Sequence[int]) -> dict[int, Any]:
     """By position among the inputs, their values in the traced call."""
     steady = {x: i for i, x in enumerate(graph.inputs) if x in x.builder.steady and i not in writes}
+    values = {steady[x]: x.builder.steady[x] for x in _multiplied(graph, set(steady))}
+    return {i: values[i] for i in sorted(values) if is_sparse_factor(values[i])}
+
+
+def _multiplied(graph: Graph, steady: set[Node]) -> set[Node]:
+    """Those of the `steady` inputs that lead to a matrix product, here or in a loop's body."""
     known, factors = set(steady), set()
     for node in graph.nodes() if steady else ():
         if node.primitive is matmul:
             factors |= known.intersection(node.operands)
+        elif node.primitive is not None and node.primitive.has_bodies:
+            first = node.params["carries"] + node.params["sliced"]
+            for body in node.params["bodies"]:
+                pairs = zip(body.inputs[first:], node.operands[first:])
+                given = {x: y for x, y in pairs if y in steady}
+                factors |= {given[x] for x in _multiplied(body, set(given))}
         elif node.data is not None or (node.primitive and known.issuperset(node.operands)):
             known.add(node)
-    values = {steady[x]: x.builder.steady[x] for x in ancestors(factors) if x in steady}
-    return {i: values[i] for i in sorted(values) if is_sparse_factor(values[i])}
+    return steady.intersection(ancestors(factors))
 
 
 def with_constants(graph: Graph, values: Mapping[int, Any]) -> Graph:

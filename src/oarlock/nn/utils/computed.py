@@ -19,7 +19,8 @@ def set_formula(module: Module, name: str, formula: Callable[[Module], Tensor] |
     """From now on `module.name` is `formula(module)`, or with None, an ordinary attribute."""
     formulas = formulas_of(module) | {name: formula}
     vars(module)["_formulas"] = formulas = {k: x for k, x in formulas.items() if x is not None}
-    module.__class__ = _subclass(getattr(module, "_plain_class", type(module)), tuple(formulas))
+    plain: Any = getattr(module, "_plain_class", type(module))
+    module.__class__ = _subclass(plain, tuple(formulas))
 
 
 @cache

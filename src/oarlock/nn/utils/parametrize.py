@@ -32,7 +32,8 @@ class ParametrizationList(ModuleList):
                 self.register_buffer(name, x)
             else:
                 is_kept = x is weight and not _is_list(parts)
-                self.register_parameter(name, x if is_kept else Parameter(x, weight.requires_grad))
+                own = weight if is_kept else Parameter(x, weight.requires_grad)
+                self.register_parameter(name, own)
 
     def forward(self) -> Any:
         values = [getattr(self, name) for name in self._names]
@@ -122,5 +123,5 @@ def remove_parametrizations(
     register = (
         module.register_parameter if isinstance(weight, Parameter) else module.register_buffer
     )
-    register(tensor_name, weight)  # type: ignore[arg-type]
+    register(tensor_name, weight)
     return module

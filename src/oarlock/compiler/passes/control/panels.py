@@ -81,7 +81,7 @@ def long_product(scan: Control, a: Node, b: Node) -> Node:
     """`a.T @ b`, where both have many rows. A large result is summed over blocks of them."""
     (rows, m), n = a.shape, b.shape[1]
     is_fixed = isinstance(m, int) and isinstance(n, int)
-    if estimate(rows) < 2 * _BLOCKS[0] or not (is_fixed and _is_large(*sorted((m, n)), like=b)):
+    if estimate(rows) < 2 * _BLOCKS[0] or not (is_fixed and _is_large(min(m, n), max(m, n), b)):
         return matmul(swapped(a), b)  # type: ignore[no-any-return]
     if m > n:  # the first factor is read across its rows, which had better be short
         return swapped(long_product(scan, b, a))  # type: ignore[no-any-return]
