@@ -53,9 +53,9 @@ _add = partial(Workload, operators.add, operators.small_pair, compiled=False)
 
 
 def _rollout(particles, width):
-    """Inductor would unroll its loop."""
+    """PyTorch's loop is Python's: eagerly it is no rival, and Inductor would unroll it."""
     data = partial(rollout.data, particles=particles, width=width)
-    return Workload(rollout.program, data, frameworks=("oarlock", "torch", "jax"))
+    return Workload(rollout.program, data, frameworks=("oarlock", "jax"))
 
 
 WORKLOADS = {
