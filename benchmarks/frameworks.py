@@ -68,6 +68,18 @@ class Taped(Framework):
     def convolve(self, x, weight, bias):
         return self.nn.conv2d(x, weight, bias, padding="same")
 
+    def halve(self, x, weight, bias):
+        return self.nn.conv2d(x, weight, bias, stride=2, padding=1)
+
+    def gelu(self, x):
+        return self.nn.gelu(x)
+
+    def complex(self, real, imag):
+        return self.xp.complex(real, imag)
+
+    def vmap(self, function):
+        return self.func.vmap(function)
+
     def max_pool(self, x):
         return self.nn.max_pool2d(x, 2)
 
@@ -111,6 +123,9 @@ class Oarlock(Taped):
     def add_at(self, x, index, values):
         return self.xp.index_put(x, (index,), values, accumulate=True)
 
+    def gradient_and_laplacian(self, function, x):
+        return self.xp.func.forward_laplacian(function)(x)[1:]
+
     def softmax(self, x, axis):
         return self.xp.softmax(x, axis)
 
@@ -149,6 +164,11 @@ class Torch(Taped):
 
     def add_at(self, x, index, values):
         return x.index_add(0, index, values)
+
+    def gradient_and_laplacian(self, function, x):
+        slope, pull_back = self.func.vjp(self.func.grad(function), x)
+        basis = self.xp.eye(x.numel(), dtype=x.dtype, device=x.device).reshape(-1, *x.shape)
+        return slope, self.vmap(lambda g: (pull_back(g)[0] * g).sum())(basis).sum()
 
     def attention(self, q, k, v):
         return self.nn.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -197,6 +217,24 @@ class Jax(Framework):
 
     def convolve(self, x, weight, bias):
         return self.jax.lax.conv(x, weight, (1, 1), "SAME") + bias[:, None, None]
+
+    def halve(self, x, weight, bias):
+        return self.jax.lax.conv(x, weight, (2, 2), "SAME") + bias[:, None, None]
+
+    def gelu(self, x):
+        return self.nn.gelu(x, approximate=False)
+
+    def complex(self, real, imag):
+        return self.jax.lax.complex(real, imag)
+
+    def vmap(self, function):
+        return self.jax.vmap(function)
+
+    def gradient_and_laplacian(self, function, x):
+        import folx
+
+        found = folx.forward_laplacian(function, sparsity_threshold=6)(x)
+        return found.jacobian.dense_array, found.laplacian
 
     def max_pool(self, x):
         lax, window = self.jax.lax, (1, 1, 2, 2)

@@ -5,13 +5,10 @@ u = sin(πx) sin(2πy). The network never sees that answer: it learns from the e
 which holds its second derivatives, at random points.
 """
 
-import argparse
-import itertools
 import math
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
+from plots import parsed, parser_for, plot_fields
 from rich.progress import track
 
 import oarlock as ol
@@ -66,46 +63,14 @@ def train(steps, device):
     return u
 
 
-def plot(found, expected, path):
-    from matplotlib.figure import Figure
-
-    panels = {"Network": found, "Exact": expected, "Difference": found - expected}
-    figure = Figure((11, 3.2), layout="constrained")
-    for axes, (title, values) in zip(figure.subplots(1, 3), panels.items()):
-        limit = np.abs(values).max()
-        image = axes.imshow(
-            values, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=(-1, 1, -1, 1)
-        )
-        axes.set(title=title, xlabel="x", ylabel="y")
-        figure.colorbar(image)
-    figure.savefig(path)
-
-
-def unused_name():
-    """pinn.png, or pinn-2.png and so on, so that an earlier run keeps its plot."""
-    names = itertools.chain(["pinn.png"], (f"pinn-{n}.png" for n in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
-
-
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", metavar="N", type=int, default=3000, help="default: 3000")
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="default: a new pinn*.png")
+    parser = parser_for("pinn", __doc__, steps=3000)
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or webgpu")
-    options = parser.parse_args(arguments)
+    options = parsed(parser, arguments)
     try:
         ol.synchronize(options.device)
     except (ImportError, RuntimeError, ValueError) as error:
         parser.error(f"--device: {error}")
-    if options.steps < 1:
-        parser.error("--steps must be at least 1")
-    options.plot = options.plot or unused_name()
-    if options.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        parser.error(f"--plot needs a .png, .svg or .pdf file, not {options.plot}")
-    if not options.plot.parent.is_dir():
-        parser.error(f"there is no folder {options.plot.parent}")
-    if not find_spec("matplotlib"):
-        parser.error("the plot needs matplotlib: install Oarlock with its extra `plot`")
 
     ol.manual_seed(0)
     u = train(options.steps, options.device).cpu()
@@ -113,7 +78,8 @@ def main(arguments=None):
     grid = ol.stack(ol.meshgrid(axis, axis, indexing="xy"), axis=-1)
     found, expected = u(grid).detach().numpy(), exact(grid).numpy()
     print(f"relative L2 error: {np.linalg.norm(found - expected) / np.linalg.norm(expected):.5f}")
-    plot(found, expected, options.plot)
+    panels = {"Network": found, "Exact": expected, "Difference": found - expected}
+    plot_fields(panels, (-1, 1, -1, 1), options.plot)
     print(f"plot: {options.plot}")
 
 

@@ -1,5 +1,8 @@
 """The benchmarks compare like with like. Nothing here is timed."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,15 @@ from benchmarks.__main__ import parse
 from benchmarks.frameworks import Torch
 from benchmarks.report import ratio
 from benchmarks.worker import disagreement, flattened
-from benchmarks.workloads import WORKLOADS, dpa3, equivariant, message_passing
+from benchmarks.workloads import (
+    WORKLOADS,
+    critic,
+    dpa3,
+    equivariant,
+    fno,
+    message_passing,
+    wave_function,
+)
 
 EXPECTED = {"x": np.array([1.0, 100.0])}
 
@@ -43,6 +54,25 @@ def test_a_compiled_model_gives_pytorchs_loss_and_gradients(name):
         )
     )
     assert disagreement(ours, theirs, "float32") is None
+
+
+@pytest.mark.parametrize("name", ["fno", "critic", "wave_function"])
+def test_a_smaller_one_does_so_with_no_step_in_numpy(name, monkeypatch):
+    for module, size in (
+        (fno, "BATCH"),
+        (fno, "LAYERS"),
+        (critic, "BATCH"),
+        (wave_function, "LAYERS"),
+    ):
+        monkeypatch.setattr(module, size, 2)
+    workload = WORKLOADS[name]
+    if name == "wave_function":
+        workload = replace(workload, data=partial(wave_function.data, particles=6, walkers=5))
+    (step, (ours,)), (reference, (theirs,)) = (
+        workload.build(fw, "float64") for fw in ("oarlock", "torch")
+    )
+    assert disagreement(flattened(step(*ours)), flattened(reference(*theirs)), "float64") is None
+    assert "reference" not in step.explain(*ours)
 
 
 @pytest.mark.only_on("webgpu", "cuda")

@@ -13,8 +13,10 @@ import numpy as np
 from benchmarks.frameworks import FRAMEWORKS
 from benchmarks.workloads import (
     convnet,
+    critic,
     dpa3,
     equivariant,
+    fno,
     lbfgs,
     lstm,
     message_passing,
@@ -22,6 +24,7 @@ from benchmarks.workloads import (
     pinn,
     rollout,
     transformer,
+    wave_function,
 )
 
 
@@ -58,6 +61,10 @@ def _rollout(particles, width):
     return Workload(rollout.program, data, frameworks=("oarlock", "jax"))
 
 
+def _wave_function(**sizes):
+    return Workload(wave_function.program, partial(wave_function.data, **sizes))
+
+
 WORKLOADS = {
     "message_passing": Workload(
         message_passing.program, message_passing.data, message_passing.DYNAMIC
@@ -78,6 +85,10 @@ WORKLOADS = {
     "rollout_large": _rollout(particles=1024, width=64),
     "lstm": Workload(lstm.program, lstm.data, frameworks=("oarlock", "torch")),
     "lbfgs": Workload(lbfgs.program, lbfgs.data, compiled=False, frameworks=("oarlock", "torch")),
+    "critic": Workload(critic.program, critic.data),
+    "fno": Workload(fno.program, fno.data),
+    "wave_function": _wave_function(particles=16, walkers=128),
+    "wave_function_large": _wave_function(particles=30, walkers=32),
     "cumprod": Workload(operators.cumprod, operators.factors),
     "gather_put": Workload(operators.gather_put, operators.rows),
     "fused_swiglu_probs_bwd": Workload(operators.swiglu_backward, operators.expert_rows),

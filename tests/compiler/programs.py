@@ -252,3 +252,61 @@ class Loops(Program):
             found.append(block(found[-1], self.seed * self.length + i, 2 - i % 2))
         # What only an untaken branch reads has a gradient of zeros, where Python's `if` has none.
         return [*found[-2:], resized(nodes, edges) * weights[1][0, 0]]
+
+
+ON_COMPLEX = (
+    lambda xp, z: z * xp.exp(1j * xp.real(z)),
+    lambda xp, z: xp.conj(z) / (2 + xp.abs(z + 3)),
+    lambda xp, z: xp.log(2 + z * xp.conj(z) + 1j * xp.imag(z)) - 1,
+    lambda xp, z: xp.sqrt(z * xp.conj(z) + 1j) - 1,
+    lambda xp, z: xp.tanh(z / (1 + xp.real(z * xp.conj(z)))) ** 2,
+    lambda xp, z: xp.where(xp.imag(z) > 0.123, z, -1j * xp.flip(z, axis=1)),
+    lambda xp, z: xp.cumsum(z, 1) / 4 - xp.sum(z, axis=0) / 3000,
+    lambda xp, z: z @ (xp.conj(z).T @ z) / 30000,
+)
+ON_SIGNALS = (  # PyTorch transforms no empty batch, so these are for the nodes
+    lambda xp, z: xp.fft.fft(z, axis=0, norm="ortho"),
+    lambda xp, z: xp.fft.ifftn(z, norm="ortho")[:, -5:],
+    lambda xp, z: xp.fft.rfft(xp.imag(z), n=300, axis=1, norm="ortho")[:, 2:9],
+    lambda xp, z: xp.fft.irfft(z, n=21, axis=1, norm="ortho") * (1 - 0.5j),
+    lambda xp, z: xp.fft.ifft(xp.concat([z[:, :3], xp.zeros_like(z), z[:, -2:]], axis=1), axis=1),
+    lambda xp, z: xp.fft.irfft(xp.fft.rfft(xp.real(z), axis=0) * 1j, n=z.shape[0], axis=0) + z,
+)
+ON_MATRICES = (
+    lambda xp, a, b: xp.linalg.solve(a, b[:, :, None])[:, :, 0],
+    lambda xp, a, b: xp.linalg.inv(a)[:, 0] * xp.linalg.slogdet(a)[1][:, None],
+    lambda xp, a, b: xp.linalg.cholesky(a @ a.mT)[:, -1] / 4,
+    lambda xp, a, b: xp.sort(a[:, 0] + b, axis=1, stable=True) / 4,
+)
+
+
+class Spectra(Program):
+    """Complex matrices, their Fourier transforms, and small systems of equations in each row."""
+
+    def __init__(self, seed, length=6):
+        super().__init__(seed, length)
+
+    def values(self, xp, edges, nodes, indices, weights):
+        rng = random.Random(self.seed)
+        pools = {"edges": [edges + 1j * xp.cos(edges)], "nodes": [nodes * (0.6 - 0.8j)]}
+        for kind in [1, *(rng.randrange(6) for _ in range(self.length))]:
+            rows = "nodes" if kind == 1 else rng.choice(["edges", "nodes"])
+            z, index = rng.choice(pools[rows][-2:])[:, :48], rng.choice(indices)
+            if kind == 1:
+                z = rng.choice(ON_SIGNALS)(xp, z)
+            elif kind == 2:
+                z = z @ (weights[0] + 1j * weights[1])[: z.shape[1], : rng.choice(WIDTHS)]
+            elif kind == 3:
+                b = xp.sin(xp.real(z[:, :5]))
+                a = b[:, :, None] * xp.cos(xp.imag(z[:, None, :5])) / 2
+                identity = xp.eye(b.shape[1], dtype=b.dtype, device=b.device)
+                z = z[:, :5] * rng.choice(ON_MATRICES)(xp, a + 4 * identity, b)
+            elif kind == 4 and rows == "nodes":
+                rows, z = "edges", z[index]
+            elif kind == 4:
+                blank = xp.zeros((nodes.shape[0], z.shape[1]), dtype=z.dtype, device=z.device)
+                rows, z = "nodes", xp.index_put(blank, (index,), z, accumulate=True) / 9
+            else:
+                z = rng.choice(ON_COMPLEX)(xp, z)
+            pools[rows].append(z)
+        return [xp.real(z) - xp.imag(z) / 2 for pool in pools.values() for z in pool[-2:]]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from tests.compiler.programs import Loops, Program, TensorProducts
+from tests.compiler.programs import Loops, Program, Spectra, TensorProducts
 from tests.numerics import fetched, has_float64, tensors
 
 SIZES = (2311, 97), (37, 5), (1, 1), (0, 3), (1500, 1700)
@@ -66,6 +66,11 @@ def test_so_do_tensor_products(seed, device):
 @pytest.mark.parametrize("seed", range(5))
 def test_so_do_loops_and_branches(seed, device):
     check_against_pytorch(seed, device, Loops)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_so_do_complex_numbers_transforms_and_solves(seed, device):
+    check_against_pytorch(seed, device, Spectra)
 
 
 @pytest.mark.parametrize("seed", [2, 5, 8, 11])

@@ -157,6 +157,13 @@ def test_only_long_and_full_transforms_are_left_to_the_library(function, by_libr
     assert used["fft"] + used["rfft"] + used["irfft"] == by_library
 
 
+def test_modes_that_a_symbolic_size_moves_are_all_kept():
+    def function(z, x):
+        return ol.roll(ol.fft.fft(z), x.shape[0], axis=1)[:, :4] * 1j
+
+    check(function, *complex_normal((3, 20)), *normal(7), symbolic=[7])
+
+
 def test_a_nan_reaches_every_mode_that_is_kept_of_its_own_signal_alone():
     (x,) = normal((3, 40))
     x[1, 7] = np.nan

@@ -11,7 +11,8 @@ from oarlock.kernels.lowering.building import LoopBuilder
 from oarlock.kernels.lowering.contractions import suits_blas, summed, swapped
 
 _RESIDENT_SHARE = 4  # a matrix that every tile reads may take this fraction of the cache
-_THIN = 64  # with a side this short, it may be larger
+_THIN = 128  # with a side this short, it may be larger
+_FEW_ROWS = 64
 
 
 def matmul(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: View) -> View:
@@ -43,7 +44,7 @@ def _runs_transposed(count: Size, m: Size, k: Size, n: Size, lanes: int) -> bool
     rows, inner, columns = map(_length, (m, k, n))
     if same(count, 1) and max(rows, columns) >= max(inner, MANY_ROWS):
         # With few terms, the time goes to writing the result, which is read by its rows.
-        return columns > 4 * rows and (inner >= lanes or rows < _THIN)
+        return columns > 4 * rows and (inner >= lanes or rows < _FEW_ROWS)
     return columns < lanes <= rows
 
 
@@ -61,9 +62,11 @@ def _tiled(builder: LoopBuilder, machine: Machine, workers: Size, a: View, b: Vi
             2 * machine.cache_bytes if is_thin else machine.cache_bytes // _RESIDENT_SHARE
         )
 
+    # A convolution's weight gradient reads the windows in place, which repays fewer terms.
+    sides_of_sum = (m, n) if a.is_dense() or _uncopied(a) is None else (n,)
     if not same(count, 1):
         axes, generated = "bmkn", isinstance(m, int) and resident(k, n)
-    elif _length(k) >= max(MANY_ROWS, 2 * _length(m), 2 * _length(n)) and resident(m, n):
+    elif _length(k) >= max(MANY_ROWS, *(2 * _length(x) for x in sides_of_sum)) and resident(m, n):
         axes, generated = "kmn", True
     else:
         axes, generated = "mkn", resident(k, n)

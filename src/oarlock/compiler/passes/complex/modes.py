@@ -120,10 +120,10 @@ def can_shrink(node: Node) -> bool:
     primitive = node.primitive
     if node.dtype not in dtypes.COMPLEX or any(same(size, 0) for size in node.shape):
         return False
-    if primitive is slice_:
-        return span_of(node) is not None or not isinstance(node.params["size"], int)
+    if primitive in (slice_, concat):  # a mask cannot be moved by a symbolic distance
+        is_fixed = (span_of if primitive is slice_ else _spans)(node) is not None
+        return is_fixed or not isinstance(node.shape[node.params["axis"]], int)
     return isinstance(primitive, ew.Elementwise) or primitive in (
-        concat,
         permute,
         broadcast,
         fft,

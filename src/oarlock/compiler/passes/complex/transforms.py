@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.compiler.passes.complex import modes
+from oarlock.compiler.passes.complex.layouts import axis_orders
 from oarlock.compiler.passes.complex.modes import TRANSFORMS, Block, everything, with_mask
 from oarlock.compiler.passes.rebuilding import Rebuilder
 from oarlock.ir.dispatch import Value
@@ -25,7 +26,15 @@ from oarlock.primitives.conversion import complex_, imag, real
 from oarlock.primitives.elementwise import add, neg, sub
 from oarlock.primitives.fourier import fft, irfft, rfft
 from oarlock.primitives.matmul import matmul
-from oarlock.primitives.movement import broadcast, broadcasted, concat, narrow, reshaped, slice_
+from oarlock.primitives.movement import (
+    broadcast,
+    broadcasted,
+    concat,
+    narrow,
+    permute,
+    reshaped,
+    slice_,
+)
 
 _LONGEST = 4096  # points; a longer sum in a register would round more than the library does
 _LARGEST_MATRIX = 1 << 18  # entries
@@ -58,6 +67,7 @@ class _Pruner(Rebuilder):
         self._supports: dict[Node, Block | None] = {}
         for node in nodes:
             self._supports[node] = modes.support(node, self._supports)
+        self._orders = axis_orders(nodes)
         self._kept: dict[Node, Block] = {}
         self._needs: dict[Node, list[Block | None]] = {}
         read: dict[Node, list[Block | None]] = defaultdict(list)
@@ -113,7 +123,14 @@ class _Pruner(Rebuilder):
         if primitive in TRANSFORMS:
             (value,) = operands
             for step in self._steps(node):
-                value = (_by_product if step.is_product else _by_library)(node, step, value)
+                if step.is_product:
+                    order = self._orders[node]
+                    value = _by_product(
+                        node, step, permute(value, axes=order), order.index(step.axis)
+                    )
+                    value = permute(value, axes=tuple(map(order.index, range(len(order)))))
+                else:
+                    value = _by_library(node, step, value)
         elif primitive is broadcast:
             value = broadcasted(operands[0], list(map(_count, block, node.shape)))
         elif primitive is slice_ and modes.span_of(node):
@@ -162,9 +179,8 @@ def _matrix(node: Node, step: _Step, dtype: Any) -> tuple[Any, Any]:
     return factors.real.astype(dtype), factors.imag.astype(dtype)
 
 
-def _by_product(node: Node, step: _Step, x: Value) -> Value:
-    """The parts lie side by side along the last axis, so that the next product needs no copy."""
-    axis, last = step.axis, len(x.shape) - 1
+def _by_product(node: Node, step: _Step, x: Value, axis: int) -> Value:
+    """Between two axes' products, the parts stay side by side along the inner one."""
     parts = [x] if node.primitive is rfft else [real(x), imag(x)]
     c, s = _matrix(node, step, parts[0].dtype)
     (given, wanted), makes_real = c.shape, node.primitive is irfft
@@ -181,7 +197,7 @@ def _by_product(node: Node, step: _Step, x: Value) -> Value:
     def halves(y: Value, along: int, size: Any) -> list[Value]:
         return [narrow(y, along, start, size) for start in (0, size)]
 
-    if axis == last or node.primitive is not fft:
+    if axis == len(x.shape) - 1 or node.primitive is not fft:
         stacked, columns = concat(*parts, axis=axis), [np.vstack([c, -s]), np.vstack([s, c])]
         columns = [matrix[: len(parts) * given] for matrix in columns]
         if makes_real:
@@ -189,10 +205,10 @@ def _by_product(node: Node, step: _Step, x: Value) -> Value:
         if wanted >= _WIDE:  # apart, since only one may be read
             return complex_(*(product(matrix, stacked) for matrix in columns))
         return complex_(*halves(product(np.hstack(columns), stacked), axis, wanted))
-    (a, b), width = parts, x.shape[last]
+    (a, b), inner, width = parts, axis + 1, x.shape[axis + 1]
     if wanted > given:  # the signs are settled on the smaller side
-        turned = concat(concat(a, b, axis=last), concat(neg(b), a, axis=last), axis=axis)
-        return complex_(*halves(product(np.vstack([c, s]), turned), last, width))
-    both = halves(product(np.hstack([c, s]), concat(a, b, axis=last)), axis, wanted)
-    (ca, cb), (sa, sb) = (halves(y, last, width) for y in both)
+        turned = concat(concat(a, b, axis=inner), concat(neg(b), a, axis=inner), axis=axis)
+        return complex_(*halves(product(np.vstack([c, s]), turned), inner, width))
+    both = halves(product(np.hstack([c, s]), concat(a, b, axis=inner)), axis, wanted)
+    (ca, cb), (sa, sb) = (halves(y, inner, width) for y in both)
     return complex_(sub(ca, sb), add(sa, cb))
