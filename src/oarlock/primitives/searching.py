@@ -25,6 +25,8 @@ def _comparable(x: Any) -> Any:
 class ArgSort(Discrete):
     """The stable ascending order along the last axis, with NaN last."""
 
+    has_slow_reference = True
+
     def infer(self, x: Value) -> Spec:
         lt.result_dtype(x)
         return Spec(x.shape, dtypes.int64)

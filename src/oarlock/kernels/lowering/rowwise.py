@@ -104,7 +104,7 @@ def _search(lowering: Lowering, shape: Shape, table: View, values: View, *, righ
     if same(count, 1):  # threads can still share the values
         count, m, table = m, 1, table.broadcast((m, n))
     operands, side = [table, _rows(loops, values, count, m)], "right" if right else "left"
-    return whole(_routine(loops, f"search {side}", operands, dtypes.int64, (m,), 60 * m).op, shape)
+    return whole(_routine(loops, f"search {side}", operands, dtypes.int64, (m,), 30 * m).op, shape)
 
 
 def _of_matrices(

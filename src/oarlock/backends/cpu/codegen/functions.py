@@ -1,5 +1,6 @@
 """The instructions for each elementwise primitive. They follow its reference in every corner."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,6 +36,14 @@ def _extreme(predicate: str) -> Function:
 
 def _real_sign(x: Value) -> Value:
     return x.compare("one", 0).choose(x.like(1).intrinsic("copysign", x), x + 0)
+
+
+def _hypot(x: Value, y: Value) -> Value:
+    if x.element == "double":
+        return _library("hypot", x, y)
+    a, b = (part.intrinsic("fabs").cast("fpext", "double") for part in (x, y))  # to hold squares
+    length = (a * a + b * b).intrinsic("sqrt").cast("fptrunc", "float")
+    return (a.compare("oeq", math.inf) | b.compare("oeq", math.inf)).choose(math.inf, length)
 
 
 def _real_divmod(x: Value, y: Value) -> tuple[Value, Value]:
@@ -128,7 +137,7 @@ _BOOL: dict[str, Function] = {
     "le": lambda x, y: ~x | y,
     "abs": lambda x: x,
 }
-_FROM_LIBRARY = "pow tan sinh cosh asin acos atan asinh acosh atanh atan2 hypot log2 log10"
+_FROM_LIBRARY = "pow tan sinh cosh asin acos atan asinh acosh atanh atan2 log2 log10"
 _HALF: dict[str, Function] = {
     **_NUMERIC,
     **{name: partial(_library, name) for name in f"{_FROM_LIBRARY} lgamma".split()},
@@ -137,6 +146,7 @@ _HALF: dict[str, Function] = {
         name: getattr(vector_math, name)
         for name in ("exp", "expm1", "log", "log1p", "logaddexp", "sin", "cos", "tanh", "sigmoid")
     },
+    "hypot": _hypot,
     "erf": vector_math.erf,
     "erfc": vector_math.erfc,
     "div": operator.truediv,

@@ -30,6 +30,7 @@ from oarlock.kernels.ir.kernel import (
 from oarlock.kernels.ir.loops import neutral
 
 _LARGEST = 2**63 - 1
+_FEWEST_SHUFFLED = 4  # lanes
 
 Totals = dict[Write, Value]
 
@@ -227,12 +228,31 @@ class _Renderer:
                 return self._position(access)
             case Load(access=access):
                 pointers, width = self._pointers(access, dtype)
+                if len(pointers) >= _FEWEST_SHUFFLED and self._is_every_other(access):
+                    return elements.unpacked(self._every_other(pointers[0], dtype), dtype)
                 loaded = [self.code.load(p, elements.in_memory(dtype), width) for p in pointers]
                 return elements.unpacked(packed(loaded), dtype)
             case Constant(data=data):
                 return elements.constant(self.code, np.frombuffer(data, dtype)[0], dtype)
         assert isinstance(instruction, InRange), "the other instructions are for GPUs"
         return self._checked(operands, instruction.fault.number, instruction.check.number)
+
+    def _is_every_other(self, access: Access) -> bool:
+        """As the real or the imaginary parts of complex numbers are."""
+        axis = self.vectors.axis
+        return (
+            axis is not None
+            and access.strides[axis] == 2
+            and axis not in self.variation.lookups(access)
+        )
+
+    def _every_other(self, first: Value, dtype: DType) -> Value:
+        """From two vectors that overlap, so that neither reaches past the last element."""
+        code, element, lanes = self.code, elements.in_memory(dtype), self.lanes
+        low, high = (
+            code.load(code.offset(first, i, element), element, lanes) for i in (0, lanes - 1)
+        )
+        return low.shuffled([2 * i + (2 * i >= lanes) for i in range(lanes)], high)
 
     def _position(self, access: Access) -> Value:
         code, axis = self.code, self.vectors.axis

@@ -309,11 +309,8 @@ def factorize(rows: Rows) -> None:
     lanes = rows.machine.vector_bytes // 8
     memory, flags = rows.stack("double", n * (n + 2) * lanes), rows.stack("i8", lanes)
 
-    def vector(number: Value) -> None:
-        first = rows.start + number * lanes
-        # Spare lanes repeat the last matrix.
-        numbers = [(first + k).intrinsic("smin", rows.stop - 1) for k in range(lanes)]
-        doubts = _Vector(rows, memory, numbers).run(routine)
+    def vector(numbers: list[Value]) -> None:
+        first, doubts = numbers[0], _Vector(rows, memory, numbers).run(routine)
 
         def again(k: Value) -> None:
             with code.when(rows.get(flags, k, "i8").compare("ne", 0)):
@@ -324,4 +321,4 @@ def factorize(rows: Rows) -> None:
                 rows.set(flags, 0, doubts.cast("zext", "i8"))
                 rows.each(0, (rows.stop - first).intrinsic("smin", lanes), again)
 
-    rows.each(0, (rows.stop - rows.start + (lanes - 1)).apply("udiv", lanes), vector)
+    rows.in_vectors(rows.start, rows.stop, lanes, vector)

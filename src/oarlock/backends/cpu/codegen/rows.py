@@ -37,6 +37,17 @@ class Rows:
         code = self.code
         return code.loop(start, stop, 1, lambda i, values: body(code.integer(i), *values), first)
 
+    def in_vectors(
+        self, start: Integer, stop: Integer, lanes: int, body: Callable[[list[Value]], None]
+    ) -> None:
+        """Gives `body` a position for each lane. Spare lanes repeat the last."""
+        last = self.code.integer(stop) - 1
+
+        def vector(number: Value) -> None:
+            body([(number * lanes + start + k).intrinsic("smin", last) for k in range(lanes)])
+
+        self.each(0, (last - start + lanes).apply("udiv", lanes), vector)
+
     def operand_at(self, number: int, *position: Integer) -> Value:
         access = self.kernel.operands[number]
         return pointer(self.code, access, self.kernel.dtype, terms(self.code, access, position))

@@ -1,6 +1,8 @@
 """Renders `argsort`, `searchsorted` and `nonzero`. None branches on a comparison of elements."""
 
-from oarlock.backends.cpu.codegen.code import BITS, Value
+from collections.abc import Sequence
+
+from oarlock.backends.cpu.codegen.code import BITS, Integer, Value, packed
 from oarlock.backends.cpu.codegen.rows import Rows
 from oarlock.ir import dtypes
 from oarlock.kernels.ir.kernel import SHORT_SORT
@@ -139,25 +141,31 @@ class _ByDigits:
 
 
 def search(rows: Rows, predicate: str) -> None:
-    """Counts the elements of the table for which `predicate` holds, bit by bit."""
+    """Counts the elements of the table for which `predicate` holds, for a vector of values."""
     code, ((length,), (m,), _) = rows.code, rows.shapes
-    n, name = code.integer(length), "llvm.ctlz.i64"
+    n, name, lanes = code.integer(length), "llvm.ctlz.i64", rows.machine.vector_bytes // 4
     code.declarations[name] = f"declare i64 @{name}(i64, i1)"
     bits = 64 - code.pure(f"call i64 @{name}({n}, i1 false)", n)
 
-    def find(row: Value, j: Value) -> None:
-        key = _key(rows, rows.read(1, row, j))
+    def find(places: Sequence[tuple[Value, Integer]]) -> None:
+        key = _key(rows, packed([rows.read(1, *place) for place in places]))
 
         def step(i: Value, count: Value) -> list[Value]:
             more = (count + (code.integer(1) << bits - 1 - i)).intrinsic("smin", n)
-            return [
-                _key(rows, rows.read(0, row, more - 1)).compare(predicate, key).choose(more, count)
-            ]
+            probes = [rows.read(0, row, (more - 1).lane(k)) for k, (row, _) in enumerate(places)]
+            return [_key(rows, packed(probes)).compare(predicate, key).choose(more, count)]
 
-        (count,) = rows.fold(0, bits, step, code.integer(0))
-        code.store(count, rows.result_at(dtypes.int64, row, j))
+        (count,) = rows.fold(0, bits, step, code.integer(0).spread(lanes))
+        for k, place in enumerate(places):
+            code.store(count.lane(k), rows.result_at(dtypes.int64, *place))
 
-    rows.each(rows.start, rows.stop, lambda row: rows.each(0, m, lambda j: find(row, j)))
+    def along(row: Value) -> None:
+        rows.in_vectors(0, m, lanes, lambda columns: find([(row, j) for j in columns]))
+
+    if isinstance(m, int) and m == 1:
+        rows.in_vectors(rows.start, rows.stop, lanes, lambda own: find([(row, 0) for row in own]))
+    else:
+        rows.each(rows.start, rows.stop, along)
 
 
 def nonzero(rows: Rows) -> None:
