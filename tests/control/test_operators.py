@@ -207,3 +207,39 @@ def test_what_a_step_cannot_do(step, error, message, run):
 def test_mistakes(call, message):
     with pytest.raises((TypeError, ValueError, TraceError), match=message):
         call(ol.ones(3))
+
+
+def test_programs_that_differ_only_in_a_body_are_cached_apart():
+    def last(function):
+        step = ol.compile(lambda x: ol.scan(lambda h, _: (function(h), None), x, length=2)[0])
+        return step(ol.tensor(3.0)).item()
+
+    found = [last(f) for f in (lambda h: h + 2, lambda h: h * 2, lambda h: h * 5, lambda h: h + 2)]
+    assert found == [7, 12, 75, 7]
+
+
+@both_modes
+def test_an_opaque_operator_runs_in_each_step_with_its_own_derivative(run):
+    @ol.custom_op(shape_rule=lambda x: (x.shape, x.dtype), backward=lambda g, _, x: 2 * x * g)
+    def square(x):
+        return np.square(x)
+
+    eighth_power = ol.func.grad_and_value(
+        lambda x: ol.scan(lambda h, _: (square(h), None), x, length=3)[0]
+    )
+    assert [x.item() for x in run(eighth_power)(ol.tensor(2.0))] == [8 * 2**7, 2**8]
+
+
+@both_modes
+def test_forces_from_the_tape_inside_a_step_train_the_network(run):
+    network = ol.nn.Sequential(ol.nn.Linear(3, 5), ol.nn.SiLU(), ol.nn.Linear(5, 1))
+
+    def step(x, _):
+        x = x if x.requires_grad else x.clone().requires_grad_()
+        return x - 0.1 * ol.autograd.grad(ol.sum(network(x)), x, create_graph=True)[0], None
+
+    def gradients(xp, x):
+        return ol.autograd.grad(ol.sum(xp.scan(step, x, length=3)[0] ** 2), network[0].weight)
+
+    x = ol.randn(4, 3)
+    assert_same(run(lambda x: gradients(ol, x))(x), gradients(Unrolled(ol), x), 1e-5)
