@@ -48,8 +48,8 @@ def pytest_generate_tests(metafunc):
 
 
 def is_wanted(item, named):
-    if "device" not in getattr(item, "fixturenames", ()):
-        return not named
+    if "device" not in (fixtures := getattr(item, "fixturenames", ())):
+        return not named or ("cuda" in named and "cuda" in fixtures)
     device = item.callspec.params["device"]
     only, share = map(item.get_closest_marker, ("only_on", "gpu_share"))
     if only and device not in only.args:

@@ -1,15 +1,18 @@
 """Describes a plan to the person who wrote the function."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
+from typing import Any
 
-from oarlock.ir.shapes import numel
+from oarlock.ir.shapes import estimate, numel
+from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.kernels.cpu.kernel import KernelCall
 from oarlock.kernels.cpu.plan import Plan, TiledRegion
-from oarlock.kernels.gpu.kernel import Launch
+from oarlock.kernels.gpu.launches import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
+from oarlock.kernels.gpu.stages import Stage
 from oarlock.kernels.ir.kernel import Totals
 from oarlock.kernels.ir.loops import (
     Buckets,
@@ -50,13 +53,23 @@ def describe(plan: Plan, spell_extern: Callable[[int], str] = str) -> str:
     return "\n".join(lines)
 
 
-def describe_launches(plan: GpuPlan, device: str) -> str:
+def describe_launches(plan: GpuPlan, device: str, symbols: Sequence[Any] | None) -> str:
+    """The bytes are those of a call with these `symbols`, if they are all known."""
     launches, first_commit = plan.launches, len(plan.launches) - plan.commits
     distinct = len({launch.kernel for launch in launches})
-    lines = [f"segment on {device}: {len(launches)} kernels ({distinct} distinct)"]
-    lines += map(_listed, launches[:first_commit])
-    if plan.commits:
-        lines += [_overwriting(plan.lowered), *map(_listed, launches[first_commit:])]
+    lines, moved = [f"segment on {device}: {len(launches)} launches ({distinct} distinct)"], None
+    if symbols is not None:
+        *each, slots = evaluator([*(traffic(None, x) for x in launches), plan.slots.sizes])(symbols)
+        moved, held = list(map(sum, each)), sum(map(max, slots))
+        lines[0] += f", which move {sum(moved):,} bytes and hold {held:,} between them"
+    for i, launch in enumerate(launches):
+        if i == first_commit:
+            lines.append(_overwriting(plan.lowered))
+        lines.append(f"  launch {i}" + ("" if moved is None else f", {moved[i]:,} bytes"))
+        for task in launch.tasks:
+            if task.height:
+                lines.append(f"    over {task.stages[0].rows} rows in tiles of {task.height}")
+            lines += ("  " * bool(task.height) + _listed(stage) for stage in task.stages)
     return "\n".join(lines)
 
 
@@ -64,12 +77,16 @@ def _overwriting(lowered: Lowered) -> str:
     return f"  overwrite {len(lowered.commits)} inputs, if no index was out of range"
 
 
-def _listed(call: KernelCall | Launch) -> str:
+def _listed(call: KernelCall | Stage) -> str:
     return f"    {title(call)}  {source_lines(call)}".rstrip()
 
 
-def title(call: KernelCall | Launch) -> str:
-    if not call.ops:
+def title(call: KernelCall | Launch | Stage) -> str:
+    if isinstance(call, Launch):
+        stages = [stage for task in call.tasks for stage in task.stages]
+        longest = max(stages, key=lambda stage: estimate(numel(stage.ops[0].domain)))
+        return title(longest) + f" and {len(stages) - 1} more" * (len(stages) > 1)
+    if isinstance(call, KernelCall) and not call.ops:
         return "add spilled totals" if isinstance(call.kernel, Totals) else "clear an accumulator"
     first = call.ops[0]
     sizes = (text if len(text := str(size)) <= _LONGEST_SIZE else "..." for size in first.domain)
@@ -113,7 +130,7 @@ def _name(op: Op) -> str:
     return "copy" if op.combiner == "copy" else f"{op.combiner}-reduce"
 
 
-def source_lines(call: KernelCall | Launch) -> str:
+def source_lines(call: KernelCall | Launch | Stage) -> str:
     lines = Counter(PurePath(op.line).name for op in call.ops if op.line)
     return " ".join(line for line, _ in lines.most_common(_SHOWN))
 
@@ -122,9 +139,9 @@ def traffic(region: TiledRegion | None, call: KernelCall | Launch) -> list[Size]
     """The bytes that a call moves from and to each buffer that outlives a tile."""
     touched = {view.op: numel(view.shape) for op in call.ops for view in op.reads}
     touched |= {op.into or op: numel(op.domain) for op in call.ops}
+    named = {argument for argument in call.arguments if isinstance(argument, Op)}
     return [
         size_min(op.nbytes, count * op.dtype.itemsize)
         for op, count in touched.items()
-        if not (region and op in region.row_bytes)
-        and any(op is argument for argument in call.arguments)
+        if op in named and not (region and op in region.row_bytes)
     ]

@@ -3,12 +3,14 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
+#define __grid_constant__
 #define __shared__ static
 #define __builtin_assume(fact)
 
 struct Coordinates { unsigned x, y; };
 extern "C" Coordinates threadIdx, blockIdx, gridDim;
-extern "C" void __syncthreads();
+extern "C" void __syncthreads(), fail_assertion();
+#define assert(fact) if (!(fact)) fail_assertion()
 
 #define UNARY(name)                                     \
   extern "C" double name(double) noexcept;              \

@@ -5,6 +5,7 @@ Arithmetic that C leaves undefined, and a barrier that only some threads reach, 
 
 import ctypes
 import hashlib
+import re
 import subprocess
 import tempfile
 from functools import cache
@@ -16,6 +17,7 @@ from oarlock.disk.cache import fetch
 HERE, PACKAGE = Path(__file__).parent, Path(dialect.__file__).parent
 COMMAND = "g++ -x c++ - -std=c++17 -shared -fPIC -pipe -w -ffp-contract=off -fno-strict-aliasing"
 CHECKS = "signed-integer-overflow,shift,integer-divide-by-zero,float-cast-overflow,bounds"
+SHARED_BYTES, PARAMETER_BYTES = 48 << 10, 4 << 10  # that a kernel may declare
 ENTRY = f"""
 template <class T> void call(void (*kernel)(T), const void* words) {{ kernel(*(T*)words); }}
 template <class T> int measure(void (*)(T)) {{ return sizeof(T); }}
@@ -43,6 +45,8 @@ def _headers():
 def compiled(source):
     """A shared library, in place of a cubin."""
     whole = source.replace(f'#include "{dialect.HEADER}"', _headers()) + ENTRY
+    arrays = "+".join(f"sizeof({x})*{n}" for x, n in re.findall(r"__shared__ (\w+) \w+\[(\d+)", source))
+    whole += f'static_assert({arrays or 0} <= {SHARED_BYTES}, "too much shared memory");'
     return _library(whole, f"-fsanitize={CHECKS}", "-nostdlib", "-fvisibility-inlines-hidden")
 
 
@@ -61,7 +65,7 @@ def _load(binary, mode):
 
 
 @cache
-def _threads():
+def threads():
     library = _load(_library((HERE / "threads.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL)
     pointer, unsigned = ctypes.c_void_p, ctypes.c_uint
     library.launch.argtypes = [pointer, pointer, unsigned, unsigned, ctypes.c_bool]
@@ -71,12 +75,11 @@ def _threads():
 
 class Kernel:
     def __init__(self, binary):
-        self._launch = _threads().launch
+        self._launch = threads().launch
         self._library = _load(binary, ctypes.RTLD_LOCAL)
         self._has_barriers = b"__syncthreads" in binary
+        assert self._library.argument_bytes() <= PARAMETER_BYTES, "too many parameters"
 
     def run(self, words, width, height):
-        assert words.nbytes == self._library.argument_bytes()
-        entry = self._library.entry
-        complaint = self._launch(entry, words.ctypes.data, width, height, self._has_barriers)
+        complaint = self._launch(self._library.entry, words, width, height, self._has_barriers)
         assert not complaint, complaint.decode()

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from oarlock.backends.cuda.dialect import CudaC
-from oarlock.backends.cuda.driver import TARGET
+from oarlock.backends.cuda.driver import target_of
 from oarlock.backends.gpu import executable
 from oarlock.backends.gpu.driver import Driver
 from oarlock.backends.gpu.source import render
@@ -31,6 +31,10 @@ class InFloat64:
         found = getattr(self._dialect, name)
         return (lambda *args: found(*map(_doubled, args))) if callable(found) else found
 
+    def shared(self, name, dtype, count):
+        """Arrays are no longer than planned, since the kernel is only compiled."""
+        self._dialect.shared(name, _doubled(dtype), count // (1 + (dtype == dtypes.float32)))
+
 
 class Planner(Driver):
     """CUDA's target and dialect, with no memory and nothing to run kernels on."""
@@ -42,7 +46,7 @@ class Planner(Driver):
 @contextmanager
 def recording(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    planner, plan = Planner("planner", TARGET), executable.GpuExecutable.__init__
+    planner, plan = Planner("planner", target_of(90)), executable.GpuExecutable.__init__
 
     def plan_both(self, driver, *args, **kwargs):
         plan(self, driver, *args, **kwargs)

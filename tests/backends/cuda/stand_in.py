@@ -1,13 +1,15 @@
 """A stand-in for the part of CuPy that the CUDA back end calls, for machines without a GPU.
 
-Memory is NumPy's, kernels run in the emulator, and NumPy and SciPy play NVIDIA's libraries. Tests
+Memory is NumPy's, `device` plays the driver, and NumPy and SciPy play NVIDIA's libraries. Tests
 on it prove the generated text and Oarlock's own calls. They prove nothing of CuPy or of a GPU.
 """
 
 import ctypes
+import itertools
 import sys
 import threading
 import warnings
+import weakref
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace as Namespace
@@ -16,18 +18,19 @@ from unittest import mock
 import numpy as np
 import scipy.linalg
 
-from oarlock.backends.cuda import nvrtc
-from tests.backends.cuda import emulator
+from oarlock.backends.cuda import launcher, nvrtc
+from tests.backends.cuda import device, emulator
 
 REAL_COMPILER = nvrtc.cached
 MEMORY_BYTES = 4 << 30
+GPUS = 2
 MARGIN = 256  # bytes on each side of a block, which nothing may write to
 
 
 class Current(threading.local):
     """What CuPy keeps for each thread. It starts as a user may have left it: not ours."""
 
-    device, stream, allocator, linalg = 1, None, None, "ignore"
+    device, stream, allocator, linalg = GPUS, None, None, "ignore"
 
 
 current = Current()
@@ -56,26 +59,54 @@ class Selectable:
 
 
 class Device(Selectable):
-    compute_capability = "90"
+    def __init__(self, number):
+        if number >= GPUS:
+            raise CUDARuntimeError(101)
+        super().__init__("device", number)
 
-    def __init__(self, device):
-        super().__init__("device", device)
+    @property
+    def compute_capability(self):
+        return str(device.gpus[self._value].architecture)
+
+
+def _gpu():
+    assert current.device < GPUS, "the call would go to the user's GPU"
+    return device.gpus[current.device]
 
 
 class Stream(Selectable):
-    ptr = 0
-
-    def __init__(self):
+    def __init__(self, ptr):
         super().__init__("stream", self)
+        self.ptr = ptr
 
-    def synchronize(self):
-        assert current.device == 0
+    @classmethod
+    def from_external(cls, stream):
+        version, ptr = stream.__cuda_stream__()
+        assert version == 0 and type(ptr) is int
+        return cls(ptr)
 
-    def record(self):
-        return Namespace(ptr=id(self))
+
+_events = []  # the GPU of each, and the piece of work that it follows
 
 
-Stream.null = Stream()
+def _create_event(flags):
+    _events.append([_gpu(), 0])
+    return len(_events) - 1
+
+
+def _record(event, stream):
+    assert _events[event][0] is _gpu()
+    _events[event][1] = _gpu().position(stream)
+
+
+def _synchronize(stream):
+    _gpu().waits += 1
+
+
+def _memcpy(target, source, size, kind, stream):
+    assert all(type(x) is int for x in (target, source, size)) and kind in (1, 2)
+    _gpu().queue(stream)
+    ctypes.memmove(target, source, size)
 
 
 class CUDARuntimeError(RuntimeError):
@@ -91,10 +122,11 @@ class Block:
         self.bytes, self.size, self.pool = np.full(size + 2 * MARGIN, 255, np.uint8), size, pool
         self.ptr = self.bytes.ctypes.data + MARGIN
         pool.used += size
+        pool.most = max(pool.most, pool.used)
 
-    def __del__(self):
+    def __del__(self, margin=MARGIN):  # the module may be gone by now
         self.pool.used -= self.size
-        margins = self.bytes[:MARGIN].tobytes() + self.bytes[-MARGIN:].tobytes()
+        margins = self.bytes[:margin].tobytes() + self.bytes[-margin:].tobytes()
         self.pool.is_damaged |= margins.count(255) != len(margins)
 
 
@@ -106,17 +138,6 @@ class MemoryPointer:
         assert type(offset) is int
         return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
 
-    def _copy(self, target, source, size):
-        assert current.device == 0 and type(size) is int
-        assert not size or 0 <= self.ptr - self.mem.ptr <= self.mem.size - size
-        ctypes.memmove(target, source, size)
-
-    def copy_from_host(self, mem, size):
-        self._copy(self.ptr, mem, size)
-
-    def copy_to_host(self, mem, size):
-        self._copy(mem, self.ptr, size)
-
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id):
@@ -124,10 +145,10 @@ class UnownedMemory:
 
 
 class MemoryPool:
-    used, is_damaged = 0, False
+    used, most, is_damaged = 0, 0, False
 
     def malloc(self, size):
-        assert current.device == 0
+        _gpu()
         assert not self.is_damaged, "an earlier kernel wrote outside its buffer"
         if self.used + size > MEMORY_BYTES:
             raise MemoryError
@@ -141,30 +162,22 @@ class MemoryPool:
 
 
 class Module:
+    _handles = itertools.count(1)
+
     def load(self, cubin):
-        assert current.device == 0 and type(cubin) is bytes
-        self._kernel = emulator.Kernel(cubin)
+        assert _gpu() and type(cubin) is bytes
+        self.ptr = next(self._handles)
+        device.kernels[self.ptr] = emulator.Kernel(cubin), current.device
+        weakref.finalize(self, device.kernels.pop, self.ptr)
 
     def get_function(self, name):
         assert name == emulator.dialect.ENTRY
-        return self._launch
-
-    def _launch(self, grid, block, args, shared_mem, stream):
-        (words,), (width, height) = args, grid
-        assert (current.device, stream, block, words.size) == (0, Stream.null, (256,), 1)
-        assert 0 < width < 1 << 31 and 0 < height < 1 << 16
-        self._kernel.run(words, width, height)
-
-
-def _at(address, shape, dtype, strides=None, owner=None):
-    interface = {"shape": shape, "strides": strides, "data": (address, False), "version": 3}
-    interface["typestr"] = np.dtype(dtype).str
-    return np.asarray(Namespace(__array_interface__=interface, owner=owner))
+        return self
 
 
 class ndarray(np.ndarray):
     def __new__(cls, shape, dtype, memptr):
-        return _at(memptr.ptr, shape, dtype, owner=memptr).view(cls)
+        return device.at(memptr.ptr, shape, dtype, owner=memptr).view(cls)
 
     def __getitem__(self, key):
         return np.asarray(super().__getitem__(key)).view(ndarray)  # CuPy has no scalars
@@ -175,13 +188,9 @@ class ndarray(np.ndarray):
         return MemoryPointer(Namespace(ptr=self.ctypes.data, size=self.nbytes, owner=self), 0)
 
 
-def _in_our_context():
-    assert (current.device, current.stream) == (0, Stream.null)
-
-
 def _function(function):
     def call(*args, **kwargs):
-        _in_our_context()
+        _gpu().queue(current.stream.ptr)
         assert current.allocator is not None
         assert all(x.size for x in args if isinstance(x, np.ndarray)), "libraries differ here"
         try:
@@ -229,23 +238,6 @@ def _solve_triangular(a, b, lower):
     return x
 
 
-def _gemm(dtype, handle, transa, transb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, *rest):
-    def matrices(address, leading, between, rows, columns, is_transposed):
-        if is_transposed:
-            return matrices(address, leading, between, columns, rows, False).mT
-        assert leading >= max(rows, 1), "CUBLAS_STATUS_INVALID_VALUE"
-        assert between >= 0
-        strides = tuple(step * dtype.itemsize for step in (between, 1, leading))
-        return _at(address, (batch, rows, columns), dtype, strides)
-
-    _in_our_context()
-    *c, batch = rest
-    assert (_at(alpha, (), dtype), _at(beta, (), dtype)) == (1, 0)
-    with np.errstate(all="ignore"):
-        product = matrices(a, lda, sa, m, k, transa) @ matrices(b, ldb, sb, k, n, transb)
-    matrices(*c, m, n, False)[...] = product
-
-
 def _functions(module, names, kind=_function):
     return {name: kind(getattr(module, name)) for name in names.split()}
 
@@ -253,6 +245,7 @@ def _functions(module, names, kind=_function):
 _default_pool = MemoryPool()
 cupy = Namespace(
     ndarray=ndarray,
+    **{name: getattr(np, name) for name in ("int32", "uint64", "float64")},  # vesin asks for these
     get_default_memory_pool=lambda: _default_pool,
     **_functions(np, "arange concatenate isfinite stack where"),
     fft=Namespace(**_functions(np.fft, "fftn ifftn rfft irfft")),
@@ -270,17 +263,15 @@ cupy = Namespace(
         Stream=Stream,
         UnownedMemory=UnownedMemory,
         using_allocator=partial(made_current, "allocator"),
-        cublas=Namespace(
-            create=lambda: 1,
-            sgemmStridedBatched=partial(_gemm, np.dtype("f")),
-            dgemmStridedBatched=partial(_gemm, np.dtype("d")),
-        ),
         runtime=Namespace(
             CUDARuntimeError=CUDARuntimeError,
             getDeviceProperties=lambda device: {"name": b"stand-in on the CPU"},
             memGetInfo=lambda: (0, MEMORY_BYTES),
-            memsetAsync=lambda ptr, value, size, stream: ctypes.memset(ptr, value, size),
-            streamWaitEvent=lambda stream, event: None,
+            memcpyAsync=_memcpy,
+            eventCreateWithFlags=_create_event,
+            eventRecord=_record,
+            streamSynchronize=_synchronize,
+            streamWaitEvent=lambda stream, event: _gpu().follow(stream, _events[event][1]),
         ),
     ),
 )
@@ -297,7 +288,10 @@ def installed():
     before = {name: sys.modules.pop(name) for name in MODULES if name in sys.modules}
     sys.modules.update(MODULES)
     try:
-        with mock.patch.object(nvrtc, "cached", lambda text, architecture: emulator.compiled(text)):
+        with (
+            mock.patch.object(nvrtc, "cached", lambda text, architecture: emulator.compiled(text)),
+            mock.patch.object(launcher, "library", device.library),
+        ):
             yield
     finally:
         for name in MODULES:

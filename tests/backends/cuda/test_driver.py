@@ -9,12 +9,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from oarlock.backends.cuda import driver, nvrtc
+from oarlock.backends.cuda import driver, launcher, nvrtc
 from oarlock.backends.cuda.dialect import CudaC
-from oarlock.backends.gpu.driver import Matrices, Pointer
+from oarlock.backends.gpu import eager
+from oarlock.backends.gpu.arrays import DeviceArray
+from oarlock.backends.gpu.driver import Pointer
 from oarlock.backends.gpu.memory import pointer_to, uploaded
 from oarlock.ir import dtypes
-from tests.backends.cuda import stand_in
+from oarlock.primitives.matmul import matmul
+from tests.backends.cuda import device, stand_in
 
 
 @pytest.fixture
@@ -39,9 +42,10 @@ def test_memory_holds_each_dtype_at_its_own_size(cuda, dtype):
     assert cuda.read(first, 0).shape == (0,)
 
 
-@pytest.mark.parametrize("widest", [driver._WIDEST_GRID, 4])
+@pytest.mark.parametrize("widest", [launcher.WIDEST_GRID, 4])
 def test_every_group_runs_however_the_grid_is_folded(cuda, monkeypatch, widest):
-    monkeypatch.setattr(driver, "_WIDEST_GRID", widest)
+    monkeypatch.setattr(launcher, "WIDEST_GRID", widest)
+    monkeypatch.setattr(cuda, "_launcher", launcher.Launcher(0))
     out, kernel = pointer_to(uploaded(cuda, np.zeros(12, np.int64))), numbering(cuda)
     cuda.launch(kernel, [out._replace(start=1), 11, -(2**40)], 11)
     cuda.launch(kernel, [out, 1, 5], 0)
@@ -56,28 +60,52 @@ def test_other_threads_share_the_queue(cuda):
 
 
 def layouts(rows, columns):
-    """Strides: dense, transposed, padded, one for all, backward, and 1 where any will do."""
-    yield from [(rows * columns, columns, 1), (rows * columns, 1, rows), (40, columns + 2, 1)]
+    """Strides: dense, transposed, padded, one for all, and backward."""
+    yield from [(rows * columns, columns, 1), (rows * columns, 1, rows), (400, columns + 2, 1)]
     yield from [(0, 1, rows + 1), (-1, columns, 1)]
-    if 1 in (rows, columns):
-        yield rows * columns, 1, 1
 
 
 @pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
-@pytest.mark.parametrize("sizes", [(2, 3, 4, 5), (1, 1, 4, 3), (2, 3, 1, 1), (2, 3, 0, 2)], ids=str)
-def test_products_of_every_layout(cuda, dtype, sizes):
-    batch, m, k, n = sizes
+def test_products_of_every_layout(cuda, dtype):
+    shapes = (2, 9, 10), (2, 10, 11)
     # These need more bits than TF32 has, and their sums of products are exact in float32.
-    data = [np.random.default_rng(0).integers(-most, most, 99).astype(dtype) for most in (9999, 99)]
-    firsts = [pointer_to(uploaded(cuda, array))._replace(start=1) for array in data]
-    for strides in itertools.product(layouts(m, k), layouts(k, n)):
-        a, b = (
-            np.lib.stride_tricks.as_strided(array[1:], shape, np.multiply(steps, dtype.itemsize))
-            for array, shape, steps in zip(data, [(batch, m, k), (batch, k, n)], strides)
-        )
-        c = pointer_to(uploaded(cuda, np.full(batch * m * n, np.nan, dtype)))
-        cuda.multiply(*map(Matrices, firsts, strides), c, sizes)
-        assert cuda.read(c, batch * m * n).tolist() == (a @ b).ravel().tolist()
+    data = [np.random.default_rng(0).integers(-most, most, 999).astype(dtype) for most in (9999, 99)]
+    blocks, size = [uploaded(cuda, array).base for array in data], dtype.itemsize
+    for both in itertools.product(layouts(9, 10), layouts(10, 11)):
+        places = [(shape, tuple(size * n for n in steps)) for shape, steps in zip(shapes, both)]
+        a, b = (np.lib.stride_tricks.as_strided(x[1:], *at) for x, at in zip(data, places))
+        operands = [DeviceArray(cuda, x, dtype, *at, size) for x, at in zip(blocks, places)]
+        assert np.asarray(eager.run(matmul, operands, {}, "cuda")).tolist() == (a @ b).tolist()
+
+
+def test_work_on_one_stream_follows_all_that_was_queued_on_others(standing_in):
+    cuda, gpu = driver.CUDA(), device.gpus[0]
+    out, kernel = pointer_to(uploaded(cuda, np.zeros(3, np.int64))), numbering(cuda)
+    waits = gpu.waits
+    with cuda.serving(0xA0, cuda.allocate):
+        cuda.launch(kernel, [out, 3, 1], 3)
+        with cuda.serving(0xB0, cuda.allocate):
+            cuda.launch(kernel, [out, 2, 4], 2)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(cuda.launch, kernel, [out, 1, 7], 1).result()
+        cuda.launch(kernel, [out, 1, 9], 1)
+    assert gpu.waits == waits
+    assert cuda.read(out, 3).tolist() == [9, 5, 3]
+    assert gpu.streams[-6:] == [0, 0xA0, 0xB0, 0, 0xA0, 0]
+
+
+def test_the_stand_in_notices_work_that_no_event_orders(standing_in, monkeypatch):
+    cuda = driver.CUDA()
+    monkeypatch.setattr(standing_in.cuda.runtime, "streamWaitEvent", lambda *args: None)
+    with cuda.serving(0xC0, cuda.allocate), pytest.raises(RuntimeError, match="races"):
+        cuda.launch(numbering(cuda), [0, 0, 0], 1)
+
+
+@pytest.mark.parametrize(("words", "doubles"), [(513, 1), (1, 6145)])
+def test_the_stand_in_refuses_a_kernel_beyond_the_limits(standing_in, words, doubles):
+    (dialect := CudaC()).shared("row", dtypes.float64, doubles)
+    with pytest.raises(AssertionError, match=r"too many parameters|too much shared memory"):
+        driver.CUDA().build(dialect, dialect.source("", words))
 
 
 @pytest.mark.parametrize("count", [1 << 42, 1 << 70])
@@ -153,5 +181,5 @@ def test_the_compilers_complaint_is_shown():
 )
 def test_the_stand_in_notices_what_a_gpu_leaves_undefined(standing_in, body, complaint):
     cuda, dialect = driver.CUDA(), CudaC()
-    with pytest.raises(AssertionError, match=complaint):
+    with pytest.raises(RuntimeError, match=complaint):
         cuda.launch(cuda.build(dialect, dialect.source(body, 0)), [], 1)

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from tests.backends.cuda import device, stand_in
+from tests.backends.gpu import steps
 from tests.compiler.programs import Program
 from tests.modes import both_modes
 
@@ -68,11 +70,25 @@ def test_products(run, dtype):
     assert_equal(on_cuda(run(products), a, b), products(a, b))
 
 
-def test_large_float_products_go_to_cublas(cuda, monkeypatch):
-    calls, multiply, a = [], cuda.multiply, integers(128, 128).astype("float32")
-    monkeypatch.setattr(cuda, "multiply", lambda *args: calls.append(multiply(*args)))
-    assert_equal(on_cuda(lambda a: [a @ a.T], a), [a @ a.T])
-    assert len(calls) == 1
+@both_modes
+@pytest.mark.parametrize("dtype", [ol.float32, ol.float16, ol.bfloat16], ids=str)
+def test_large_products_go_to_cublas_as_they_are_and_sum_in_float32(cuda, run, dtype):
+    a = ol.ones(130, 4096, dtype=dtype, device="cuda")  # a half's own sum would stall at 2048
+    before = device.gpus[0].counts.copy()
+    assert (run(lambda a: a @ a.T)(a) == 4096).all()
+    if cuda.cupy is stand_in.cupy:
+        assert (device.gpus[0].counts - before)[dtype.name] == 1
+
+
+def test_a_product_whose_inner_size_falls_to_zero_is_zeros():
+    product = ol.compile(lambda a: [a.T @ a], dynamic={"a": 0})
+    for a in integers(9, 130).astype("float32"), np.ones((0, 130), "float32"):
+        assert_equal(on_cuda(product, a), [a.T @ a])
+
+
+@pytest.mark.parametrize("check", steps.CHECKS)
+def test_fused_steps_give_the_cpus_results(check):
+    check("cuda")
 
 
 @both_modes

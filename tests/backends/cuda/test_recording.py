@@ -27,6 +27,14 @@ def test_each_kernel_that_does_not_compile_is_named(tmp_path):
         compile_recorded.main([str(tmp_path), "--jobs=1"])
 
 
+def test_a_kernel_that_keeps_values_in_memory_fails(tmp_path):
+    body = "double x[99]; double* y = ol::buffer<double>(kernel_arguments.words[0]);"
+    body += "for (int i = 0; i < 99; ++i) x[i] = y[i]; y[0] = x[int(y[99])];"
+    (tmp_path / "a.cu").write_text(CudaC().source(body, 1))
+    with pytest.raises(SystemExit, match=r"(?s)sm_75: \d+ bytes stack frame.*sm_90"):
+        compile_recorded.main([str(tmp_path), "--jobs=1"])
+
+
 def test_an_empty_folder_is_a_failure(tmp_path):
     with pytest.raises(SystemExit, match="holds no kernel"):
         compile_recorded.main([str(tmp_path)])

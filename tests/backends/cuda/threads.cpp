@@ -52,6 +52,10 @@ void run_group(bool has_barriers) {
 
 extern "C" {
 void __syncthreads() { pause_thread(); }
+void fail_assertion() { complaint = "device-side assert triggered"; }
+
+// In place of any call, where only the time to make it matters.
+int succeed() { return 0; }
 
 // Returns what the kernel did wrong, if anything.
 const char* launch(void (*entry)(const void*), const void* words, unsigned width, unsigned height, bool has_barriers) {

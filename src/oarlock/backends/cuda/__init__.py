@@ -1,1 +1,1 @@
-"""The CUDA back end: CUDA C through NVRTC, and NVIDIA's libraries, run through CuPy."""
+"""The CUDA back end: CUDA C through NVRTC, and NVIDIA's libraries, with CuPy's memory."""

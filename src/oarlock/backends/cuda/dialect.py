@@ -1,6 +1,7 @@
 """CUDA C. Whatever takes more than one expression is in `functions.cuh`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -119,23 +120,28 @@ def _converted(x: str, source: DType, dtype: DType) -> str:
     return _cast(x, dtype)
 
 
-def _word(argument: int) -> str:
-    return f"kernel_arguments.words[{argument}]"
-
-
-def _buffer(argument: int, element: str) -> str:
-    return f"ol::buffer<{element}>({_word(argument)})"
-
-
 class CudaC(Dialect):
     index = dtypes.int64
     group = "(i64(blockIdx.y) * gridDim.x + blockIdx.x)"
     lane = "i64(threadIdx.x)"
-    barrier = "__syncthreads();"
+    barrier = full_barrier = "__syncthreads();"
 
     def __init__(self) -> None:
         self._shared: list[str] = []
+        self._first = ""
         self.arguments = 0
+
+    def _word(self, argument: int) -> str:
+        return f"kernel_arguments.words[{self._first}{argument}]"
+
+    def _buffer(self, argument: int, element: str) -> str:
+        return f"ol::buffer<{element}>({self._word(argument)})"
+
+    @contextmanager
+    def arguments_from(self, first: str) -> Iterator[None]:
+        self._first = f"{first} + "
+        yield
+        self._first = ""
 
     @staticmethod
     def has_function(name: str, dtype: DType) -> bool:
@@ -179,22 +185,22 @@ class CudaC(Dialect):
         return f"({float(wide)!r}{'f' * (dtype != dtypes.float64)})"
 
     def size(self, argument: int) -> str:
-        return f"i64({_word(argument)})"
+        return f"i64({self._word(argument)})"
 
     def passed(self, argument: int, dtype: DType) -> str:
         if dtype in dtypes.FLOATING:
-            return f"ol::real_of({_wrapping(dtype)}({_word(argument)}))"
-        return _cast(_word(argument), dtype)
+            return f"ol::real_of({_wrapping(dtype)}({self._word(argument)}))"
+        return _cast(self._word(argument), dtype)
 
     def load(self, buffer: int, position: str, dtype: DType) -> str:
-        element = f"{_buffer(buffer, _in_memory(dtype))}[{position}]"
+        element = f"{self._buffer(buffer, _in_memory(dtype))}[{position}]"
         if dtype in dtypes.HALF:
             return f"ol::from_{dtype}({element})"
         return f"bool({element})" if dtype == dtypes.bool_ else element
 
     def store(self, buffer: int, position: str, value: str, dtype: DType) -> str:
         stored = f"ol::to_{dtype}({value})" if dtype in dtypes.HALF else value
-        return f"{_buffer(buffer, _in_memory(dtype))}[{position}] = {stored};"
+        return f"{self._buffer(buffer, _in_memory(dtype))}[{position}] = {stored};"
 
     def atomic(self, name: str, buffer: int, position: str, value: str, dtype: DType) -> str:
         element = _in_variables(dtype)
@@ -205,20 +211,20 @@ class CudaC(Dialect):
             function = "atomicAdd" if dtype == dtypes.float64 else "ol::atomic_add"
         else:
             function = f"ol::atomically<{element}, ol::{name}<{element}>>"
-        return f"{function}({_buffer(buffer, element)} + ({position}), {element}({value}));"
+        return f"{function}({self._buffer(buffer, element)} + ({position}), {element}({value}));"
 
     def report(self, faults: int, check: str, value: str) -> str:
-        return f"ol::report({_buffer(faults, 'u32')}, {check}, {value});"
+        return f"ol::report({self._buffer(faults, 'u32')}, {check}, {value});"
 
     def has_failed(self, faults: int) -> str:
-        return f"({_buffer(faults, 'u32')}[0] != 0)"
+        return f"({self._buffer(faults, 'u32')}[0] != 0)"
 
     def source(self, statements: str, arguments: int) -> str:
         self.arguments = arguments
         return (
             f'#include "{HEADER}"\n'
             f'extern "C" __global__ void __launch_bounds__({GROUP})\n'
-            f"{ENTRY}(const ol::Arguments<{max(arguments, 1)}> kernel_arguments) {{\n"
+            f"{ENTRY}(const __grid_constant__ ol::Arguments<{max(arguments, 1)}> kernel_arguments) {{\n"
             "using ol::min;\n"  # CUDA's own is ambiguous between an index and a plain number
             f"{''.join(self._shared)}{statements}\n}}\n"
         )

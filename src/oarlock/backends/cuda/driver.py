@@ -1,46 +1,70 @@
-"""NVIDIA GPUs, through CuPy.
+"""NVIDIA GPUs. CuPy holds memory and modules, and `launcher` queues the work.
 
-All threads queue their work on the first GPU's legacy default stream, which PyTorch and CuPy use
-too unless they are told otherwise. Whatever device and stream they have made current stay so.
+All threads queue on the GPU's legacy default stream, which PyTorch and CuPy use too unless they are
+told otherwise, or on the stream of a library that we work for. Work on one stream waits for all
+that we have queued on another. Whatever device and stream those libraries made current stay so.
 """
 
 import os
-import struct
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
+from oarlock.backends.cpu import host
 from oarlock.backends.cuda.dialect import ENTRY, CudaC
+from oarlock.backends.cuda.launcher import Launcher
 from oarlock.backends.cuda.routines import CuPyDriver
 from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
-from oarlock.backends.gpu.driver import Matrices, Pointer
+from oarlock.backends.gpu.driver import Call, Check, Pointer
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.kernels.gpu.target import GROUP, Target
+from oarlock.kernels.gpu.target import Target
 
-TARGET = Target(index=dtypes.int64, most_buffers=48, has_blas=True, adds_float64=True)
-_WIDEST_GRID = (1 << 31) - 1
 _MOST_BYTES = 1 << 62  # more would overflow in the pool
-_INSTALL = "install the extra with `pip install 'oarlock[cuda]'`"
+_DEFAULT_STREAM = 0
+_TO_DEVICE, _TO_HOST = 1, 2  # `cudaMemcpyKind`
+_NO_TIMING = 2  # an event's flag
+_INSTALL = (
+    "install the extra with `pip install 'oarlock[cuda]'`, or `oarlock[cuda12]` beside a PyTorch "
+    "for CUDA 12"
+)
 _SPAWN = "start worker processes with multiprocessing's 'spawn' or 'forkserver' method"
 
 
-class _Kernel(NamedTuple):
-    function: Any
-    pack: Callable[..., None]
-    words: Any  # CuPy passes a NumPy array of one element by value, and a launch copies it
+def target_of(architecture: int) -> Target:
+    """For a compute capability, such as 90 for 9.0."""
+    return Target(
+        index=dtypes.int64,
+        most_buffers=512,
+        most_arguments=512,  # every driver allows 4 KiB of parameters
+        shared_bytes=32 << 10,  # of 48; two workgroups then fit on any multiprocessor
+        least_itemsize=1,
+        blas=dtypes.FLOATING - ({dtypes.bfloat16} if architecture < 80 else set()),
+        adds_float64=True,
+        has_pointers=True,
+    )
+
+
+class _Client(threading.local):
+    """The library that a thread works for, if it is not Oarlock."""
+
+    stream = _DEFAULT_STREAM
+    lend: Callable[[int, DType], Any] | None = None
 
 
 class CUDA(CuPyDriver):
-    name = "cuda"
     dialect = CudaC
     dtypes = dtypes.ALL
 
-    def __init__(self) -> None:
+    def __init__(self, number: int = 0) -> None:
         try:
             import cupy
 
@@ -49,11 +73,12 @@ class CUDA(CuPyDriver):
             known = nvrtc.architectures()
         except (ImportError, RuntimeError) as error:
             raise RuntimeError(f"device 'cuda' needs CuPy and NVRTC; {_INSTALL}") from error
-        self.cupy, self._process = cupy, os.getpid()
+        self.name, self.number = f"cuda:{number}" if number else "cuda", number
+        self.cupy, self._runtime, self._process = cupy, cupy.cuda.runtime, os.getpid()
         try:
-            self._device = cupy.cuda.Device(0)
+            self._device = cupy.cuda.Device(number)
             architecture = int(self._device.compute_capability)
-            model = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+            model = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise RuntimeError(_unavailable(error)) from None
         if architecture not in known:
@@ -63,10 +88,14 @@ class CUDA(CuPyDriver):
                 "nvidia-cuda-nvrtc if the GPU is newer"
             )
         self._compile = partial(nvrtc.cached, architecture=architecture)
-        self._stream = cupy.cuda.Stream.null
+        self._launcher = Launcher(number)
+        self._client, self._last_stream, self._is_marked = _Client(), _DEFAULT_STREAM, False
+        self._arena, self._arena_bytes = None, 0
+        with self._device:
+            self._done = self._runtime.eventCreateWithFlags(_NO_TIMING)
         # CuPy's default pool could hand a block to another stream while ours still works on it.
         self._pool = cupy.cuda.MemoryPool()
-        super().__init__(f"{model} (compute capability {architecture / 10})", TARGET)
+        super().__init__(f"{model} (compute capability {architecture / 10})", target_of(architecture))
 
     def _current(self) -> Any:
         """The context in which our GPU is this thread's."""
@@ -74,14 +103,85 @@ class CUDA(CuPyDriver):
             raise RuntimeError(f"CUDA cannot be used after a fork; {_SPAWN}")
         return self._device
 
+    def _queue(self) -> int:
+        """The stream for the next work, which will follow all that came before.
+
+        So a block that is freed can serve again at once, on whichever stream.
+        """
+        device, stream = self._current(), self._client.stream
+        if stream != self._last_stream:
+            with device:
+                self._mark()
+                self._runtime.streamWaitEvent(stream, self._done)
+        self._last_stream, self._is_marked = stream, False
+        return stream
+
+    def _mark(self) -> None:
+        """Make the event `_done` follow all our work."""
+        if not self._is_marked:
+            self._runtime.eventRecord(self._done, self._last_stream)
+            self._is_marked = True
+
+    @contextmanager
+    def serving(self, stream: int, lend: Callable[[int, DType], Any]) -> Iterator[None]:
+        """Meanwhile, work as another library's operator would: on its stream and in its memory.
+
+        `lend` takes a count and a dtype, and gives memory from `foreign`. A bad index is a failed
+        assertion, since that library reads results without us.
+        """
+        client = self._client
+        outer, client.stream, client.lend = (client.stream, client.lend), stream, lend
+        try:
+            yield
+        finally:
+            client.stream, client.lend = outer
+            if stream != _DEFAULT_STREAM:  # which may be destroyed before our next work
+                with self.lock, self._device:
+                    self._mark()
+
+    def expect(self, checks: Sequence[Check]) -> int:
+        return super().expect(checks) if self._client.lend is None else -len(checks)
+
     @contextmanager
     def libraries(self) -> Iterator[None]:
-        with self._current(), self._stream, self.cupy.cuda.using_allocator(self._allocate_bytes):
-            yield
+        cuda = self.cupy.cuda
+        with self.lock, self._current():
+            handle = self._queue()
+            stream = cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+            with stream, cuda.using_allocator(self._allocate_bytes):
+                yield
 
     def allocate(self, count: int, dtype: DType) -> Any:
         with self._current():
             return self._allocate_bytes(max(count, 1) * dtype.itemsize)
+
+    def allocate_result(self, count: int, dtype: DType) -> Any:
+        return (self._client.lend or self.allocate)(count, dtype)
+
+    def scratch(self, sizes: Sequence[int]) -> tuple[Sequence[Any], Any]:
+        """All programs share one arena, since their kernels run in order."""
+        if not sizes:
+            return (), None
+        size = sum(sizes)
+        if self._client.lend is not None:
+            arena = self._client.lend(size, dtypes.uint8)
+        else:
+            if size > self._arena_bytes or self._arena is None:
+                self._grow_arena(size)
+            arena = self._arena
+        return list(accumulate(sizes[:-1], initial=arena.ptr)), arena
+
+    def _grow_arena(self, size: int) -> None:
+        """With room for sizes that wander, and without leaving the old one in the pool."""
+        if self._arena is not None:
+            self._arena = None
+            with self._current():
+                self._pool.free_all_blocks()
+        self._arena_bytes = size + size // 8
+        try:
+            self._arena = self.allocate(self._arena_bytes, dtypes.uint8)
+        except MemoryError:
+            self._arena, self._arena_bytes = self.allocate(size, dtypes.uint8), size
 
     def _allocate_bytes(self, size: int) -> Any:
         if size < _MOST_BYTES:
@@ -89,6 +189,7 @@ class CUDA(CuPyDriver):
                 try:
                     return self._pool.malloc(size)
                 except MemoryError:  # by now the pool has collected garbage and emptied itself
+                    self._arena = None
                     self.cupy.get_default_memory_pool().free_all_blocks()
         free, total = self.cupy.cuda.runtime.memGetInfo()
         raise MemoryError(
@@ -98,40 +199,53 @@ class CUDA(CuPyDriver):
         )
 
     def write(self, memory: Any, array: Any) -> None:
-        with self._current():
-            memory.copy_from_host(array.ctypes.data, array.nbytes)
+        self._copy(memory.ptr, array.ctypes.data, array.nbytes, _TO_DEVICE)
 
     def read(self, first: Pointer, count: int) -> Any:
         array = np.empty(count, first.dtype)
-        with self._current():
-            source = first.memory + first.start * first.dtype.itemsize
-            source.copy_to_host(array.ctypes.data, array.nbytes)
+        self._copy(array.ctypes.data, _address(first), array.nbytes, _TO_HOST)
         return array
 
-    def build(self, dialect: Dialect, source: str) -> _Kernel:
-        assert isinstance(dialect, CudaC)
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        stream = self._queue()
+        if size:
+            with self._device:
+                self._runtime.memcpyAsync(target, source, size, kind, stream)
+                self._runtime.streamSynchronize(stream)
+
+    def build(self, dialect: Dialect, source: str) -> Any:
+        return self._loaded(self._compile(source))
+
+    def build_all(self, sources: Sequence[tuple[Dialect, str]]) -> list[Any]:
+        if len(sources) < 2:
+            return super().build_all(sources)
+        with ThreadPoolExecutor(host.own_machine().threads) as threads:  # NVRTC frees the GIL
+            return list(map(self._loaded, threads.map(self._compile, (x for _, x in sources))))
+
+    def _loaded(self, cubin: bytes) -> Any:
         with self._current():
             module = self.cupy.cuda.Module()
-            module.load(self._compile(source))
-            function = module.get_function(ENTRY)
-        words = np.zeros(1, f"V{8 * max(dialect.arguments, 1)}")
-        pack = partial(struct.Struct(f"{dialect.arguments}q").pack_into, words.data, 0)
-        return _Kernel(function, pack, words)
+            module.load(cubin)
+            return module.get_function(ENTRY)
 
-    def launch(self, kernel: _Kernel, arguments: Sequence[int | Pointer], groups: int) -> None:
-        if groups:
-            kernel.pack(*[_address(x) if type(x) is Pointer else x for x in arguments])
-            rows = -(-groups // _WIDEST_GRID)
-            with self._current():
-                grid = -(-groups // rows), rows
-                kernel.function(grid, (GROUP,), (kernel.words,), 0, self._stream)
+    def argument(self, x: DeviceArray) -> Any:
+        return x.base.ptr + x.offset
+
+    def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[Any]], None]:
+        launch = self._launcher.sequence(calls, count)
+        return lambda values: launch(values, self._queue())
+
+    def launch(self, kernel: Any, arguments: Sequence[int | Pointer], groups: int) -> None:
+        words = [_address(x) if isinstance(x, Pointer) else x for x in arguments]
+        call = Call(kernel, len(words), list(range(len(words))))
+        self.sequence([call], len(words) + 1)([*words, groups])
 
     def submit(self) -> None:
         """A kernel starts as soon as it is launched."""
 
     def wait(self) -> None:
         with self._current():
-            self._stream.synchronize()
+            self._runtime.streamSynchronize(self._queue())
 
     def address(self, memory: Any) -> int:
         return memory.ptr  # type: ignore[no-any-return]
@@ -146,69 +260,28 @@ class CUDA(CuPyDriver):
         if (first := layout.ctypes.data) % layout.itemsize:
             raise BufferError(f"the GPU cannot read {layout.dtype} at {first:#x}; pass a copy")
         start, end = np.lib.array_utils.byte_bounds(layout)
-        block = self.cupy.cuda.UnownedMemory(start, end - start, layout, 0)
         place = layout.shape, layout.strides, first - start, layout.flags.writeable
-        return DeviceArray(self, self.cupy.cuda.MemoryPointer(block, 0), layout.dtype, *place)
+        return DeviceArray(self, self.foreign(start, end - start, layout), layout.dtype, *place)
+
+    def foreign(self, address: int, size: int, owner: Any) -> Any:
+        """Another library's memory. It keeps its `owner`."""
+        cuda = self.cupy.cuda
+        return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, self.number), 0)
 
     def precede(self, stream: int) -> None:
         """Make another library's stream wait for the work that has been queued so far."""
         with self._current():
-            event = self._stream.record()
-            self.cupy.cuda.runtime.streamWaitEvent(stream, event.ptr)
-
-    @cached_property
-    def _blas(self) -> int:
-        """A handle of our own keeps the default mode, in which float32 is never TF32."""
-        return int(self.cupy.cuda.cublas.create())
-
-    def multiply(self, a: Matrices, b: Matrices, c: Pointer, sizes: Sequence[int]) -> None:
-        batch, m, k, n = sizes
-        if not batch * m * n:
-            return
-        if min(a.strides[0], b.strides[0]) < 0:  # cuBLAS does not promise to walk backward
-            for i in range(batch):
-                place = c._replace(start=c.start + i * m * n)
-                self.multiply(_only(a, i), _only(b, i), place, (1, m, k, n))
-            return
-        with self._current(), self._stream:
-            if not k:
-                size = batch * m * n * c.dtype.itemsize
-                self.cupy.cuda.runtime.memsetAsync(_address(c), 0, size, self._stream.ptr)
-                return
-            letter, one, zero = _GEMM[c.dtype]
-            gemm = getattr(self.cupy.cuda.cublas, f"{letter}gemmStridedBatched")
-            # cuBLAS takes columns to be contiguous, so to it this is c.T = b.T @ a.T.
-            (turn_b, *right), (turn_a, *left) = _transposed(b, k, n), _transposed(a, m, k)
-            operands = (one.ctypes.data, *right, *left, zero.ctypes.data)
-            gemm(self._blas, turn_b, turn_a, n, m, k, *operands, _address(c), n, m * n, batch)
-
-
-_GEMM = {
-    dtype: (letter, np.ones(1, dtype), np.zeros(1, dtype))
-    for letter, dtype in (("s", dtypes.float32), ("d", dtypes.float64))
-}
+            self._mark()
+            self._runtime.streamWaitEvent(stream, self._done)
 
 
 def _address(pointer: Pointer) -> int:
     return pointer.memory.ptr + pointer.start * pointer.dtype.itemsize  # type: ignore[no-any-return]
 
 
-def _only(x: Matrices, i: int) -> Matrices:
-    between, down, across = x.strides
-    return Matrices(x.first._replace(start=x.first.start + i * between), (0, down, across))
-
-
-def _transposed(x: Matrices, rows: int, columns: int) -> tuple[int, int, int, int]:
-    """cuBLAS's operation, address, leading dimension and batch stride for the transposes of `x`."""
-    between, down, across = x.strides
-    if across == 1 and (down >= columns or rows == 1):
-        return 0, _address(x.first), max(down, columns), between
-    return 1, _address(x.first), max(across, rows), between
-
-
 def _unavailable(error: Any) -> str:
     advice = {
         3: f"if this process was forked from one that used CUDA, {_SPAWN}",
-        35: "install an NVIDIA driver for CUDA 13 (version 580 or later)",
+        35: "install an NVIDIA driver of version 580 or later, or use the extra `cuda12`",
     }.get(error.status, "check that `nvidia-smi` lists a GPU, and CUDA_VISIBLE_DEVICES too")
     return f"device 'cuda' is not available ({error}); {advice}, or use device='cpu'"

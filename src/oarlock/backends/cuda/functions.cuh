@@ -191,6 +191,7 @@ OL_INLINE void atomic_add(float* place, float x) {
 }
 
 OL_INLINE void report(u32* faults, i64 check, i64 value) {
+  assert(check >= 0 && "an index is out of range; a run on the CPU will name its line");
   if (atomicCAS(faults, 0u, 1u) == 0) faults[1] = check, faults[2] = value, faults[3] = value >> 32;
 }
 

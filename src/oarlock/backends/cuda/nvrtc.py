@@ -33,17 +33,21 @@ def architectures() -> list[int]:
 
 def compiled(source: str, architecture: int) -> bytes:
     """The cubin of `source`."""
-    options = [option.encode() for option in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+    return compiled_with_log(source, architecture)[0]
+
+
+def compiled_with_log(source: str, architecture: int, *extra: str) -> tuple[bytes, str]:
+    options = [x.encode() for x in (*_OPTIONS, f"--gpu-architecture=sm_{architecture}", *extra)]
     (program,) = _call(
         nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 1, [_header()], [HEADER.encode()]
     )
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        text = log.rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            text = log.rstrip(b"\0").decode(errors="replace")
             raise RuntimeError(f"NVRTC could not compile a kernel ({status.name}):\n{text}")
-        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), text
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

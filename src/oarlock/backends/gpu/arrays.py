@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +19,17 @@ if TYPE_CHECKING:
 class Flags(NamedTuple):
     c_contiguous: bool
     writeable: bool
+
+
+_DENSE = Flags(True, False), Flags(True, True)
+
+
+@lru_cache(1024)
+def _dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    steps = [itemsize]
+    for size in shape[:0:-1]:
+        steps.append(steps[-1] * max(size, 1))
+    return tuple(steps[: len(shape)][::-1])
 
 
 class DeviceArray:
@@ -42,11 +54,7 @@ class DeviceArray:
         self.driver, self.base, self.dtype, self.shape = driver, base, dtype, shape
         self.offset, self.size = offset, math.prod(shape)
         if strides is None:
-            steps = [dtype.itemsize]
-            for size in shape[:0:-1]:
-                steps.append(steps[-1] * max(size, 1))
-            self.strides = tuple(steps[: len(shape)][::-1])
-            self.flags = Flags(True, writeable)
+            self.strides, self.flags = _dense_strides(shape, dtype.itemsize), _DENSE[writeable]
         else:
             self.strides = strides
             self.flags = Flags(meta_array(shape, dtype, strides).flags.c_contiguous, writeable)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
-from oarlock.kernels.ir.kernel import Index
+from oarlock.kernels.gpu.kernel import Local
+from oarlock.kernels.ir.kernel import Argument, Index
 
 _COMPARISONS = ("eq", "ne", "lt", "le")
 
@@ -27,9 +28,43 @@ class Code:
         self._lines: list[str] = []
         self._numbers = count()
         self._depth = 1
+        self._shared: dict[DType, int] = {}
+        self._origins: dict[Argument | None, str] = {}  # of the buffers that are in shared memory
 
     def __str__(self) -> str:
         return "\n".join(self._lines)
+
+    def source(self, arguments: int) -> str:
+        for dtype, length in self._shared.items():
+            self.dialect.shared(self.shared(dtype, 0), dtype, length)
+        return self.dialect.source(str(self), arguments)
+
+    def shared(self, dtype: DType, length: int) -> str:
+        """The workgroup's one array of a dtype, which is at least that long."""
+        self._shared[dtype] = max(self._shared.get(dtype, 0), length)
+        return f"shared_{dtype}"
+
+    @contextmanager
+    def holding(self, buffers: Sequence[Local], first: Any, rows: int) -> Iterator[None]:
+        """Meanwhile, these rows of the buffers are in shared memory."""
+        for buffer, dtype, start, width in buffers:
+            name = self.shared(dtype, start + rows * width)
+            self._origins[buffer] = f"{name}[{start} - {first} * {width}"
+        yield
+        self._origins.clear()
+
+    def load(self, buffer: Argument | None, position: Variable, dtype: DType) -> str:
+        assert buffer is not None
+        if buffer in self._origins:
+            return f"{self._origins[buffer]} + {position}]"
+        return self.dialect.load(buffer.number, position.name, dtype)
+
+    def store(self, buffer: Argument | None, position: Variable, value: Variable) -> None:
+        assert buffer is not None
+        if buffer in self._origins:
+            self.set(self.load(buffer, position, value.dtype), value)
+        else:
+            self.line(self.dialect.store(buffer.number, position.name, value.name, value.dtype))
 
     def line(self, statement: str) -> None:
         self._lines.append("  " * self._depth + statement)

@@ -14,11 +14,15 @@ _opening = threading.Lock()
 
 
 def driver_of(device: str) -> "Driver":
-    """Raises an error that says what to install if the device is not there."""
+    """Raises an error that says what to install if the device is not there.
+
+    Further GPUs of a kind, which only PyTorch's tensors are on, have names such as "cuda:1".
+    """
     if device not in opened:
         with _opening:
             if device not in opened:
                 importlib.import_module("oarlock.backends.gpu.eager")  # it can read device arrays
-                module = importlib.import_module(f"oarlock.backends.{device}.driver")
-                opened[device] = getattr(module, DRIVERS[device])()
+                kind, *number = device.split(":")
+                module = importlib.import_module(f"oarlock.backends.{kind}.driver")
+                opened[device] = getattr(module, DRIVERS[kind])(*map(int, number))
     return opened[device]

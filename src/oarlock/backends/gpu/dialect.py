@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from oarlock.ir.dtypes import DType
@@ -20,6 +21,7 @@ class Dialect(ABC):
     group: ClassVar[str]  # the workgroup's number, as an index; spare groups may follow the last
     lane: ClassVar[str]  # the thread's number in its workgroup, as an index
     barrier: ClassVar[str]  # the statement that makes shared arrays' writes visible
+    full_barrier: ClassVar[str]  # and the workgroup's writes to buffers too
     looping: ClassVar[frozenset[str]] = frozenset()  # functions whose steps count toward a limit
 
     @staticmethod
@@ -55,6 +57,10 @@ class Dialect(ABC):
     def size(self, argument: int) -> str:
         """A signed argument, as an index."""
 
+    def arguments_from(self, first: str) -> AbstractContextManager[None]:
+        """On a target that `has_pointers`: meanwhile, arguments count from that variable's."""
+        raise NotImplementedError
+
     @abstractmethod
     def passed(self, argument: int, dtype: DType) -> str:
         """The int64, float64 or (in the low half) float32 whose bits an argument holds."""
@@ -81,6 +87,7 @@ class Dialect(ABC):
 
         `faults` is a buffer of four uint32. The one thread that changes the first from 0 to 1
         sets the others to the check, and the low and the high half of the value.
+        On CUDA, a check below 0 is a failed assertion, since nobody will read the report.
         """
 
     @abstractmethod

@@ -3,8 +3,10 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
@@ -23,11 +25,12 @@ class Pointer(NamedTuple):
     dtype: DType
 
 
-class Matrices(NamedTuple):
-    """A stack of matrices. One of the last two strides is 1, and the other no less than a side."""
+class Call(NamedTuple):
+    """A launch, by the places of its count of workgroups and its arguments among some values."""
 
-    first: Pointer
-    strides: tuple[int, int, int]
+    kernel: Any  # from `build`, or a `LibraryProduct`
+    groups: int
+    arguments: list[int]
 
 
 class Check(NamedTuple):
@@ -43,7 +46,7 @@ class Driver(ABC):
     Callers hold `lock` around each use.
     """
 
-    name: ClassVar[str]
+    name: str
     dialect: ClassVar[type[Dialect]]
     dtypes: ClassVar[frozenset[DType]]  # of tensors; within an operator, memory holds any dtype
 
@@ -51,7 +54,9 @@ class Driver(ABC):
         self.description, self.target = description, target
         self.lock = threading.RLock()
         self.kernels: dict[Any, Any] = {}  # what `build` gave, by kernel, the latest used last
-        self.faults = Pointer(self.allocate(4, dtypes.uint32), 0, dtypes.uint32)
+        faults = empty(self, (4,), dtypes.uint32)
+        self.faults = Pointer(faults.base, 0, faults.dtype)
+        self.faults_argument = self.argument(faults)
         self._unread: list[Check] = []
         self._clear_faults()
 
@@ -86,6 +91,31 @@ class Driver(ABC):
     def wait(self) -> None:
         """Return once all work is done."""
 
+    def allocate_result(self, count: int, dtype: DType) -> Any:
+        """Like `allocate`, for what the caller of a program will own."""
+        return self.allocate(count, dtype)
+
+    def scratch(self, sizes: Sequence[int]) -> tuple[Sequence[Any], Any]:
+        """Arguments for buffers of so many bytes, and what to keep until they are launched."""
+        blocks = [self.allocate(size // 4, dtypes.uint32) for size in sizes]
+        return [Pointer(block, 0, dtypes.uint32) for block in blocks], None
+
+    def argument(self, x: DeviceArray) -> Any:
+        """A device array, as a value for a sequence."""
+        return Pointer(x.base, x.offset // x.dtype.itemsize, x.dtype)
+
+    def build_all(self, sources: Sequence[tuple[Dialect, str]]) -> list[Any]:
+        return [self.build(*source) for source in sources]
+
+    def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[Any]], None]:
+        """A function that takes `count` values, and queues those calls that have any workgroups."""
+        return partial(self._launch_all, calls)
+
+    def _launch_all(self, calls: Sequence[Call], values: Sequence[Any]) -> None:
+        for kernel, groups, places in calls:
+            if values[groups]:
+                self.launch(kernel, [values[i] for i in places], values[groups])
+
     def address(self, memory: Any) -> int:
         """Where memory starts. A device that has no addresses puts every block at the same one."""
         return 1 << 40
@@ -93,10 +123,6 @@ class Driver(ABC):
     def is_foreign(self, memory: Any) -> bool:
         """Whether another library owns it, so that it may overlap any other block."""
         return False
-
-    def multiply(self, a: Matrices, b: Matrices, c: Pointer, sizes: Sequence[int]) -> None:
-        """With `target.has_blas`: the dense `c = a @ b`, where `sizes` are batch, m, k and n."""
-        raise NotImplementedError
 
     def routine(self, primitive: Primitive, dtype: DType) -> Callable[..., Any] | None:
         """A library's version of a primitive whose first operand has this dtype, if there is one.

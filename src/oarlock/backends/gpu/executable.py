@@ -1,26 +1,28 @@
 """A graph as kernels on a GPU, callable on its arrays of any sizes that the scope allows."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock.backends.gpu.arrays import empty
-from oarlock.backends.gpu.driver import Check, Driver, Matrices, Pointer
+from oarlock.backends.gpu.arrays import DeviceArray
+from oarlock.backends.gpu.driver import Call, Check, Driver
 from oarlock.backends.gpu.grids import passed_as
-from oarlock.backends.gpu.memory import pointer_to, uploaded
+from oarlock.backends.gpu.memory import uploaded
+from oarlock.backends.gpu.sizes import compiled
 from oarlock.backends.gpu.source import render
 from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, resolved
-from oarlock.ir.sizes.programs import evaluator
-from oarlock.ir.symbolic import expression_of
+from oarlock.ir.sizes.programs import SizeProgram
 from oarlock.kernels.gpu.building import GridBuilder, atomic_dtype
-from oarlock.kernels.gpu.kernel import Launch
+from oarlock.kernels.gpu.kernel import LibraryProduct
+from oarlock.kernels.gpu.launches import Launch
 from oarlock.kernels.gpu.plan import make_gpu_plan
 from oarlock.kernels.ir.arguments import CheckNumber, Fault
-from oarlock.kernels.ir.loops import Matmul, Op, ScalarInput
+from oarlock.kernels.ir.loops import Op
 from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe_launches
 from oarlock.primitives.elementwise import Elementwise
@@ -30,6 +32,7 @@ from oarlock.primitives.segments import segment_extreme
 from oarlock.primitives.windows import overlap_add
 
 _KEPT_KERNELS = 2048  # beside those that a program holds; one can take half a MiB
+_ALIGNMENT = 256  # of a slot, in bytes
 
 
 def generates(driver: Driver, node: Node) -> bool:
@@ -65,60 +68,51 @@ class GpuExecutable:
         self._constants = [uploaded(driver, array) for array in lowered.constants]
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
-        self._shapes = evaluator(tuple(map(resolved, node.shape)) for node in results)
-        self._checks = evaluator((check.size, check.indices) for check in lowered.checks)
-        self._slots = evaluator(plan.slots.sizes)
-        counts = [size for launch in plan.launches for size in launch.longest]
-        self._check_range([size for size in counts if isinstance(size, int)])
 
-        # A call lists its arrays, its buffers, the faults, its checks' numbers and its sizes.
-        self._buffers = list(plan.slots.of.items())
-        named = [*lowered.inputs, *lowered.outputs, *plan.slots.of, "faults"]
-        places: dict[Any, int] = {thing: i for i, thing in enumerate(named)}
-        first_size, sizes = len(named) + len(lowered.checks), dict[Any, int]()
+        # A call's values are its arrays, its slots, the faults, its checks' numbers and its sizes.
+        places: dict[Any, int] = {op: i for i, op in enumerate([*lowered.inputs, *lowered.outputs])}
+        first_slot = len(lowered.inputs) + len(lowered.outputs)
+        places |= {op: first_slot + slot for op, slot in plan.slots.of.items()}
+        faults = first_slot + len(plan.slots.sizes)
+        first_size, program, sizes = faults + 1 + len(lowered.checks), SizeProgram(), dict[int, int]()
 
         def place(argument: Any) -> int:
-            if isinstance(argument, Op | Fault):
-                return places[argument if isinstance(argument, Op) else "faults"]
-            if isinstance(argument, CheckNumber):
-                return len(named) + argument.value
-            return sizes.setdefault(expression_of(argument), first_size + len(sizes))
+            if isinstance(argument, Op):
+                return places[argument]
+            if isinstance(argument, Fault | CheckNumber):
+                return faults if isinstance(argument, Fault) else faults + 1 + argument.value
+            return sizes.setdefault(program.value(argument), first_size + len(sizes))
 
-        self._steps = [
-            (self._starter(launch), list(map(place, launch.arguments)), place(launch.groups))
-            for launch in plan.launches
+        def slot_bytes(needs: Sequence[Any]) -> int:
+            most = program.folded("max", map(program.value, [0, *needs]))
+            blocks = program.step("//", most, program.value(-_ALIGNMENT))
+            return program.step("*", blocks, program.value(-_ALIGNMENT))
+
+        self._calls = [
+            Call(kernel, place(launch.groups), list(map(place, launch.arguments)))
+            for launch, kernel in zip(plan.launches, _kernels(driver, plan.launches))
         ]
+        counts = [size for launch in plan.launches for size in launch.longest]
+        self._most = np.iinfo(driver.target.index).max // 2  # leaves room to round up
+        self._check_range([size for size in counts if isinstance(size, int)])
         for size in counts:
             place(size)
-        self._sizes = evaluator(sizes)
-
-    def _starter(self, launch: Launch) -> Callable[[list[Any], int], None]:
-        driver = self._driver
-        if isinstance(op := launch.ops[0], Matmul) and op.by_library:
-            return self._multiply
-        with driver.lock:
-            if (kernel := driver.kernels.pop(launch.kernel, None)) is None:
-                dialect = driver.dialect()
-                kernel = driver.build(dialect, render(launch, dialect))
-            driver.kernels[launch.kernel] = kernel
-            if len(driver.kernels) > _KEPT_KERNELS:
-                del driver.kernels[next(iter(driver.kernels))]
-        return lambda arguments, groups: driver.launch(kernel, arguments, groups)
-
-    def _multiply(self, arguments: list[Any], groups: int) -> None:
-        *pointers, c, batch, m, k, n, _ = arguments[:8]
-        a, b = (
-            Matrices(first._replace(start=first.start + offset), tuple(strides))
-            for first, (offset, *strides) in zip(pointers, (arguments[8:12], arguments[12:]))
+        self._sizes = compiled(
+            program,
+            [[program.value(resolved(size)) for size in node.shape] for node in results],
+            [[program.value(check.size), program.value(check.indices)] for check in lowered.checks],
+            list(map(slot_bytes, plan.slots.sizes)),
+            sizes,
         )
-        self._driver.multiply(a, b, c, (batch, m, k, n))
+        self._count = first_size + len(sizes)
+        with driver.lock:
+            self._launch = driver.sequence(self._calls, self._count)
 
     def _check_range(self, sizes: Sequence[int]) -> None:
-        most = np.iinfo(self._driver.target.index).max // 2  # leaves room to round up
-        if (largest := max(map(abs, sizes), default=0)) > most:
+        if sizes and (largest := max(max(sizes), -min(sizes))) > self._most:
             raise ValueError(
-                f"this takes a loop of {largest:,} steps, and {self._driver.name} allows {most:,}; "
-                "work on a part at a time"
+                f"this takes a loop of {largest:,} steps, and {self._driver.name} allows "
+                f"{self._most:,}; work on a part at a time"
             )
 
     def __call__(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> list[Any]:
@@ -127,50 +121,63 @@ class GpuExecutable:
         An input that is 0-d and on the host is a NumPy array.
         """
         with self._driver.lock:
-            results, values = self._prepare(arrays, symbols)
-            for start, places, groups in self._steps:
-                if values[groups]:
-                    start([values[i] for i in places], values[groups])
+            results, values, _scratch = self._prepare(arrays, symbols)
+            self._launch(values)
         return results
 
     def _prepare(
         self, arrays: Sequence[Any], symbols: Sequence[Any]
-    ) -> tuple[list[Any], list[Any]]:
-        driver, lowered, checks = self._driver, self.plan.lowered, []
-        for check, (size, count) in zip(lowered.checks, self._checks(symbols)):
+    ) -> tuple[list[Any], list[Any], Any]:
+        driver, checks = self._driver, []
+        shapes, ranges, slots, sizes = self._sizes(symbols)
+        for check, (size, count) in zip(self.plan.lowered.checks, ranges):
             if count and not size:  # a kernel would go on with index 0, and there is none
                 raise check.failure(empty_axis())
             checks.append(Check(size, check.failure))
-        results = [empty(driver, *spec) for spec in zip(self._shapes(symbols), self._dtypes)]
-        slots = [driver.allocate(max(0, *words), dtypes.uint32) for words in self._slots(symbols)]
-        self._check_range(sizes := self._sizes(symbols))
-        first = driver.expect(checks)
-        given = zip(lowered.inputs, (*arrays, *self._constants))
-        return results, [
-            *(_bits(x) if isinstance(op, ScalarInput) else pointer_to(x) for op, x in given),
-            *map(pointer_to, results),
-            *(Pointer(slots[slot], 0, op.dtype) for op, slot in self._buffers),  # type: ignore[attr-defined]
-            driver.faults,
-            *range(first, first + len(checks)),
-            *sizes,
+        results = [
+            DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)
+            for shape, dtype in zip(shapes, self._dtypes)
         ]
+        buffers, scratch = driver.scratch(slots)
+        self._check_range(sizes)
+        first, argument = driver.expect(checks), driver.argument
+        values = [
+            argument(x) if type(x) is DeviceArray else _bits(x)
+            for x in (*arrays, *self._constants, *results)
+        ]
+        values += *buffers, driver.faults_argument, *range(first, first + len(checks)), *sizes
+        return results, values, scratch
 
     def timed(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The results, and each kernel's interval, as a CPU gives it. Each is waited for."""
-        timings = []
-        with self._driver.lock:
-            results, values = self._prepare(arrays, symbols)
-            self._driver.wait()
-            for launch, (start, places, groups) in zip(self.plan.launches, self._steps):
-                began = time.monotonic_ns()
-                if values[groups]:
-                    start([values[i] for i in places], values[groups])
-                self._driver.wait()
+        """The results, and each launch's interval, as a CPU gives it. Each is waited for."""
+        driver, timings = self._driver, []
+        with driver.lock:
+            results, values, _scratch = self._prepare(arrays, symbols)
+            driver.wait()
+            for launch, call in zip(self.plan.launches, self._calls):
+                start, began = driver.sequence([call], self._count), time.monotonic_ns()
+                start(values)
+                driver.wait()
                 timings.append((None, launch, 0, began, time.monotonic_ns()))
         return results, timings
 
-    def describe(self) -> str:
-        return describe_launches(self.plan, self._driver.name)
+    def describe(self, symbols: Sequence[Any] | None = None) -> str:
+        return describe_launches(self.plan, self._driver.name, symbols)
+
+
+def _kernels(driver: Driver, launches: Sequence[Launch]) -> list[Any]:
+    """What the driver runs for each launch. Those that it lacks are built together."""
+    keys = [(launch.kernel, len(launch.arguments)) for launch in launches]
+    ours = {key: x for key, x in zip(keys, launches) if not isinstance(x.kernel, LibraryProduct)}
+    with driver.lock:
+        found = {key: driver.kernels.pop(key, None) for key in ours}
+        dialects = {key: driver.dialect() for key, kernel in found.items() if kernel is None}
+        sources = [(dialect, render(ours[key], dialect)) for key, dialect in dialects.items()]
+        found.update(zip(dialects, driver.build_all(sources)))
+        driver.kernels |= found
+        while len(driver.kernels) > _KEPT_KERNELS:
+            del driver.kernels[next(iter(driver.kernels))]
+    return [found.get(key, key[0]) for key in keys]
 
 
 def _bits(x: Any) -> int:

@@ -34,22 +34,44 @@ def passed_as(dtype: DType) -> DType:
     return dtypes.working(dtype) if dtype in dtypes.FLOATING else dtypes.int64
 
 
-def _buffer(access: Access) -> int:
-    assert access.buffer is not None
-    return access.buffer.number
-
-
 class GridWriter:
     def __init__(self, code: Code, grid: Grid) -> None:
         self._code, self._dialect, self._grid = code, code.dialect, grid
         self._values: dict[int, Variable] = {}
         self._coordinates: list[Variable] = []
+        self._points = code.position(" * ".join(map(code.size, grid.threads)) or 1)
+        self._parts = code.size(grid.team if grid.parts is None else grid.parts)
 
-    def write(self) -> None:
+    def write(self, group: Any) -> None:
+        """A workgroup's share of the whole grid."""
         code, grid = self._code, self._grid
         if grid.unless_failed is not None:
             code.leave_if(self._dialect.has_failed(grid.unless_failed.number))
-        self._find_thread()
+        threads = self._points if grid.parts is None else f"{self._points} * {self._parts}"
+        self._write_group(f"{group} * {GROUP // grid.team}", threads)
+
+    def write_points(self, first: Any, end: Any) -> None:
+        """One workgroup takes all of these. The grid has no parts."""
+        with self._code.steps(first, end, GROUP // self._grid.team) as start:
+            self._write_group(start, end)
+
+    def _write_group(self, first: Any, end: Any) -> None:
+        """Each team, or each thread if there are none, has a number. Those below `end` work."""
+        code, grid, lane = self._code, self._grid, self._dialect.lane
+        if grid.team > 1:
+            self._part, own = self._shared_out(lane, GROUP // grid.team)
+            self._point = code.position(f"{first} + {own}")
+            self._write_thread(f"{self._point} < {end}")
+            return
+        self._point, self._part = code.position(f"{first} + {lane}"), code.position(0)
+        with code.block(f"if ({self._point} < {end})"):
+            if grid.parts is not None:
+                self._part, self._point = self._shared_out(self._point, self._points)
+            self._write_thread("true")
+
+    def _write_thread(self, has_point: str) -> None:
+        code, grid = self._code, self._grid
+        self._coordinates = code.coordinates(self._point, list(map(code.size, grid.threads)))
         if not grid.serial:
             self._step()
             for write in grid.writes:
@@ -59,7 +81,7 @@ class GridWriter:
         extents, points = list(map(code.size, grid.serial)), self._coordinates
         length = code.position(" * ".join(extents))
         if grid.team > 1:  # a spare thread has no steps, but must reach the barrier
-            with code.block(f"if ({self._point} >= {self._points})"):
+            with code.block(f"if (!({has_point}))"):
                 code.set(length, 0)
         with code.steps(*self._range(length)) as step:
             self._coordinates = [*points, *code.coordinates(step, extents)]
@@ -70,28 +92,12 @@ class GridWriter:
                 else:
                     self._put(write)
         self._coordinates = points
-        if grid.team > 1:
-            self._combine_team(totals)
         further = "" if grid.parts is None else f" + {self._part} * {self._points}"
         for write, total in totals.items():
-            if write.mode == Mode.TOTAL:
+            if grid.team > 1:
+                self._store_teams(write, total, has_point)
+            elif write.mode == Mode.TOTAL:
                 self._store(write, total, further)
-
-    def _find_thread(self) -> None:
-        code, grid, dialect = self._code, self._grid, self._dialect
-        extents = list(map(code.size, grid.threads))
-        self._points = code.position(" * ".join(extents) or 1)
-        self._parts = code.size(grid.team if grid.parts is None else grid.parts)
-        if grid.team > 1:
-            self._part, own = self._shared_out(dialect.lane, GROUP // grid.team)
-            self._point = code.position(f"{dialect.group} * {GROUP // grid.team} + {own}")
-        else:
-            self._point = code.position(f"{dialect.group} * {GROUP} + {dialect.lane}")
-            code.leave_if(f"{self._point} >= {self._points} * {self._parts}")
-            self._part = code.position(0)
-            if grid.parts is not None:
-                self._part, self._point = self._shared_out(self._point, self._points)
-        self._coordinates = code.coordinates(self._point, extents)
 
     def _shared_out(self, thread: Any, points: Any) -> list[Variable]:
         """A thread's part and its point."""
@@ -99,19 +105,19 @@ class GridWriter:
             return self._code.coordinates(thread, [points, self._parts])[::-1]
         return self._code.coordinates(thread, [self._parts, points])
 
-    def _combine_team(self, totals: dict[Write, Variable]) -> None:
-        """Only each team's first thread goes on."""
+    def _store_teams(self, write: Write, total: Variable, has_point: str) -> None:
+        """Each team's first thread combines its totals. The shared array is then free again."""
         code, grid, lane = self._code, self._grid, self._dialect.lane
-        for total in totals.values():
-            self._dialect.shared(f"all_{total}", total.dtype, GROUP)
-            code.set(f"all_{total}[{lane}]", total)
+        shared = code.shared(total.dtype, GROUP)
+        code.set(f"{shared}[{lane}]", total)
         code.line(self._dialect.barrier)
-        code.leave_if(f"{self._part} > 0 || {self._point} >= {self._points}")
         apart = 1 if grid.sharing is Sharing.ADJACENT else GROUP // grid.team
-        with code.steps(apart, apart * grid.team, apart) as other:
-            for write, total in totals.items():
-                theirs = code.let(total.dtype, f"all_{total}[{lane} + {other}]")
+        with code.block(f"if ({self._part} == 0 && {has_point})"):
+            with code.steps(apart, apart * grid.team, apart) as other:
+                theirs = code.let(total.dtype, f"{shared}[{lane} + {other}]")
                 code.set(total, combiners.combined(code, write.combiner, total, [theirs]))
+            self._store(write, total)
+        code.line(self._dialect.barrier)
 
     def _range(self, length: Variable) -> tuple[Any, Any, Any]:
         """The start, stop and stride of this thread's steps."""
@@ -152,14 +158,14 @@ class GridWriter:
             if write.mode == Mode.SET:
                 self._store(write, value)
             else:
+                assert write.target.buffer is not None
                 value = code.converted(value, write.dtype)
-                where = _buffer(write.target), self._position(write.target).name
+                where = write.target.buffer.number, self._position(write.target).name
                 code.line(self._dialect.atomic(write.combiner, *where, value.name, write.dtype))
 
     def _store(self, write: Write, value: Variable, further: str = "") -> None:
         value = self._code.converted(value, write.dtype)
-        where = _buffer(write.target), self._position(write.target, further).name
-        self._code.line(self._dialect.store(*where, value.name, write.dtype))
+        self._code.store(write.target.buffer, self._position(write.target, further), value)
 
     def _position(self, access: Access, further: str = "") -> Variable:
         code, index = self._code, self._dialect.index
@@ -172,7 +178,7 @@ class GridWriter:
         position = self._position(access, further)
         if access.buffer is None:
             return self._code.converted(position, dtype)
-        return self._code.let(dtype, self._dialect.load(_buffer(access), position.name, dtype))
+        return self._code.let(dtype, self._code.load(access.buffer, position, dtype))
 
     def _step(self) -> None:
         for number, instruction in enumerate(self._grid.body):

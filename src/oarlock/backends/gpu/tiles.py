@@ -1,63 +1,80 @@
-"""Writes a matrix product: each workgroup makes one square tile, through shared memory."""
+"""Writes a matrix product: a workgroup makes one tile at a time, through shared memory."""
 
 from itertools import product
-from types import SimpleNamespace
 from typing import Any
 
 from oarlock.backends.gpu.code import Code
-from oarlock.kernels.gpu.kernel import TILE, TILE_SIZES, Tiles
+from oarlock.kernels.gpu.kernel import DEPTH, SIDE, Tiles, shared_elements
 from oarlock.kernels.gpu.target import GROUP
+from oarlock.kernels.ir.kernel import Access
 
-_A, _B, _C = range(3)  # the buffers' arguments
-_DEPTH = 16  # steps along k that are held at a time
-_SIDE = 16  # threads along each side of a tile
-_EACH = TILE // _SIDE
-_PITCH = TILE + 1  # keeps a column of a shared array out of one memory bank
+_BATCH, _M, _K, _N = range(4)
 
 
-def write_tiles(code: Code, kernel: Tiles) -> None:
-    dialect, dtype = code.dialect, kernel.dtype
-    s = SimpleNamespace(
-        **{name: code.position(dialect.size(i)) for i, name in enumerate(TILE_SIZES, _C + 1)}
+def write_tiles(code: Code, kernel: Tiles, group: Any) -> None:
+    batches, m, k, n = (code.position(code.size(size)) for size in kernel.extents)
+    parts = code.position(code.size(kernel.parts))
+    down, across = (
+        code.position(f"({side} + {tile - 1}) / {tile}")
+        for side, tile in ((m, kernel.height), (n, kernel.width))
     )
-    down, across = (code.position(f"({side} + {TILE - 1}) / {TILE}") for side in (s.m, s.n))
-    code.leave_if(f"{dialect.group} >= {s.parts} * {s.batch} * {down} * {across}")
-    part, batch, *tile = code.coordinates(dialect.group, [s.parts, s.batch, down, across])
-    top, left = (code.position(f"{number} * {TILE}") for number in tile)
-    run = code.position(f"({s.k} + {s.parts} - 1) / {s.parts}")
-    end = code.position(f"min({part} * {run} + {run}, {s.k})")
-    lane = code.position(dialect.lane)
-    row, column = code.coordinates(lane, [_SIDE, _SIDE])
-    sums = {spot: code.literal(0, dtype) for spot in product(range(_EACH), repeat=2)}
+    code.leave_if(f"{group} >= {parts} * {batches} * {down} * {across}")
+    part, batch, row, column = code.coordinates(group, [parts, batches, down, across])
+    run = code.position(f"({k} + {parts} - 1) / {parts}")
+    steps = f"{part} * {run}", code.position(f"min({part} * {run} + {run}, {k})")
+    corner = code.position(f"{row} * {kernel.height}"), code.position(f"{column} * {kernel.width}")
+    _write_tile(code, kernel, batch, f"({part} * {batches} + {batch})", *corner, *steps)
 
-    def fetch(name: str, buffer: int, along_k: bool, depth: Any, *matrix: Any) -> None:
-        origin, k_stride, stride, first, side = matrix
-        dialect.shared(name, dtype, _DEPTH * _PITCH)
-        with code.steps(lane, _DEPTH * TILE, GROUP) as number:
-            found = code.coordinates(number, [TILE, _DEPTH] if along_k else [_DEPTH, TILE])
+
+def write_rows(code: Code, kernel: Tiles, top: Any) -> None:
+    """All of the result's rows from `top` on that one tile has. There is one part and no batch."""
+    with code.steps(0, code.size(kernel.extents[_N]), kernel.width) as left:
+        _write_tile(code, kernel, 0, 0, top, left, 0, code.size(kernel.extents[_K]))
+
+
+def _write_tile(
+    code: Code, kernel: Tiles, batch: Any, matrix: Any, top: Any, left: Any, start: Any, end: Any
+) -> None:
+    """Sums over k from `start` to `end`, into that `matrix` of the result."""
+    dtype, height, width = kernel.dtype, kernel.height, kernel.width
+    _, m, _, n = map(code.size, kernel.extents)
+    shared = code.shared(dtype, shared_elements(kernel)[dtype])
+    lane = code.position(code.dialect.lane)
+    row, column = code.coordinates(lane, [SIDE, SIDE])
+    spots = product(range(0, height, SIDE), range(0, width, SIDE))
+    sums = {spot: code.literal(0, dtype) for spot in spots}
+    b_place = DEPTH * (height + 1)  # the extra element keeps a column out of one memory bank
+
+    def fetch(x: Access, along_k: bool, axis: int, first: Any, side: int, place: int) -> None:
+        strides, length = list(map(code.size, x.strides)), code.size(kernel.extents[axis])
+        with code.steps(0, DEPTH * side, GROUP) as turn:  # a fixed count, so that it unrolls
+            number = code.position(f"{turn} + {lane}")
+            found = code.coordinates(number, [side, DEPTH] if along_k else [DEPTH, side])
             i, k = found if along_k else found[::-1]
             element = code.literal(0, dtype)
-            with code.block(f"if ({first} + {i} < {side} && {depth} + {k} < {end})"):
-                at = f"{origin} + ({depth} + {k}) * {k_stride} + ({first} + {i}) * {stride}"
-                code.set(element, dialect.load(buffer, code.position(at).name, dtype))
-            code.set(f"{name}[{k} * {_PITCH} + {i}]", element)
+            with code.block(f"if ({first} + {i} < {length} && {depth} + {k} < {end})"):
+                at = code.position(
+                    f"{code.size(x.offset)} + {batch} * {strides[_BATCH]}"
+                    f" + ({depth} + {k}) * {strides[_K]} + ({first} + {i}) * {strides[axis]}"
+                )
+                code.set(element, code.load(x.buffer, at, dtype))
+            code.set(f"{shared}[{place} + {k} * {side + 1} + {i}]", element)
 
-    with code.steps(f"{part} * {run}", end, _DEPTH) as depth:
-        a_origin, b_origin = f"{s.a_0} + {batch} * {s.a_batch}", f"{s.b_0} + {batch} * {s.b_batch}"
-        fetch("a_tile", _A, kernel.a_along_k, depth, a_origin, s.a_k, s.a_m, top, s.m)
-        fetch("b_tile", _B, kernel.b_along_k, depth, b_origin, s.b_k, s.b_n, left, s.n)
-        code.line(dialect.barrier)
-        with code.steps(0, _DEPTH * _PITCH, _PITCH) as k:
-            a, b = (
-                [code.let(dtype, f"{name}[{k} + {own} + {i * _SIDE}]") for i in range(_EACH)]
-                for name, own in (("a_tile", row), ("b_tile", column))
-            )
+    def held(place: int, own: Any, side: int) -> dict[int, Any]:
+        first = f"{place} + {k} * {side + 1} + {own}"
+        return {i: code.let(dtype, f"{shared}[{first} + {i}]") for i in range(0, side, SIDE)}
+
+    with code.steps(start, end, DEPTH) as depth:
+        fetch(kernel.a, kernel.a_along_k, _M, top, height, 0)
+        fetch(kernel.b, kernel.b_along_k, _N, left, width, b_place)
+        code.line(code.dialect.barrier)
+        with code.steps(0, DEPTH) as k:
+            a, b = held(0, row, height), held(b_place, column, width)
             for (i, j), total in sums.items():
                 code.set(total, code.apply("fma", a[i], b[j], total))
-        code.line(dialect.barrier)
+        code.line(code.dialect.barrier)
 
     for (i, j), total in sums.items():
-        y, x = f"({top} + {row} + {i * _SIDE})", f"({left} + {column} + {j * _SIDE})"
-        with code.block(f"if ({y} < {s.m} && {x} < {s.n})"):
-            at = code.position(f"(({part} * {s.batch} + {batch}) * {s.m} + {y}) * {s.n} + {x}")
-            code.line(dialect.store(_C, at.name, total.name, dtype))
+        y, x = f"({top} + {row} + {i})", f"({left} + {column} + {j})"
+        with code.block(f"if ({y} < {m} && {x} < {n})"):
+            code.store(kernel.c, code.position(f"({matrix} * {m} + {y}) * {n} + {x}"), total)

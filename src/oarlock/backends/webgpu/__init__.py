@@ -1,1 +1,1 @@
-"""The WebGPU back end: WGSL, run through `wgpu` on Metal, Vulkan or Direct3D."""
+"""The WebGPU back end: WGSL, run through `wgpu` on Metal or Vulkan."""

@@ -1,12 +1,17 @@
 """Launches that wait to be submitted together, with one upload of all their arguments."""
 
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 _ARGUMENT_BYTES = 4 << 20  # of a batch: 16,384 launches or more, unless their arguments are many
 _WINDOW = 64 << 10  # the bytes of arguments that one kernel can see
 _MOST_BIND_GROUPS = 1 << 14
 _MOST_GROUPS = 65535  # along an axis
+
+
+class Pipeline(NamedTuple):
+    native: Any
+    writes: tuple[bool, ...]  # for each buffer
 
 
 class Batch:
@@ -25,15 +30,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self._launches)
 
-    def pipeline(self, source: str, buffers: int) -> Any:
-        layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(buffers)])
+    def pipeline(self, source: str, writes: tuple[bool, ...]) -> Pipeline:
+        layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writes)])
         stage = {"module": self._device.create_shader_module(code=source), "entry_point": "main"}
-        return self._device.create_compute_pipeline(layout=layout, compute=stage)
+        return Pipeline(self._device.create_compute_pipeline(layout=layout, compute=stage), writes)
 
-    def add(self, pipeline: Any, buffers: list[Any], arguments: bytes, groups: int) -> None:
+    def add(self, pipeline: Pipeline, buffers: list[Any], arguments: bytes, groups: int) -> None:
         if len(self._arguments) >= _ARGUMENT_BYTES:
             self.submit()
-        self._launches.append((pipeline, self._bind_group(*buffers), len(self._arguments), groups))
+        bound = self._bind_group(pipeline.writes, *buffers)
+        self._launches.append((pipeline.native, bound, len(self._arguments), groups))
         self._arguments += arguments + bytes(-len(arguments) % self._alignment)
         self.buffers.update(buffers)
 
@@ -53,16 +59,16 @@ class Batch:
             commands.end()
         self._device.queue.submit([encoder.finish()])
 
-    def _new_layout(self, buffers: int) -> Any:
-        # All are writable: a block that two arguments view may not be bound in two ways.
-        kinds = [{"type": "uniform", "has_dynamic_offset": True}, *[{"type": "storage"}] * buffers]
+    def _new_layout(self, writes: tuple[bool, ...]) -> Any:
+        kinds: list[Any] = [{"type": "uniform", "has_dynamic_offset": True}]
+        kinds += [{"type": "storage" if flag else "read-only-storage"} for flag in writes]
         entries = [
             {"binding": binding, "visibility": "COMPUTE", "buffer": kind}
             for binding, kind in enumerate(kinds)
         ]
         return self._device.create_bind_group_layout(entries=entries)
 
-    def _new_bind_group(self, *buffers: Any) -> Any:
+    def _new_bind_group(self, writes: tuple[bool, ...], *buffers: Any) -> Any:
         resources = [{"buffer": self._uniform, "size": _WINDOW}, *buffers]
         entries = [{"binding": k, "resource": resource} for k, resource in enumerate(resources)]
-        return self._device.create_bind_group(layout=self._layout(len(buffers)), entries=entries)
+        return self._device.create_bind_group(layout=self._layout(writes), entries=entries)

@@ -14,6 +14,8 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.gpu.target import GROUP
 
+READ_ONLY, WRITABLE = "var<storage, read>", "var<storage, read_write>"
+
 _ENTRY = f"""\
 @compute @workgroup_size({GROUP})
 fn main(
@@ -31,11 +33,13 @@ class WGSL(Dialect):
     group = "group_number"
     lane = "lane_number"
     barrier = "workgroupBarrier();"
+    full_barrier = "storageBarrier(); workgroupBarrier();"
     # Functions with a loop, of fewer than 100 steps, and only for integers.
     looping: ClassVar[frozenset[str]] = frozenset({"gcd", "pow"})
 
     def __init__(self) -> None:
         self.buffers: dict[int, str] = {}  # the type of the elements, by argument
+        self.written: set[int] = set()  # the others are bound read-only
         self.sizes: set[int] = set()
         self.arguments = 0
         self._declarations: dict[str, None] = {}
@@ -73,21 +77,22 @@ class WGSL(Dialect):
         return f"({element} != 0u)" if dtype == dtypes.bool_ else element
 
     def store(self, buffer: int, position: str, value: str, dtype: DType) -> str:
+        self.written.add(buffer)
         word = f"u32({value})" if dtype == dtypes.bool_ else value
         return f"{self._element(buffer, position, dtype)} = {word};"
 
     def atomic(self, name: str, buffer: int, position: str, value: str, dtype: DType) -> str:
-        array = self._array(buffer, atomics.element(dtype))
+        array = self._atomics(buffer, dtype)
         self._declarations[atomics.combiner(name, array, dtype)] = None
         return f"{name}_{array}({_low_word(buffer)} + ({position}), {value});"
 
     def report(self, faults: int, check: str, value: str) -> str:
-        array = self._array(faults, atomics.element(dtypes.uint32))
+        array = self._atomics(faults, dtypes.uint32)
         self._declarations[atomics.reporter(array)] = None
         return f"report_{array}({_low_word(faults)}, {check}, {value});"
 
     def has_failed(self, faults: int) -> str:
-        array = self._array(faults, atomics.element(dtypes.uint32))
+        array = self._atomics(faults, dtypes.uint32)
         return f"(atomicLoad(&{array}[{_low_word(faults)}]) != 0u)"
 
     def source(self, statements: str, arguments: int) -> str:
@@ -98,7 +103,8 @@ class WGSL(Dialect):
             "@group(0) @binding(0) var<uniform> arguments: Arguments;",
             *(
                 f"@group(0) @binding({binding}) "
-                f"var<storage, read_write> buffer{argument}: array<{element}>;"
+                f"{WRITABLE if argument in self.written else READ_ONLY} "
+                f"buffer{argument}: array<{element}>;"
                 for binding, (argument, element) in enumerate(sorted(self.buffers.items()), 1)
             ),
             *self._declarations,
@@ -112,6 +118,10 @@ class WGSL(Dialect):
     def _array(self, buffer: int, element: str) -> str:
         self.buffers[buffer] = element
         return f"buffer{buffer}"
+
+    def _atomics(self, buffer: int, dtype: DType) -> str:
+        self.written.add(buffer)  # even to be loaded
+        return self._array(buffer, atomics.element(dtype))
 
     def _element(self, buffer: int, position: str, dtype: DType) -> str:
         return f"{self._array(buffer, in_buffers(dtype))}[{_low_word(buffer)} + ({position})]"

@@ -4,7 +4,8 @@ import gc
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +13,17 @@ import numpy as np
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.backends.gpu.driver import Driver, Pointer
 from oarlock.backends.webgpu.adapter import memory_errors, open_device, refuse_if_forked
-from oarlock.backends.webgpu.batch import Batch
-from oarlock.backends.webgpu.dialect import WGSL
+from oarlock.backends.webgpu.batch import Batch, Pipeline
+from oarlock.backends.webgpu.dialect import READ_ONLY, WGSL, WRITABLE
 from oarlock.backends.webgpu.elements import stored
 from oarlock.backends.webgpu.pool import Block, Pool
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.gpu.target import Target
 
-_MOST_BUFFERS = 16
+_MOST_BUFFERS = 16  # Metal has 31 slots for all kinds, and wgpu takes one for their lengths
+_MOST_ARGUMENTS = 512
+_SHARED_BYTES = 16 << 10  # every device has this, and wgpu zeroes it for each workgroup
 _MOST_BYTES = (1 << 32) - 16  # in a buffer, since a kernel's byte offsets have 32 bits
 _MOST_IDLE_BYTES = 1 << 30
 _MOST_STAGED_BYTES = 64 << 20  # wgpu keeps a copy of what is written until the next submission
@@ -29,7 +32,8 @@ _HELD = dtypes.ALL - {dtypes.float64, dtypes.complex128}
 
 
 class Kernel(NamedTuple):
-    pipeline: Any
+    pipeline: Pipeline
+    all_writable: Callable[[], Pipeline]  # is built when it is first needed
     words: struct.Struct
     buffers: list[int]  # the arguments that are bound
     sizes: list[int]  # the arguments that are read as int32
@@ -48,8 +52,16 @@ class WebGPU(Driver):
         self.pool = Pool(self._storage, self.largest)
         self._batch = Batch(self.device)
         self._staged = 0
-        most_buffers = min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS)
-        target = Target(WGSL.index, most_buffers, has_blas=False, adds_float64=False)
+        target = Target(
+            index=WGSL.index,
+            most_buffers=min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS),
+            most_arguments=_MOST_ARGUMENTS,
+            shared_bytes=_SHARED_BYTES,
+            least_itemsize=4,
+            blas=frozenset(),
+            adds_float64=False,
+            has_pointers=False,
+        )
         super().__init__(f"{info['device']} through {info['backend_type']}", target)
 
     def allocate(self, count: int, dtype: DType) -> Block:
@@ -93,8 +105,11 @@ class WebGPU(Driver):
     def build(self, dialect: Dialect, source: str) -> Kernel:
         refuse_if_forked()
         assert isinstance(dialect, WGSL)
+        writes = tuple(argument in dialect.written for argument in sorted(dialect.buffers))
+        loosened = source.replace(READ_ONLY, WRITABLE), (True,) * len(writes)
         return Kernel(
-            self._batch.pipeline(source, len(dialect.buffers)),
+            self._batch.pipeline(source, writes),
+            cache(partial(self._batch.pipeline, *loosened)),
             struct.Struct(f"<8x{dialect.arguments}q"),
             sorted(dialect.buffers),
             sorted(dialect.sizes),
@@ -111,7 +126,12 @@ class WebGPU(Driver):
                 )
         if groups:
             buffers = [arguments[k].memory.buffer for k in kernel.buffers]
-            self._batch.add(kernel.pipeline, buffers, kernel.words.pack(*words), groups)
+            pipeline = kernel.pipeline
+            written = set(compress(buffers, pipeline.writes))
+            # Two views of one block may be read and written, and it cannot be bound in both ways.
+            if any(x in written for x, writes in zip(buffers, pipeline.writes) if not writes):
+                pipeline = kernel.all_writable()
+            self._batch.add(pipeline, buffers, kernel.words.pack(*words), groups)
 
     def submit(self) -> None:
         refuse_if_forked()

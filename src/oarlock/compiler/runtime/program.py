@@ -84,7 +84,8 @@ class Program:
         """The segments, regions and kernels, and what runs through its reference."""
         plans = self._schedules(None)
         schedule = plans.chosen(self._all(symbols)) if symbols else plans.first
-        return schedule.explain(self._all(symbols), bool(symbols) and not self._has_counts)
+        knows_all = bool(symbols) or not self._unknown
+        return schedule.explain(self._all(symbols), knows_all and not self._has_counts)
 
 
 def _schedules(
@@ -217,7 +218,8 @@ class _Runner:
 
     def explain(self, known: Sequence[Any], knows_all: bool) -> str:
         def describe(plans: Plans[Any], *how: Any) -> str:
-            return str((plans.chosen(known) if knows_all else plans.first).describe(*how))
+            chosen = plans.chosen(known) if knows_all else plans.first
+            return self._target.describe(chosen, known if knows_all else None, *how)
 
         lines, schedule = [], self._schedule
         for step in self._steps:

@@ -43,6 +43,10 @@ class Cpu:
 
         return Executable(graph, writes)
 
+    def describe(self, executable: Any, symbols: Sequence[Any] | None, *how: Any) -> str:
+        """For a call with these `symbols`, if they are all known."""
+        return str(executable.describe(*how))
+
     def operand(self, value: Any) -> Any:
         """`value` as a segment takes it."""
         return np.asarray(value, order="C")
@@ -84,6 +88,9 @@ class Gpu(Cpu):
 
     def executable(self, graph: Packed, writes: Sequence[int] = ()) -> Any:
         return self._generator.GpuExecutable(self._driver, graph.unpacked(), writes)
+
+    def describe(self, executable: Any, symbols: Sequence[Any] | None, *how: Any) -> str:
+        return str(executable.describe(symbols))
 
     def operand(self, value: Any) -> Any:
         if value.device == self.device:

@@ -11,7 +11,9 @@ from functools import reduce
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same
-from oarlock.ir.symbolic import Size, size_max, size_min
+from oarlock.ir.symbolic import Size, never_negative, size_max, size_min
+from oarlock.kernels.gpu.kernel import tiles_in
+from oarlock.kernels.gpu.stages import SMALL_MATRIX
 from oarlock.kernels.gpu.target import GROUP, Target
 from oarlock.kernels.ir.loops import (
     Map,
@@ -48,8 +50,8 @@ _PRODUCT_PART, _LONGEST_PRODUCT_PART = 512, 1 << 14  # steps along k
 _BUSY = 1 << 20  # results that are enough to occupy a GPU
 
 
-def _parts(length: Size, steps: int) -> Size:
-    return (length + steps - 1) // steps
+def _suits_library(view: View) -> bool:
+    return suits_blas(view) and never_negative(view.strides[0])  # it may not walk backward
 
 
 def atomic_dtype(dtype: DType) -> DType:
@@ -69,7 +71,7 @@ class GridBuilder(LoopBuilder):
 
     def _split(self, length: Size, longest: int) -> tuple[Size, int]:
         """The number of parts, and their `longest`. The third op walks on, for up to 1024 steps."""
-        parts = size_max(size_min(_parts(length, _PART), _MOST_PARTS), 1)
+        parts = size_max(size_min(tiles_in(length, _PART), _MOST_PARTS), 1)
         most = min(-(-longest // _PART), _MOST_PARTS)
         return parts, most if longest > _MOST_PARTS else min(most, _LONGEST_WALK)
 
@@ -243,26 +245,32 @@ class GridBuilder(LoopBuilder):
         source = self.converted(source, atomic_dtype(dtype))
         return self.converted(super().overlap_add(source, shape, axis, steps), dtype)
 
+    def _is_small(self, m: Size, k: Size, n: Size) -> bool:
+        """Whether a product is a narrow layer's, or its weights' gradient.
+
+        Those are bound by memory and launches, so they gain more from fusion than from a library.
+        """
+        sizes = (size for size in (k * n, m * n) if isinstance(size, int))
+        return not self._bounded and any(size <= SMALL_MATRIX for size in sizes)
+
     def product(self, a: View, b: View) -> View:
-        dtype = a.op.dtype
-        if dtype in dtypes.HALF:
+        dtype, (*batch, m, k), n = a.op.dtype, a.shape, b.shape[-1]
+        count, is_narrow = numel(batch), min(map(self._longest, (m, k, n))) < _NARROW
+        if dtype in dtypes.HALF and (is_narrow or dtype not in self._target.blas):
             a, b = (self.converted(view, dtypes.float32) for view in (a, b))
             return self.converted(self.product(a, b), dtype)
-        *batch, m, k = a.shape
-        n, count = b.shape[-1], numel(batch)
-        if dtype not in dtypes.FLOATING or min(map(self._longest, (m, k, n))) < _NARROW:
+        if dtype not in dtypes.FLOATING or is_narrow:
             return summed(self, a, b, len(batch), 1)
         a, b = self.reshaped(a, (count, m, k)), self.reshaped(b, (count, k, n))
-        by_library = self._target.has_blas
-        a, b = (
-            view if (suits_blas(view) if by_library else view.is_plain()) else self.dense(view)
-            for view in (a, b)
-        )
+        is_ours = dtype not in dtypes.HALF and same(count, 1) and self._is_small(m, k, n)
+        by_library = dtype in self._target.blas and not is_ours
+        suits = _suits_library if by_library else View.is_plain
+        a, b = (view if suits(view) else self.dense(view) for view in (a, b))
         shape, domain = (count, m, n), (count, m, k, n)
         parts = None
         if not by_library and self._longest(k) > _PRODUCT_PART:
-            useful = size_min(_parts(k, _PRODUCT_PART), _BUSY // size_max(numel(shape), 1))
-            parts = size_max(size_max(useful, _parts(k, _LONGEST_PRODUCT_PART)), 1)
+            useful = size_min(tiles_in(k, _PRODUCT_PART), _BUSY // size_max(numel(shape), 1))
+            parts = size_max(size_max(useful, tiles_in(k, _LONGEST_PRODUCT_PART)), 1)
             parts = None if same(parts, 1) else parts
         op = Matmul(
             axes="bmkn",

@@ -1,4 +1,4 @@
-"""The kernels that GPUs run, and how a group of fused ops becomes one."""
+"""The kernels that GPUs run, and how a group of fused ops becomes a part of one."""
 
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
@@ -6,14 +6,16 @@ from typing import NamedTuple, TypeAlias
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel, same
-from oarlock.ir.symbolic import Size
+from oarlock.ir.symbolic import Size, never_negative
 from oarlock.kernels.gpu.target import GROUP
 from oarlock.kernels.ir.arguments import Arguments, Fault, Operand
-from oarlock.kernels.ir.kernel import Argument, Carry, Index, Instruction, Mode, Write
-from oarlock.kernels.ir.loops import Combining, Map, Matmul, Op, Scan, Walk
+from oarlock.kernels.ir.kernel import Access, Argument, Carry, Index, Instruction, Mode, Write
+from oarlock.kernels.ir.loops import Combining, Map, Matmul, Op, Scan, View, Walk
 from oarlock.kernels.passes.bodies import Body, merged_loops, written
 
-TILE = 64  # the side of a workgroup's share of a product
+TILE = 64  # the longest side of a workgroup's share of a product
+SIDE = 16  # threads along each side of that
+DEPTH = 16  # steps along k that it holds at a time
 
 
 class Sharing(Enum):
@@ -43,27 +45,72 @@ class Grid(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """A GEMM. Its arguments are a, b and c, then `TILE_SIZES`.
+    """A GEMM over batch, m, k and n, in which a workgroup makes `height` by `width` results.
 
     Each part of k has its own dense result. The flags say along which side elements are adjacent.
     """
 
     dtype: DType
+    extents: tuple[Index, ...]
+    parts: Index
+    a: Access
+    b: Access
+    c: Argument
     a_along_k: bool
     b_along_k: bool
+    height: int
+    width: int
 
 
-TILE_SIZES = "batch m k n parts a_0 a_batch a_m a_k b_0 b_batch b_k b_n".split()  # noqa: SIM905
+class Local(NamedTuple):
+    """A buffer that is never in memory. A tile's rows of it lie in the shared array of `dtype`."""
 
-GpuKernel: TypeAlias = Grid | Tiles
+    buffer: Argument
+    dtype: DType
+    start: int
+    width: int  # of a row
 
 
-class Launch(NamedTuple):
-    kernel: GpuKernel
-    arguments: list[Operand]
-    groups: Size
-    longest: list[Size]  # what positions in the kernel count up to
-    ops: Sequence[Op]
+class RowTiles(NamedTuple):
+    """Each workgroup takes `height` rows through all the stages, with a barrier after each."""
+
+    rows: Index
+    height: int
+    stages: tuple[tuple[Grid | Tiles, int], ...]  # each with its points in a row
+    locals: tuple[Local, ...]
+
+
+Work: TypeAlias = Grid | Tiles | RowTiles
+
+
+class Share(NamedTuple):
+    """Work for the next `groups` workgroups of a launch.
+
+    With a `table`, it is done many times over. Each time has `width` arguments of its own, which
+    start with its count of workgroups, and are the ones that `work` names.
+    """
+
+    work: Work
+    groups: Index
+    table: Argument | None = None
+    width: int = 0
+
+
+class Pack(NamedTuple):
+    """A kernel of several shares, none of which needs another's results."""
+
+    shares: tuple[Share, ...]
+
+
+class LibraryProduct(NamedTuple):
+    """Its arguments are those that `library_product` lists."""
+
+    dtype: DType
+    a_is_transposed: bool  # its columns are contiguous, and not its rows
+    b_is_transposed: bool
+
+
+GpuKernel: TypeAlias = Work | Pack | LibraryProduct
 
 
 class AllPassed(Arguments):
@@ -74,24 +121,32 @@ class AllPassed(Arguments):
         return Argument(len(self.values) - 1)
 
 
-def _walk(op: Op) -> Walk:
+def walk_of(op: Op) -> Walk:
     return op.walk if isinstance(op, Combining) else Walk()
 
 
 def loops_of(op: Op) -> Hashable:
     """Ops fuse only if they walk the same axes in the same way."""
-    axes, parts, team = _walk(op)
+    axes, parts, team = walk_of(op)
     return None if isinstance(op, Map) else (axes, isinstance(op, Scan), repr(parts), team)
 
 
-def make_launch(
+def leader_of(group: Sequence[Op]) -> Op:
+    """The op whose walk the whole group takes."""
+    return next((op for op in group if walk_of(op).axes), group[0])
+
+
+class Made(NamedTuple):
+    work: Work
+    groups: Size
+    longest: list[Size]  # what positions in the kernel count up to
+
+
+def make_grid(
     group: Sequence[Op], is_kept: Callable[[Op], bool], arguments: Arguments, commits: bool
-) -> Launch:
-    if isinstance(group[0], Matmul):
-        return _tiles(group[0])
-    targets = written(group, is_kept)
-    leader = next((op for op in group if _walk(op).axes), group[0])
-    walk = _walk(leader)
+) -> Made:
+    targets, leader = written(group, is_kept), leader_of(group)
+    walk = walk_of(leader)
     arrange, inner = merged_loops(group, targets.values(), walk.axes, merges_inner=True)
     body, writes = Body(arguments, arrange), []
     for op in group:
@@ -108,8 +163,10 @@ def make_launch(
     domain = arrange(next(iter(targets.values()))).shape
     points, steps = domain[: len(domain) - inner], domain[len(domain) - inner :]
     in_turns = Sharing.ADJACENT if len(leader.domain) - 1 in walk.axes else Sharing.STRIDED
+    # The updates of a model's parameters differ only in length, and so become one kernel.
+    extent = arguments.of if commits and not isinstance(arguments, AllPassed) else arguments.index
     grid = Grid(
-        tuple(map(arguments.index, points)),
+        tuple(map(extent, points)),
         tuple(map(arguments.index, steps)),
         None if walk.parts is None else arguments.index(walk.parts),
         walk.team,
@@ -119,8 +176,7 @@ def make_launch(
         arguments.of(Fault()) if commits else None,
     )
     threads = numel(points) * (walk.team if walk.parts is None else walk.parts)
-    groups = (threads + GROUP - 1) // GROUP
-    return Launch(grid, arguments.values, groups, [threads, numel(steps)], group)
+    return Made(grid, tiles_in(threads, GROUP), [threads, numel(steps)])
 
 
 def _combined(op: Combining, body: Body) -> tuple[Mode, list[int]]:
@@ -136,10 +192,67 @@ def _combined(op: Combining, body: Body) -> tuple[Mode, list[int]]:
     return Mode.SCAN, [*map(body.read, views[:-1]), carry]
 
 
-def _tiles(op: Matmul) -> Launch:
+def tiles_in(length: Size, tile: int) -> Size:
+    return (length + tile - 1) // tile
+
+
+def make_tiles(op: Matmul, arguments: Arguments) -> Made:
     (a, b), (batch, m, _, n) = op.operands, op.domain
     parts = 1 if op.parts is None else op.parts
-    kernel = Tiles(op.dtype, same(a.strides[2], 1), same(b.strides[2], 1))
-    sizes = *op.domain, parts, a.offset, *a.strides[:3], b.offset, b.strides[0], *b.strides[2:]
-    groups = parts * batch * ((m + TILE - 1) // TILE) * ((n + TILE - 1) // TILE)
-    return Launch(kernel, [a.op, b.op, op, *sizes], groups, [groups], [op])
+    height, width = (
+        min(-(-side // SIDE) * SIDE, TILE) if isinstance(side, int) else TILE for side in (m, n)
+    )
+    tiles = Tiles(
+        op.dtype,
+        tuple(map(arguments.index, op.domain)),
+        arguments.index(parts),
+        arguments.access(a.op, a),
+        arguments.access(b.op, b),
+        arguments.of(op),
+        same(a.strides[2], 1),
+        same(b.strides[2], 1),
+        height,
+        width,
+    )
+    groups = parts * batch * tiles_in(m, height) * tiles_in(n, width)
+    return Made(tiles, groups, [groups, *op.domain])
+
+
+def shared_elements(work: Work) -> dict[DType, int]:
+    """The length of each shared array. A team's totals take turns in theirs."""
+    if isinstance(work, Tiles):
+        return {work.dtype: DEPTH * (work.height + work.width + 2)}
+    if isinstance(work, Grid):
+        totals = (x.accumulator for x in work.writes if x.mode is Mode.TOTAL and work.team > 1)
+        return dict.fromkeys(totals, GROUP)
+    ends = [{x.dtype: x.start + work.height * x.width} for x in work.locals]
+    return largest([*(shared_elements(stage) for stage, _ in work.stages), *ends])
+
+
+def largest(needs: Sequence[dict[DType, int]]) -> dict[DType, int]:
+    """Shared arrays that serve each of these in turn."""
+    found: dict[DType, int] = {}
+    for dtype, count in (item for need in needs for item in need.items()):
+        found[dtype] = max(found.get(dtype, 0), count)
+    return found
+
+
+def shared_bytes(counts: dict[DType, int]) -> int:
+    return sum(max(dtype.itemsize, 4) * count for dtype, count in counts.items())
+
+
+def library_product(op: Matmul) -> tuple[LibraryProduct, list[Operand]]:
+    """The arguments are c and its bytes, batch, m, k and n, and then four for each of a and b:
+
+    its buffer, the bytes before its first element, its leading dimension and its batch stride.
+    """
+    (a, b), values = op.operands, [op, op.nbytes, *op.domain]
+
+    def add(view: View, rows: int) -> bool:
+        down, across = view.strides[rows : rows + 2]
+        by_rows = same(across, 1) and never_negative(down - view.shape[rows + 1])
+        first = view.offset * op.dtype.itemsize
+        values.extend([view.op, first, down if by_rows else across, view.strides[0]])
+        return not by_rows
+
+    return LibraryProduct(op.dtype, add(a, 1), add(b, 2)), values

@@ -11,5 +11,9 @@ GROUP = 256  # threads in a workgroup
 class Target:
     index: DType  # of positions in a buffer
     most_buffers: int  # that one kernel can name
-    has_blas: bool
+    most_arguments: int  # buffers and sizes together
+    shared_bytes: int  # that a workgroup should use at most
+    least_itemsize: int  # the bytes that an element takes in memory, however small its dtype
+    blas: frozenset[DType]  # what a library multiplies
     adds_float64: bool  # atomically
+    has_pointers: bool  # so that a kernel can pick its buffers from a table as it runs

@@ -1,0 +1,36 @@
+"""Works out all the sizes of a call at once, in straight-line Python.
+
+A step has hundreds, which an interpreter would take longer over than the GPU's driver takes over
+the launches. Python's integers cannot overflow, so a size that is too large is seen to be.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from oarlock.ir.sizes.expressions import FUNCTIONS, INFIX
+from oarlock.ir.sizes.programs import CONSTANT, SYMBOL, SizeProgram
+
+
+def compiled(program: SizeProgram, *groups: Iterable[Any]) -> Callable[[Sequence[Any]], Any]:
+    """A function from the symbols' values to `groups`: nested tuples of numbers of steps."""
+    names: dict[str, Any] = {}
+    lines = ["def sizes(symbols):"]
+    for i, (function, *arguments) in enumerate(program.steps):
+        operands = [f"v{x}" for x in arguments]
+        if function is CONSTANT:
+            names[f"v{i}"] = arguments[0]
+        elif function is SYMBOL:
+            lines.append(f" v{i} = symbols[{arguments[0]}]")
+        elif function in INFIX:
+            lines.append(f" v{i} = {f' {function} '.join(operands)}")
+        elif function == "max" and len(operands) == 2:
+            lines.append(" v{0} = {1} if {1} > {2} else {2}".format(i, *operands))
+        else:
+            names[f"f{i}"] = FUNCTIONS[function]
+            lines.append(f" v{i} = f{i}({', '.join(operands)})")
+
+    def spelled(x: Any) -> str:
+        return f"v{x}" if isinstance(x, int) else f"({''.join(f'{spelled(y)},' for y in x)})"
+
+    exec("\n".join([*lines, f" return {spelled(groups)}"]), names)
+    return names["sizes"]  # type: ignore[no-any-return]
