@@ -64,6 +64,6 @@ if __name__ == "__main__":
     for name in "message_passing", "dpa3":
         launches, moved, held, seconds, _ = measured(name)
         print(
-            f"{name}: {launches} launches move {moved / 1e6:,.0f} MB and hold {held / 1e6:,.0f} MB; "
-            f"the host takes {seconds * 1e6:,.0f} µs, or {seconds * 1e6 / launches:.1f} a launch"
+            f"{name}: {launches} launches move {moved / 1e6:,.0f} MB and hold {held / 1e6:,.0f} MB;"
+            f" the host takes {seconds * 1e6:,.0f} µs, or {seconds * 1e6 / launches:.1f} a launch"
         )

@@ -1,6 +1,6 @@
 """Compiles every kernel that `pytest --record-cuda DIR` wrote to a cubin, which needs no GPU.
 
-A kernel fails if it is beyond a GPU's limits, or if it keeps values in memory for want of registers.
+A kernel fails if it is beyond a GPU's limits, or keeps values in memory for want of registers.
 
 python -m tests.backends.cuda.compile_recorded DIR
 """
@@ -61,7 +61,13 @@ def complaint_about(result):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--architecture", type=int, nargs="+", default=[75, 90], help="compute capabilities times 10")
+    parser.add_argument(
+        "--architecture",
+        type=int,
+        nargs="+",
+        default=[75, 90],
+        help="compute capabilities times 10",
+    )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args(arguments)
     paths = sorted(options.folder.glob("*.cu"))
@@ -74,7 +80,9 @@ def main(arguments=None):
         results = [(path, sm, x) for (_, sm), each in found for path, x in each.items()]
     if errors := [(path, sm, text) for path, sm, x in results if (text := complaint_about(x))]:
         summary = f"{len({path for path, _, _ in errors})} of {len(paths)} kernels failed"
-        sys.exit("\n".join([*(f"{path} for sm_{sm}: {text}" for path, sm, text in errors), summary]))
+        sys.exit(
+            "\n".join([*(f"{path} for sm_{sm}: {text}" for path, sm, text in errors), summary])
+        )
     most = ", ".join(f"{max(x[name] for _, _, x in results)} {name}" for name in LIMITS)
     targets = " and ".join(f"sm_{sm}" for sm in options.architecture)
     print(f"NVRTC compiled {len(paths)} kernels for {targets}; none takes more than {most}")

@@ -45,7 +45,9 @@ def _headers():
 def compiled(source):
     """A shared library, in place of a cubin."""
     whole = source.replace(f'#include "{dialect.HEADER}"', _headers()) + ENTRY
-    arrays = "+".join(f"sizeof({x})*{n}" for x, n in re.findall(r"__shared__ (\w+) \w+\[(\d+)", source))
+    arrays = "+".join(
+        f"sizeof({x})*{n}" for x, n in re.findall(r"__shared__ (\w+) \w+\[(\d+)", source)
+    )
     whole += f'static_assert({arrays or 0} <= {SHARED_BYTES}, "too much shared memory");'
     return _library(whole, f"-fsanitize={CHECKS}", "-nostdlib", "-fvisibility-inlines-hidden")
 

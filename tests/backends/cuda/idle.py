@@ -38,9 +38,13 @@ class Device(Namespace):
 def installed():
     """Device "cuda" is a new driver, whose calls of NVIDIA's return at once."""
     succeed = emulator.threads().succeed
-    native = Namespace(**dict.fromkeys([*vars(device.library("cuda")), *vars(device.library("cublas"))], succeed))
+    native = Namespace(
+        **dict.fromkeys([*vars(device.library("cuda")), *vars(device.library("cublas"))], succeed)
+    )
     module = Namespace(load=len, get_function=lambda name: Namespace(ptr=1))
-    runtime = dict.fromkeys(vars(stand_in.cupy.cuda.runtime).keys() - {"getDeviceProperties"}, lambda *args: 0)
+    runtime = dict.fromkeys(
+        vars(stand_in.cupy.cuda.runtime).keys() - {"getDeviceProperties"}, lambda *args: 0
+    )
     parts = {"Device": lambda number: Device(compute_capability="90"), "Module": lambda: module}
     with (
         stand_in.installed(),

@@ -69,7 +69,9 @@ def layouts(rows, columns):
 def test_products_of_every_layout(cuda, dtype):
     shapes = (2, 9, 10), (2, 10, 11)
     # These need more bits than TF32 has, and their sums of products are exact in float32.
-    data = [np.random.default_rng(0).integers(-most, most, 999).astype(dtype) for most in (9999, 99)]
+    data = [
+        np.random.default_rng(0).integers(-most, most, 999).astype(dtype) for most in (9999, 99)
+    ]
     blocks, size = [uploaded(cuda, array).base for array in data], dtype.itemsize
     for both in itertools.product(layouts(9, 10), layouts(10, 11)):
         places = [(shape, tuple(size * n for n in steps)) for shape, steps in zip(shapes, both)]

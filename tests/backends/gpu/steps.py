@@ -18,7 +18,7 @@ def _compare(function, device, *batches, dynamic=None):
         for x, wanted in zip(found, function(*map(ol.tensor, batch)), strict=True):
             scale = np.abs(wanted.numpy()).max(initial=1)
             np.testing.assert_allclose(x.cpu().numpy(), wanted.numpy(), 0, 1e-5 * scale)
-    return compiled
+    assert compiled.stats().traces == 1
 
 
 def rows_through_products_and_sums(device):

@@ -8,7 +8,14 @@ import oarlock as ol
 from oarlock.backends.cuda.driver import target_of
 from oarlock.ir import dtypes
 from oarlock.kernels.gpu.building import GridBuilder
-from oarlock.kernels.gpu.kernel import LibraryProduct, Pack, Sharing, largest, shared_bytes, shared_elements
+from oarlock.kernels.gpu.kernel import (
+    LibraryProduct,
+    Pack,
+    Sharing,
+    largest,
+    shared_bytes,
+    shared_elements,
+)
 from oarlock.kernels.gpu.plan import make_gpu_plan
 from oarlock.kernels.ir.loops import Input, Join, Op
 from oarlock.kernels.lowering.rules import lower

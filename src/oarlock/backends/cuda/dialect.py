@@ -129,7 +129,6 @@ class CudaC(Dialect):
     def __init__(self) -> None:
         self._shared: list[str] = []
         self._first = ""
-        self.arguments = 0
 
     def _word(self, argument: int) -> str:
         return f"kernel_arguments.words[{self._first}{argument}]"
@@ -220,11 +219,11 @@ class CudaC(Dialect):
         return f"({self._buffer(faults, 'u32')}[0] != 0)"
 
     def source(self, statements: str, arguments: int) -> str:
-        self.arguments = arguments
+        words = f"ol::Arguments<{max(arguments, 1)}>"
         return (
             f'#include "{HEADER}"\n'
             f'extern "C" __global__ void __launch_bounds__({GROUP})\n'
-            f"{ENTRY}(const __grid_constant__ ol::Arguments<{max(arguments, 1)}> kernel_arguments) {{\n"
+            f"{ENTRY}(const __grid_constant__ {words} kernel_arguments) {{\n"
             "using ol::min;\n"  # CUDA's own is ambiguous between an index and a plain number
             f"{''.join(self._shared)}{statements}\n}}\n"
         )

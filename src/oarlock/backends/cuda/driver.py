@@ -95,7 +95,9 @@ class CUDA(CuPyDriver):
             self._done = self._runtime.eventCreateWithFlags(_NO_TIMING)
         # CuPy's default pool could hand a block to another stream while ours still works on it.
         self._pool = cupy.cuda.MemoryPool()
-        super().__init__(f"{model} (compute capability {architecture / 10})", target_of(architecture))
+        super().__init__(
+            f"{model} (compute capability {architecture / 10})", target_of(architecture)
+        )
 
     def _current(self) -> Any:
         """The context in which our GPU is this thread's."""

@@ -34,7 +34,7 @@ _TYPES = {  # `cudaDataType` and `cublasComputeType_t`
 
 
 def library(name: str) -> Any:
-    """The driver, "cuda", or one of the toolkit's, of which PyTorch's copy serves if it is loaded."""
+    """The driver, "cuda", or one of the toolkit's. PyTorch's copy serves if it is loaded."""
     if name == "cuda":
         return ctypes.CDLL("libcuda.so.1")
     from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -88,7 +88,10 @@ class Launcher:
         blas, handle = library("cublas"), c_void_p()
         self._in_context(blas.cublasCreate_v2, byref(handle))
         self._in_context(blas.cublasSetMathMode, handle, _FULL_PRECISION)
-        self._device[1], self._device[7] = handle.value or 0, _address(blas.cublasGemmStridedBatchedEx)
+        self._device[1], self._device[7] = (
+            handle.value or 0,
+            _address(blas.cublasGemmStridedBatchedEx),
+        )
         return blas, handle
 
     def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[int], int], None]:

@@ -100,6 +100,9 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.functions[np.asarray](self), dtype)
 
+    def item(self) -> Any:
+        return np.asarray(self).item()
+
     def __int__(self) -> int:
         return int(np.asarray(self))
 
@@ -115,4 +118,4 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 
 def empty(driver: Driver, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-    return DeviceArray(driver, driver.allocate(math.prod(shape), dtype), dtype, shape)
+    return DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)

@@ -92,7 +92,7 @@ class Driver(ABC):
         """Return once all work is done."""
 
     def allocate_result(self, count: int, dtype: DType) -> Any:
-        """Like `allocate`, for what the caller of a program will own."""
+        """Like `allocate`, for what may be given to the library that we work for."""
         return self.allocate(count, dtype)
 
     def scratch(self, sizes: Sequence[int]) -> tuple[Sequence[Any], Any]:

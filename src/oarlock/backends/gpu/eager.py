@@ -46,6 +46,8 @@ def run(
     interprets: bool = False,
 ) -> Any:
     shape, dtype = primitive.infer(*operands, **params)
+    if operands and operands[0].dtype == object:
+        return _unboxed(primitive, operands, params, device)
     if not (_is_move(primitive) or _is_interpreted(primitive, interprets)):
         driver = driver_of(device)
         arrays: Sequence[Any] = [x if _is_passed(x) else _on(driver, x) for x in operands]
@@ -66,6 +68,8 @@ def route(
     """How a primitive runs if there is no generated code for it. The result's dtype is last."""
     if _is_move(primitive):
         return Route("move", _moved)
+    if np.dtype(object) in all_dtypes:
+        return Route("reference", _unboxed)
     if device == "cpu":
         return Route("on the CPU,", _on_host)
     if not _is_interpreted(primitive, interprets):
@@ -87,6 +91,11 @@ def _moved(primitive: Primitive, operands: Sequence[Any], params: Params, device
     if primitive is transfer:
         return copied(operands[0], device)
     return _view(primitive, _on(driver_of(device), operands[0]), params)
+
+
+def _unboxed(primitive: Primitive, operands: Sequence[Any], params: Params, device: str) -> Any:
+    """An object holds another library's results, which are already where they belong."""
+    return primitive.reference(*operands, **params)
 
 
 def _by_routine(

@@ -13,7 +13,6 @@ from oarlock.backends.gpu.grids import passed_as
 from oarlock.backends.gpu.memory import uploaded
 from oarlock.backends.gpu.sizes import compiled
 from oarlock.backends.gpu.source import render
-from oarlock.ir import dtypes
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, resolved
 from oarlock.ir.sizes.programs import SizeProgram
@@ -65,7 +64,10 @@ class GpuExecutable:
         self._driver, self.scope = driver, graph.scope
         lowered = lower(graph, GridBuilder(driver.target, bounded=eager), writes, strides)
         self.plan = plan = make_gpu_plan(lowered, driver.target, driver.dialect.looping, eager)
-        self._constants = [uploaded(driver, array) for array in lowered.constants]
+        counts = [size for launch in plan.launches for size in launch.longest]
+        self._most = np.iinfo(driver.target.index).max // 2  # leaves room to round up
+        self._check_range([size for size in counts if isinstance(size, int)])
+        self._constants = [uploaded(driver, array, is_kept=True) for array in lowered.constants]
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
 
@@ -74,7 +76,11 @@ class GpuExecutable:
         first_slot = len(lowered.inputs) + len(lowered.outputs)
         places |= {op: first_slot + slot for op, slot in plan.slots.of.items()}
         faults = first_slot + len(plan.slots.sizes)
-        first_size, program, sizes = faults + 1 + len(lowered.checks), SizeProgram(), dict[int, int]()
+        first_size, program, sizes = (
+            faults + 1 + len(lowered.checks),
+            SizeProgram(),
+            dict[int, int](),
+        )
 
         def place(argument: Any) -> int:
             if isinstance(argument, Op):
@@ -92,9 +98,6 @@ class GpuExecutable:
             Call(kernel, place(launch.groups), list(map(place, launch.arguments)))
             for launch, kernel in zip(plan.launches, _kernels(driver, plan.launches))
         ]
-        counts = [size for launch in plan.launches for size in launch.longest]
-        self._most = np.iinfo(driver.target.index).max // 2  # leaves room to round up
-        self._check_range([size for size in counts if isinstance(size, int)])
         for size in counts:
             place(size)
         self._sizes = compiled(

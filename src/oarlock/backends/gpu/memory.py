@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.backends.gpu.arrays import DeviceArray, empty
+from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.backends.gpu.driver import Driver, Pointer
 from oarlock.ir.dtypes import DType
 
@@ -14,10 +14,11 @@ def pointer_to(x: DeviceArray) -> Pointer:
     return Pointer(x.base, x.offset // x.itemsize, x.dtype)
 
 
-def uploaded(driver: Driver, array: Any) -> DeviceArray:
-    """A fresh, contiguous copy."""
+def uploaded(driver: Driver, array: Any, is_kept: bool = False) -> DeviceArray:
+    """A fresh, contiguous copy. One that `is_kept` for later calls is in our own memory."""
+    allocate = driver.allocate if is_kept else driver.allocate_result
     with driver.lock:
-        result = empty(driver, array.shape, array.dtype)
+        result = DeviceArray(driver, allocate(array.size, array.dtype), array.dtype, array.shape)
         if array.size:
             driver.write(result.base, np.ascontiguousarray(array).reshape(-1))
     return result
@@ -33,7 +34,7 @@ def mirrored(driver: Driver, array: Any) -> DeviceArray:
 
 @lru_cache(256)
 def _constant(driver: Driver, dtype: DType, data: bytes) -> DeviceArray:
-    return uploaded(driver, np.frombuffer(data, dtype))
+    return uploaded(driver, np.frombuffer(data, dtype), is_kept=True)
 
 
 def downloaded(x: DeviceArray) -> Any:

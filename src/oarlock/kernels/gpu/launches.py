@@ -1,8 +1,8 @@
 """Packs tasks that need nothing of each other into launches, within a GPU's limits.
 
-    task a: 3 workgroups                       workgroups 0 to 2:  a
-    task b: n workgroups, on x and y     ->    the next n + m:     b, on the table [n, x, y, m, z, w]
-    task b: m workgroups, on z and w
+task a: 3 workgroups                       workgroups 0 to 2:  a
+task b: n workgroups, on x and y     ->    the next n + m:     b, on the table [n, x, y, m, z, w]
+task b: m workgroups, on z and w
 """
 
 from collections import defaultdict

@@ -1,8 +1,8 @@
 """Fuses a GPU's loops into few launches that its limits allow, and gives their buffers slots.
 
-    %1 = exp(x[r, c])                       launch 0, for each tile of rows:
-    %2 = Reduce add(%1[r, c]) at [r]   ->       [%1, %2], 32 threads for each r
-    %3 = div(%1[r, c], %2[r])                   [%3], a thread for each element
+%1 = exp(x[r, c])                       launch 0, for each tile of rows:
+%2 = Reduce add(%1[r, c]) at [r]   ->       [%1, %2], 32 threads for each r
+%3 = div(%1[r, c], %2[r])                   [%3], a thread for each element
 """
 
 from collections.abc import Collection, Hashable

@@ -1,8 +1,8 @@
 """Cuts fused groups into *stages* that fit in a kernel, and finds what each needs of the others.
 
-    %1 = Matmul(x[r, k], w[k, c])          %2 needs %1 row by row, so one kernel can run both.
-    %2 = tanh(%1[r, c])               ->
-    %3 = mul(%2[i[e], c], 2)               %3 needs %2 whole, so it waits for a later launch.
+%1 = Matmul(x[r, k], w[k, c])          %2 needs %1 row by row, so one kernel can run both.
+%2 = tanh(%1[r, c])               ->
+%3 = mul(%2[i[e], c], 2)               %3 needs %2 whole, so it waits for a later launch.
 """
 
 from collections import Counter

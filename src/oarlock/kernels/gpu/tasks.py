@@ -1,8 +1,8 @@
 """Makes a chain of stages into *tasks*, in which a workgroup takes a tile of rows through them all.
 
-    %1 = gather(h[i[e], k])                  for each 32 edges:
-    %2 = Matmul(%1[e, k], w[k, c])     ->        %1 in shared memory, barrier
-    %3 = Scatter add(%2) at [j[e]]               %2 in shared memory, barrier, %3
+%1 = gather(h[i[e], k])                  for each 32 edges:
+%2 = Matmul(%1[e, k], w[k, c])     ->        %1 in shared memory, barrier
+%3 = Scatter add(%2) at [j[e]]               %2 in shared memory, barrier, %3
 """
 
 from collections import defaultdict
@@ -146,7 +146,8 @@ class Tiler:
 
 def _height(stages: Sequence[Stage]) -> int:
     """A few steps for each thread, unless that would leave most of the GPU without a tile."""
-    rows, widest = estimate(stages[0].rows or 0), max(stage.width for stage in stages)
+    assert stages[0].rows is not None
+    rows, widest = estimate(stages[0].rows), max(stage.width for stage in stages)
     lowest, height = (SIDE, TILE) if any(stage.product for stage in stages) else (1, GROUP)
     while height > lowest and height * widest > (
         _TILE_STEPS if rows >= height * _ENOUGH_GROUPS else GROUP

@@ -1,9 +1,9 @@
 """Puts stages into the fewest *waves*. Within one, a stage needs others only row by row.
 
-    %1 = zeros[n, c]                            wave 0:  %2, %3  and  %1
-    %2 = Matmul(x[e, k], w[k, c])         ->
-    %3 = Reduce add(%2[e, c]) at [e]            wave 1:  %4
-    %4 = Scatter add(%3[e]) into %1 at [i[e]]
+%1 = zeros[n, c]                            wave 0:  %2, %3  and  %1
+%2 = Matmul(x[e, k], w[k, c])         ->
+%3 = Reduce add(%2[e, c]) at [e]            wave 1:  %4
+%4 = Scatter add(%3[e]) into %1 at [i[e]]
 """
 
 from collections import defaultdict
@@ -50,7 +50,9 @@ def _postpone(stages: Sequence[Stage], wave: dict[Stage, int]) -> None:
         due = deadline.get(stage, wave[stage])
         held = {view.op for view in stage.reads if not isinstance(view.op, Input)}
         longer = sum(op.likely_bytes * max(due - last_read[op], 0) for op in held)
-        made = sum(min(view.extent() * op.dtype.itemsize, op.likely_bytes) for op, view in stage.writes)
+        made = sum(
+            min(view.extent() * op.dtype.itemsize, op.likely_bytes) for op, view in stage.writes
+        )
         if longer <= made * (due - wave[stage]):
             wave[stage] = due
             for op in held:
