@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.io import read
 
 import oarlock as ol
 from benchmarks.simulators import lammps
@@ -36,6 +37,47 @@ def test_domains_that_are_thin_or_empty_and_threads(folder, tmp_path):
 
 def test_dynamics_on_two_ranks(folder, tmp_path):
     checks.check_dynamics(folder, tmp_path, 2)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_cell_that_relaxes_and_then_breathes(folder, tmp_path, ranks):
+    moves = """
+        fix relax all box/relax tri 0 vmax 0.003
+        minimize 0 0 10 30
+        unfix relax
+        velocity all create 300 1
+        fix breathe all npt temp 300 300 0.1 tri 0 0 1
+        run 30
+        write_data last nocoeff
+    """
+    atoms = structures()["triclinic"]
+    found = checks.in_lammps(checks.styled(atoms, folder, tmp_path, ranks) + moves, tmp_path, ranks)
+    last = read(tmp_path / "last", format="lammps-data", atom_style="atomic")
+    assert abs(last.cell - atoms.cell).max() > 0.01
+    assert_close(found, checks.in_ase(last, folder), EXACT)
+
+
+def test_bonds_may_not_hide_neighbours(folder, tmp_path):
+    script = f"""
+        plugin load "{lammps.PLUGIN}"
+        units metal
+        atom_style bond
+        region box block 0 9 0 9 0 9
+        create_box 1 box bond/types 1 extra/bond/per/atom 1 extra/special/per/atom 1
+        create_atoms 1 single 1 1 1
+        create_atoms 1 single 2 1 1
+        mass 1 1
+        bond_style zero
+        bond_coeff 1
+        create_bonds single/bond 1 1 2
+        pair_style oarlock
+        pair_coeff * * "{folder}" H
+    """
+    with pytest.raises(lammps.LammpsError, match="write `special_bonds lj/coul 1 1 1`"):
+        lammps.run(script + "run 0", tmp_path)
+    found = checks.in_lammps(script + "special_bonds lj/coul 1 1 1", tmp_path)
+    pair = Atoms("H2", [[1, 1, 1], [2, 1, 1]], cell=[9] * 3, pbc=True)
+    assert_close(found, checks.in_ase(pair, folder), EXACT)
 
 
 def test_a_hybrid_gives_the_model_only_its_own_types(folder, tmp_path):
