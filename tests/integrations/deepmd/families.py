@@ -61,6 +61,8 @@ FAMILIES = {
     | {"bridging_r_inner": 0.7, "bridging_r_outer": 1.1},
     "dpa4, with attention over depth": {"type": "dpa4"}
     | standard(DPA4 | {"full_attn_res": "dependent", "ffn_so3_grid": True}, **GLU),
+    "dpa4, of a property": {"type": "dpa4"}
+    | standard(DPA4, type="property", property_name="gap", intensive=True, neuron=[0]),
     "dpa4c": standard({"type": "dpa4c", "rcut": 3.0, "precision": "float64", "seed": 1}),
     "hybrid": standard({"type": "hybrid", "list": [SE_A, SE_R]}),
     "hybrid, of mixed types": standard({"type": "hybrid", "list": [SE_R, DPA1, DPA3]}),

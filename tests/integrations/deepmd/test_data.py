@@ -189,3 +189,10 @@ def test_frames_with_a_close_pair_are_passed_over(folder):
     np.save("two/set.000/coord.npy", np.load("two/set.000/coord.npy") * [[1], [0.3]])
     data, first = dataset("two", min_pair_dist=0.5), np.load("two/set.000/energy.npy")[0, 0]
     assert {data.sample().labels["energy"].item() for _ in range(6)} == {first}
+
+
+def test_a_system_may_have_only_the_atomic_form_of_a_label(folder, caplog):
+    without("energy", "force", "virial")(folder / "one")
+    np.save("one/set.000/atom_virial.npy", np.ones((1, 81)))
+    assert not any(dataset("one").sample().found.values())
+    assert "so the loss is 0 on its batches" in caplog.text

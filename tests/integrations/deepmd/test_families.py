@@ -52,6 +52,7 @@ def test_one_trace_serves_frames_of_any_size(folder, monkeypatch, name):
     model = families.model(name)
     potential = Potential(model)
     frames = [*families.frames(model, 0), *families.frames(model, 1, molecules=1, periodic=False)]
+    frames[1] = frames[1]._replace(types=np.zeros(3, int))  # so that a type is absent
     together, *apart = (potential.predict(potential.graph(x)) for x in (frames, *zip(frames)))
     for key, x in together.items():
         assert_close(x.numpy() * 1.0, np.concatenate([y[key].numpy() for y in apart]), key)

@@ -48,8 +48,8 @@ class Calculator(calculator.Calculator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         data, device = state["_potential"]
-        vars(self).update(state, _potential=Potential(models.deserialized(data), device))
-        self.results = dict(self.results)
+        self.__dict__.update(state, _potential=Potential(models.deserialized(data), device))
+        self.results = dict(state["results"])
 
     def stats(self) -> Any:
         """The compiled program's counts of calls, traces and compiles."""

@@ -1,6 +1,7 @@
 """Turns DeePMD-kit's data systems into frames and labels."""
 
 import itertools
+import logging
 import math
 import os
 import shutil
@@ -20,6 +21,8 @@ from oarlock.integrations.deepmd import conversion
 from oarlock.integrations.deepmd.graph import Frame, pairs
 from oarlock.integrations.deepmd.options import Options
 from oarlock.integrations.deepmd.system import PARAMETERS, Survey, System, reading
+
+log = logging.getLogger(__name__)
 
 _TRIES = 1000  # to draw a batch with a frame that `min_pair_dist` lets through
 _WEIGHTS = {"atom_pref", "atom_weight", "atom_ener_coeff"}  # of a loss's terms, and no labels
@@ -50,7 +53,7 @@ class Dataset:
         if isinstance(sizes, list):
             _check_length("batch_size", sizes, paths)
         elif str(sizes).startswith("mixed:"):
-            sizes, self._draws = 1, int(sizes.partition(":")[2])
+            sizes, self._draws = 1, int(str(sizes).partition(":")[2])
         # It opens its systems itself, and has no parameter for their class.
         with reading(given), mock.patch.object(data_system, "DeepmdData", lambda x, **_: opened[x]):
             self.systems = data_system.DeepmdDataSystem(paths, sizes, test_size=1)
@@ -168,7 +171,10 @@ class Dataset:
         labels = [key for key in self._wanted if key not in (*_WEIGHTS, *PARAMETERS)]
         if labels and not survey.labels.keys() & labels:
             names = " or ".join(f"{key}.npy" for key in labels)
-            raise ValueError(f"{system.path} has no labels: its sets have no {names}")
+            # DeePMD-kit's examples put systems with a total beside those with atomic values.
+            if {x.removeprefix("atom_") for x in survey.unused}.isdisjoint(x.removeprefix("atom_") for x in labels):
+                raise ValueError(f"{system.path} has no labels: its sets have no {names}")
+            log.warning(f"{system.path} has no {names}, so the loss is 0 on its batches")
         return survey
 
     def _check_alike(self) -> None:

@@ -72,7 +72,9 @@ class Neighbourhood:
     selections: Sequence[Selection]
     excludes: Pairs = ()  # they count towards a selection's `limit`, and towards nothing else
     allows_overlap: bool = False
-    sorted_types: int = 0  # for each of so many, the list "atoms.0" and so on has its atoms
+    # For each of so many types, the list "atoms.0" and so on has its atoms. DeePMD-kit's layers
+    # cannot take an empty batch, so an absent type has the first atom.
+    sorted_types: int = 0
     warns: bool = True
     _reported: set[str] = field(default_factory=set, init=False, compare=False)
 
@@ -103,7 +105,9 @@ class Neighbourhood:
         }
         if len(self.selections) == 1 and (only := lists.pop("0.edges", None)) is not None:
             edges, vectors = edges.take(only, 0), vectors.take(only, 0)
-        lists |= {f"atoms.{x}": np.flatnonzero(types == x) for x in range(self.sorted_types)}
+        for kind in range(self.sorted_types):
+            atoms = np.flatnonzero(types == kind)
+            lists[f"atoms.{kind}"] = atoms if len(atoms) else np.zeros(1, np.int64)
         parameters = {
             name: np.concatenate([_by_atom(x.parameters[name], len(x.types)) for x in frames])
             for name in frames[0].parameters

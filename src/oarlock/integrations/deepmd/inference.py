@@ -1,6 +1,5 @@
 """What `DeepPot`, `dp test`, `dp model-devi` and `dp show` evaluate a `.dp` file with."""
 
-import json
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +44,7 @@ class DeepEval(deep_eval.DeepEval):
             model_file,
             content.branch(head).model,
         )
-        self.dp.model_def_script = json.dumps(content.definition)
+        self._definition = content.definition
         self.rcut, self.type_map = self.dp.get_rcut(), self.dp.get_type_map()
         self.auto_batch_size = None
 
@@ -56,8 +55,8 @@ class DeepEval(deep_eval.DeepEval):
         return {"descriptor": descriptor, "fitting-net": total - descriptor, "total": total}
 
     def get_model_def_script(self) -> dict[str, Any]:
-        script: dict[str, Any] = json.loads(self.dp.model_def_script)
-        return script
+        """The whole file's, and not only the branch's."""
+        return self._definition
 
     @cached_property
     def _potential(self) -> Potential | None:

@@ -92,12 +92,14 @@ def _learned(atomic: Any, requests: Requests) -> Fitted:
         given["atype"] = graph.types
         if fitting.mixed_types or "atoms.0" not in graph.lists:  # a simulator makes no such lists
             return fitting.call_graph(**given)[name]
-        groups = [graph.lists[f"atoms.{kind}"] for kind in range(fitting.ntypes)]
-        parts = [
-            own.call_graph(**{key: rows(x, atoms) for key, x in given.items()})[name]
-            for own, atoms in zip(fitting.by_type, groups)
-        ]
-        return sum(totals(x, atoms, len(graph.types)) for x, atoms in zip(parts, groups))
+        xp, parts = array_namespace(invariant), []
+        for kind, own in enumerate(fitting.by_type):
+            atoms = graph.lists[f"atoms.{kind}"]
+            taken = {key: rows(x, atoms) for key, x in given.items()}
+            values = own.call_graph(**taken)[name]
+            is_own = xp.reshape(taken["atype"] == kind, (-1, *[1] * (values.ndim - 1)))
+            parts.append(totals(xp.where(is_own, values, 0.0), atoms, len(graph.types)))
+        return sum(parts)
 
     return fitted
 
@@ -171,6 +173,7 @@ def _check(atomic: Any) -> None:
     dtypes = {x.array.dtype.name for x in arrays.places(atomic).values() if x.is_weight}
     features = {
         "add_chg_spin_ebd": atomic.has_chg_spin_ebd(),
+        "a layer of width 0": any(x.is_weight and x.key == "w" and not x.array.size for x in arrays.places(atomic).values()),
         "compression": any(getattr(x, "compress", False) for x in arrays.parts(atomic)),
         "a precision other than float32 and float64": dtypes - {"float32", "float64"},
     }

@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 from deepmd.dpmodel.atomic_model import DPAtomicModel, LinearEnergyAtomicModel
+from deepmd.dpmodel.fitting.dpa4_ener import _resolve_auto_neuron
 from deepmd.dpmodel.model import model as factory
 from deepmd.dpmodel.model import model_factory
 from deepmd.dpmodel.model.base_model import BaseModel
@@ -75,7 +76,16 @@ def built(what: str, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 def _new(definition: Options) -> Any:
     """Spells the options of DeePMD-kit's other back ends as its portable models take them."""
     if definition.get("type", "standard").lower() in ("dpa4", "sezm"):
-        definition["type"] = "standard"
+        definition["type"], fitting = "standard", definition["fitting_net"]
+        if fitting["type"] == "property":  # a width of 0 is chosen as in an energy's fitting
+            inputs = {key: fitting[key] for key in ("numb_fparam", "numb_aparam", "dim_case_embd")}
+            fitting["neuron"] = _resolve_auto_neuron(
+                fitting["neuron"],
+                dim_descrpt=definition["descriptor"]["channels"],
+                case_film_embd=False,
+                use_aparam_as_mask=False,
+                **inputs,
+            )
     if (selected := definition.get("fitting_net", {}).pop("sel_type", None)) is not None:
         others = set(range(len(definition["type_map"]))) - set(np.ravel(selected).tolist())
         definition["atom_exclude_types"] = sorted({*others, *definition["atom_exclude_types"]})

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 import oarlock as ol
+from oarlock.ir.shapes import Shape
 from oarlock.integrations.deepmd.options import Options
 
 Polynomials = list[tuple[float, float, float]]  # each (a, b, c) takes x to ax + bx³ + cx⁵
@@ -28,7 +29,7 @@ class HybridMuon:
 
     def __init__(self, weights: dict[str, ol.Tensor], options: Options) -> None:
         self._options, self._rate = options, ol.tensor(0.0)
-        self._stacks: dict[ol.Tensor, tuple[int, int, int]] = {}  # as a batch of matrices
+        self._stacks: dict[ol.Tensor, Shape] = {}  # as a batch of matrices
         groups: list[dict[str, Any]] = [
             {"params": [], "weight_decay": decay} for decay in (0.0, options["weight_decay"])
         ]
@@ -66,7 +67,7 @@ class HybridMuon:
             for (rows, columns, _), group in alike.items():
                 self._move(group, rows, columns)
 
-    def _move(self, group: list[ol.Tensor], rows: int, columns: int) -> None:
+    def _move(self, group: list[ol.Tensor], rows: Any, columns: Any) -> None:
         options, directions = self._options, []
         for x in group:
             assert x.grad is not None

@@ -9,9 +9,8 @@ from importlib import import_module, metadata
 from typing import Any
 
 import oarlock as ol
+from oarlock.integrations.deepmd.backend import SERIES
 from oarlock.ir.symbolic import SymInt
-
-SERIES = "3.2."
 
 if not (_version := metadata.version("deepmd-kit")).startswith(SERIES):
     raise ImportError(f"Oarlock works with deepmd-kit {SERIES}*, not {_version}", name="deepmd")

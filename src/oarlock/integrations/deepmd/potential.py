@@ -137,6 +137,7 @@ class Potential:
             outputs |= observables(graph._replace(vectors=spins.lever_arms(graph)), slopes[0], sums)
             return spins.merged(outputs, graph.types, self._spin_scales)
         if spin:
+            assert slopes[1] is not None
             outputs["force_mag"] = -ol.astype(slopes[1], sums.dtype)
             outputs["mask_mag"] = rows(self._spin_scales, graph.types)[:, None] > 0
         return outputs | observables(graph, slopes[0], sums)
@@ -149,7 +150,8 @@ class Potential:
         ends = rows(ol.astype(motion, vectors.dtype), graph.edges)
         change = ol.sum(slopes * (ends[:, 1] - ends[:, 0]))
         (second,) = ol.autograd.grad(change, [vectors], create_graph=create_graph)
-        return -observables(graph, second, energies)["force"]
+        product: ol.Tensor = -observables(graph, second, energies)["force"]
+        return product
 
     def hessian(self, frame: Frame) -> NDArray[np.float64]:
         """The energy's second derivatives in the positions, [3 atoms, 3 atoms]."""

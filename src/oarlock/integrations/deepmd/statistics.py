@@ -62,6 +62,9 @@ def fit(model: Any, definition: Options, data: Dataset, training: Options) -> No
 def sampled(data: Dataset, batches: int) -> list[dict[str, Any]]:
     """So many batches of each system, as DeePMD-kit's statistics take them."""
     samples: list[dict[str, Any]] = make_stat_input(data.systems, batches)
+    for sample in samples:
+        for key in sample.keys() & {"coord", "spin", "aparam"} if "spin" in sample else ():
+            sample[key] = sample[key].reshape(*sample["atype"].shape, -1)  # as spin models need
     return samples
 
 

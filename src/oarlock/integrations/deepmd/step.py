@@ -92,7 +92,7 @@ class Step:
 
     def __init__(self, potential: Potential, loss: Loss, update: Update) -> None:
         self.potential, self._loss, self._update = potential, loss, update
-        sizes = {"graph": 0, "labels": 0, "atoms": (0, 1), "probes": 0}
+        sizes: dict[str, Any] = {"graph": 0, "labels": 0, "atoms": (0, 1), "probes": 0}
         self.program = ol.compile(self._fitted, dynamic=sizes)
 
     def __call__(self, batch: Batch, rate: float) -> Errors:

@@ -94,6 +94,7 @@ class Trainer(loop.AbstractTrainer):
 
         self._outputs, self._has_begun = Outputs(chosen["training"], self.total), False
         self.checkpoint = files.located(start.restart) if start.restart else None
+        self._row: Row | None = None  # the latest step's
         self._recent: dict[str, list[Errors]] = defaultdict(list)  # since the latest row
         settings = chosen["training"] | {"max_ckpt_keep": 0}  # `Outputs` decides what is deleted
         config = loop.TrainerConfig.from_training_params(settings, num_steps=self.total)
@@ -110,7 +111,7 @@ class Trainer(loop.AbstractTrainer):
         if self.done >= last:
             raise ValueError(f"all {self.total} steps are done: raise training.numb_steps to go on")
         self._begin()
-        self._watch, self._interrupted, self._row = watch, interrupted, None
+        self._watch, self._interrupted = watch, interrupted
         self.trainer_config: Any = replace(
             self.trainer_config, start_step=self.done, num_steps=last
         )
