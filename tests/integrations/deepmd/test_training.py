@@ -223,13 +223,20 @@ def test_a_part_that_is_not_trainable_stays(folder, monkeypatch):
 
 @pytest.mark.parametrize("name", ["spin", "dipole", "dpa4, of a property"])
 def test_other_models_begin_from_the_datas_statistics(folder, name):
-    model, loss = families.definition(name), {"type": "ener_spin", "limit_pref_fm": 0, "start_pref_fm": 0}
+    model, loss = (
+        families.definition(name),
+        {"type": "ener_spin", "limit_pref_fm": 0, "start_pref_fm": 0},
+    )
     np.save("one/set.000/spin.npy", np.ones((1, 27)))
     np.save("one/set.000/dipole.npy", np.ones((1, 3)))
     np.save("one/set.000/gap.npy", [[2.5]])
-    loss = {"dipole": {"type": "tensor", "pref": 1, "pref_atomic": 0}, "spin": loss}.get(name, {"type": "property"})
+    loss = {"dipole": {"type": "tensor", "pref": 1, "pref_atomic": 0}, "spin": loss}.get(
+        name, {"type": "property"}
+    )
     begun = potential(trainer(model=model, loss=loss)).model()
     assert all(x.size for x in weights_of(begun).values())
     bias = begun.get_out_bias()[0]
-    expected = {"spin": np.load("one/set.000/energy.npy").item() / 9, "dipole": 1 / 9}.get(name, 2.5)
+    expected = {"spin": np.load("one/set.000/energy.npy").item() / 9, "dipole": 1 / 9}.get(
+        name, 2.5
+    )
     assert (bias[0, 0] + 2 * bias[1, 0]) / 3 == pytest.approx(expected)

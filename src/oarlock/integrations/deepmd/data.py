@@ -172,7 +172,9 @@ class Dataset:
         if labels and not survey.labels.keys() & labels:
             names = " or ".join(f"{key}.npy" for key in labels)
             # DeePMD-kit's examples put systems with a total beside those with atomic values.
-            if {x.removeprefix("atom_") for x in survey.unused}.isdisjoint(x.removeprefix("atom_") for x in labels):
+            if {x.removeprefix("atom_") for x in survey.unused}.isdisjoint(
+                x.removeprefix("atom_") for x in labels
+            ):
                 raise ValueError(f"{system.path} has no labels: its sets have no {names}")
             log.warning(f"{system.path} has no {names}, so the loss is 0 on its batches")
         return survey

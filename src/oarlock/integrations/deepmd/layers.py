@@ -173,7 +173,10 @@ def _check(atomic: Any) -> None:
     dtypes = {x.array.dtype.name for x in arrays.places(atomic).values() if x.is_weight}
     features = {
         "add_chg_spin_ebd": atomic.has_chg_spin_ebd(),
-        "a layer of width 0": any(x.is_weight and x.key == "w" and not x.array.size for x in arrays.places(atomic).values()),
+        "a layer of width 0": any(
+            x.is_weight and x.key == "w" and not x.array.size
+            for x in arrays.places(atomic).values()
+        ),
         "compression": any(getattr(x, "compress", False) for x in arrays.parts(atomic)),
         "a precision other than float32 and float64": dtypes - {"float32", "float64"},
     }

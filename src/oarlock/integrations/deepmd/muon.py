@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 import oarlock as ol
-from oarlock.ir.shapes import Shape
 from oarlock.integrations.deepmd.options import Options
+from oarlock.ir.shapes import Shape
 
 Polynomials = list[tuple[float, float, float]]  # each (a, b, c) takes x to ax + bx³ + cx⁵
 
