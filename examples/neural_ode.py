@@ -5,12 +5,9 @@ steps, with noisy observations, so its gradient flows back through the solver. T
 traced once, and its loop runs in machine code, forward and backward.
 """
 
-import argparse
-import itertools
 import math
-from importlib.util import find_spec
-from pathlib import Path
 
+from plots import parsed, parser_for
 from rich.progress import track
 
 import oarlock as ol
@@ -78,27 +75,15 @@ def plot(found, expected, observed, path):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", metavar="N", type=int, default=2000, help="default: 2000")
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="default: a new neural_ode*.png")
-    options = parser.parse_args(arguments)
-    names = (Path(f"neural_ode{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
-    path = options.plot or next(name for name in names if not name.exists())
-    if options.steps < 1:
-        parser.error("--steps must be at least 1")
-    if path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
-        parser.error(f"--plot needs a .png, .svg or .pdf file in a folder that exists, not {path}")
-    if not find_spec("matplotlib"):
-        parser.error("the plot needs matplotlib: install Oarlock with its extra `plot`")
-
+    options = parsed(parser_for("neural_ode", __doc__, steps=2000), arguments)
     ol.manual_seed(0)
     rate, observed = train(options.steps)
     with ol.no_grad():
         found, expected = (solve(f, ol.tensor([2.0, 0.0]), 3 * STEPS) for f in (rate, pendulum))
     error = ol.linalg.vector_norm(found - expected) / ol.linalg.vector_norm(expected)
     print(f"relative L2 error of a new swing, three times as long: {error:.4f}")
-    plot(found.numpy(), expected.numpy(), observed.numpy(), path)
-    print(f"plot: {path}")
+    plot(found.numpy(), expected.numpy(), observed.numpy(), options.plot)
+    print(f"plot: {options.plot}")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,10 @@ def test_predicts_a_new_swing_and_keeps_an_earlier_plot(tmp_path, monkeypatch, c
     assert imread(tmp_path / "neural_ode-2.png").std() > 0.05
 
 
-@pytest.mark.parametrize("path", ["u.txt", "none/u.png"])
-def test_a_bad_plot_path_is_refused_before_training(tmp_path, capsys, path):
+@pytest.mark.parametrize(
+    ("path", "cause"), [("u.txt", "--plot needs"), ("none/u.png", "no folder")]
+)
+def test_a_bad_plot_path_is_refused_before_training(tmp_path, capsys, path, cause):
     with pytest.raises(SystemExit):
         neural_ode.main(["--plot", str(tmp_path / path)])
-    assert "--plot needs" in capsys.readouterr().err
+    assert cause in capsys.readouterr().err

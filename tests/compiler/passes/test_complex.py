@@ -164,6 +164,10 @@ def test_modes_that_a_symbolic_size_moves_are_all_kept():
     check(function, *complex_normal((3, 20)), *normal(7), symbolic=[7])
 
 
+def test_the_zeros_in_the_shortest_transforms_matrices_are_unrolled():
+    check(lambda z: ol.fft.fft(z, axis=2) * z, *complex_normal((300, 16, 2)), symbolic=[300])
+
+
 def test_a_nan_reaches_every_mode_that_is_kept_of_its_own_signal_alone():
     (x,) = normal((3, 40))
     x[1, 7] = np.nan

@@ -21,6 +21,7 @@ from oarlock.compiler.passes.unrolling.rules import (
     from_zero,
     is_sparse,
 )
+from oarlock.ir import dtypes
 from oarlock.ir.dispatch import changed
 from oarlock.ir.graph import Builder, Graph, Node
 from oarlock.ir.shapes import same
@@ -89,6 +90,8 @@ class _Unroller:
         rule = elementwise if isinstance(node.primitive, Elementwise) else RULES.get(node.primitive)
         if self._stays(node):
             self._staying.add(node)
+            return False
+        if any(x.dtype in dtypes.COMPLEX for x in (node, *node.operands)):  # these move only whole
             return False
         if rule is None or any(same(n, 0) for x in (node, *node.operands) for n in x.shape):
             return False

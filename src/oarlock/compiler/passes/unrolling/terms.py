@@ -18,6 +18,7 @@ from oarlock.ir.dispatch import Value
 from oarlock.ir.graph import Node
 from oarlock.ir.primitive import Primitive
 from oarlock.ir.shapes import same, same_shape
+from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Size
 from oarlock.primitives.elementwise import add, mul, neg, sub
 from oarlock.primitives.indexing import gather
@@ -80,7 +81,7 @@ def _sum(terms: Sequence[Term]) -> Node:
 
 
 def _move(primitive: Primitive, x: Node, **params: Any) -> Node:
-    if x.data is not None:
+    if x.data is not None and not symbols_in(params):
         return x.builder.node(np.array(primitive.reference(x.data, **params)))
     return primitive(x, **params)  # type: ignore[no-any-return]
 
