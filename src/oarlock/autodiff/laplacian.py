@@ -145,7 +145,7 @@ class Step:
         if any(x is not None for x in self._laplacians):
             terms.append(rule(self._laplacians, results, primals))
         for i, j in () if is_linear else combinations_with_replacement(range(len(sets)), 2):
-            is_shared = i == j or sets[i].owners == sets[j].owners
+            is_shared: Any = i == j or sets[i].owners == sets[j].owners
             if i == j or is_shared.any():
                 a, b = sets[i].tangents, sets[j].tangents
                 is_real = all(x.dtype not in dtypes.COMPLEX for x in (*primals, *results))

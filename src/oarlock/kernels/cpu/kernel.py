@@ -127,7 +127,7 @@ def _loop(
 
 
 def _row_loop(op: Rowwise, rows: Size, arguments: Arguments) -> RowLoop:
-    reported = () if op.check is None else (Fault(), CheckNumber(op.check))
+    reported: tuple[Operand, ...] = () if op.check is None else (Fault(), CheckNumber(op.check))
     return RowLoop(
         op.routine,
         op.operands[0].op.dtype,

@@ -40,7 +40,8 @@ def transform(rows: Rows) -> None:
                 rows.set(counts, i, code.integer(size))
             for i, stride in enumerate([source[across], 0, target[across], source[1], target[1]]):
                 rows.set(steps, i, code.integer(known(code, stride)) * dtype.itemsize)
-            last = rows.result_at(dtype, *([row, 0, count - 1] if across else [row + count - 1]))
+            position: list[Integer] = [row, 0, count - 1] if across else [row + count - 1]
+            last = rows.result_at(dtype, *position)
             code.store(mark := code.constant(_UNWRITTEN[dtype.itemsize], bits), last)
             rows.call(function, addresses, counts, steps, data)
             rows.fail_if(rows.get(last, 0, bits).compare("eq", mark))

@@ -43,7 +43,8 @@ def _hypot(x: Value, y: Value) -> Value:
         return _library("hypot", x, y)
     a, b = (part.intrinsic("fabs").cast("fpext", "double") for part in (x, y))  # to hold squares
     length = (a * a + b * b).intrinsic("sqrt").cast("fptrunc", "float")
-    return (a.compare("oeq", math.inf) | b.compare("oeq", math.inf)).choose(math.inf, length)
+    is_endless: Value = a.compare("oeq", math.inf) | b.compare("oeq", math.inf)
+    return is_endless.choose(math.inf, length)
 
 
 def _real_divmod(x: Value, y: Value) -> tuple[Value, Value]:

@@ -15,24 +15,19 @@ from oarlock.primitives.movement import concat, permute, slice_
 
 def axis_orders(nodes: Sequence[Node]) -> dict[Node, tuple[int, ...]]:
     """For each transform, its axes from the outermost, as in the largest value that it meets."""
-    leaders = {node: node for node in nodes}
+    from scipy.cluster.hierarchy import DisjointSet  # late: a slow import
 
-    def leader(node: Node) -> Node:
-        while leaders[node] is not node:
-            leaders[node] = leaders[leaders[node]]
-            node = leaders[node]
-        return node
-
+    alike = DisjointSet(nodes)
     for node in nodes:
         keeps_axes = node.primitive in (*TRANSFORMS, slice_, concat)
         for x in node.operands if keeps_axes or isinstance(node.primitive, Elementwise) else ():
             if keeps_axes or same_shape(x.shape, node.shape):
-                leaders[leader(x)] = leader(node)
+                alike.merge(x, node)
     by_size = sorted(nodes, key=lambda x: (estimate(numel(x.shape)), x.primitive is permute))
-    largest = {leader(node): node for node in by_size}
+    largest = {alike[node]: node for node in by_size}
 
     def order(node: Node) -> tuple[int, ...]:
         axes = node.params["axes"] if node.primitive is permute else range(len(node.shape))
         return tuple(map(axes.index, range(len(axes))))
 
-    return {x: order(largest[leader(x)]) for x in nodes if x.primitive in TRANSFORMS}
+    return {x: order(largest[alike[x]]) for x in nodes if x.primitive in TRANSFORMS}

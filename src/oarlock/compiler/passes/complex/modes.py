@@ -36,7 +36,7 @@ def with_mask(block: Block, axis: int, mask: Any) -> Block:
 
 def runs(mask: Any) -> list[list[int]]:
     """Where each stretch of a mask starts and stops."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def union(blocks: Iterable[Block | None]) -> Block | None:
@@ -52,7 +52,7 @@ def union(blocks: Iterable[Block | None]) -> Block | None:
 
 def axes_of(transform: Node) -> tuple[int, ...]:
     params = transform.params
-    return params["axes"] if transform.primitive is fft else (params["axis"],)  # type: ignore[no-any-return]
+    return params["axes"] if transform.primitive is fft else (params["axis"],)
 
 
 def span_of(node: Node) -> slice | None:
