@@ -78,7 +78,8 @@ class _Unpacker(pickle.Unpickler):
 class _Packer(pickle.Pickler):
     """Sizes, dtypes, arrays and what is outside go in a table, where equal things are one."""
 
-    def __init__(self, outside: list[Any], whole: Collection[Node]) -> None:
+    def __init__(self, outside: list[Any], whole: Collection[Node], is_result: bool) -> None:
+        self._is_result = is_result  # which is read with its source's `outside`, and no more
         self._stream, self._outside, self._whole = io.BytesIO(), outside, whole
         super().__init__(self._stream)
         self._places = {_identity(x): i for i, x in enumerate(outside)}
@@ -146,7 +147,7 @@ class _Packer(pickle.Pickler):
         places = {node: i for i, node in enumerate(ancestors(roots, given.__contains__))}
         rows = []
         for node in places:
-            if node.line and node.line not in self._places:
+            if node.line and node.line not in self._places and not self._is_result:
                 self._keep_outside(node.line)
             row: tuple[Any, ...] = node.shape, node.dtype, node.line, node.device
             if node not in given:
@@ -199,7 +200,7 @@ def _graph(scope: Scope, rows: Sequence[Any], sizes: Sequence[Symbolic], *lists:
 
 def pack(thing: Any, scope: Scope) -> Packed:
     """Graphs, sizes and containers of them. Equal ones give equal bytes."""
-    packer = _Packer([], ())
+    packer = _Packer([], (), is_result=False)
     packer.fast = True  # no memo, whose bytes would depend on which tuples are shared
     return packer.packed(thing, scope)
 
@@ -209,4 +210,4 @@ def pack_result(thing: Any, source: Packed, whole: Collection[Node] = ()) -> Pac
 
     Those must each come after the ones that they read.
     """
-    return _Packer(source.outside.copy(), whole).packed(thing, source.scope)
+    return _Packer(source.outside.copy(), whole, is_result=True).packed(thing, source.scope)

@@ -21,7 +21,7 @@ def node_in(builder: Builder, x: Any) -> Node:
 def leaf_like(builder: Builder, x: Any, requires_grad: bool, is_row: bool = False) -> Traced:
     """An input of a body, like a traced tensor or like one of its rows."""
     like = x._view.tensor
-    view = fresh(builder.input(like.shape[is_row:], like.dtype))
+    view = fresh(builder.input(like.shape[is_row:], like.dtype, x._view.storage.device))
     view.storage.read_only = "a tensor from outside the function of a loop or a branch"
     with torch._C.DisableTorchFunction():
         leaf = Traced(view)

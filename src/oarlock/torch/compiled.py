@@ -71,8 +71,9 @@ class Compiled(ours.Compiled[..., Any]):
 
     @hiding_frames
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:
-        _, program, arrays, symbols = self._program(args, kwargs)
-        with torch.random.fork_rng(devices=[]):
+        chosen, program, arrays, symbols = self._program(args, kwargs)
+        placement = chosen.trace.placement
+        with torch.random.fork_rng([placement.gpu] if placement.gpu else []), placement.running():
             return program.profile(arrays, symbols)
 
 

@@ -15,13 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from oarlock.capture.suspension import unobserved
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import Value
+from oarlock.ir.dispatch import Value, changed, context
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.symbolic import Symbolic
 from oarlock.ops.dispatch.construction import cast
 from oarlock.primitives.conversion import converted
 from oarlock.primitives.creation import number
-from oarlock.primitives.movement import broadcasted, reshaped
+from oarlock.primitives.movement import broadcasted, reshaped, transferred
 from oarlock.primitives.reductions import reduce
 from oarlock.primitives.searching import nonzero
 from oarlock.tensor.writes import assign
@@ -74,8 +74,13 @@ def _like(results: Any, tensors: list[Any]) -> Any:
     return take(results)
 
 
+def _placed(value: Value, strides: Any = None) -> View:
+    """On the device of the operator's results."""
+    return fresh(transferred(value, context.device), strides)
+
+
 def _made(value: Value, example: Example) -> Traced:
-    return Traced(fresh(value, layouts.dense(value.shape, example.order)))
+    return Traced(_placed(value, layouts.dense(value.shape, example.order)))
 
 
 class Dispatcher(TorchDispatchMode):
@@ -123,7 +128,8 @@ class Dispatcher(TorchDispatchMode):
             builder = self._trace.builder
             outer, builder.line = builder.line, builder.line or self._line()
             try:
-                return self._apply(op, args, kwargs)
+                with changed(device=self._device(args, kwargs)):
+                    return self._apply(op, args, kwargs)
             finally:
                 builder.line = outer
 
@@ -140,12 +146,26 @@ class Dispatcher(TorchDispatchMode):
             raise TraceError(
                 f"{user_line()}: cannot compile {op}; communicate outside the function"
             )
-        device, layout = kwargs.get("device"), kwargs.get("layout")
-        if (device and torch.device(device).type != "cpu") or layout not in (None, torch.strided):
+        if (layout := kwargs.get("layout")) not in (None, torch.strided):
             raise TraceError(
-                f"{user_line()}: oarlock.torch serves dense tensors on the CPU, and this makes "
-                f"one that is {layout or torch.strided} on {device or 'cpu'}"
+                f"{user_line()}: oarlock.torch serves dense tensors, and this makes one that is "
+                f"{layout}"
             )
+
+    def _device(self, args: Any, kwargs: dict[str, Any]) -> str:
+        """Of an operator's results: the one that it names, or else the GPU if it reads from it."""
+        trace = self._trace
+        if (named := kwargs.get("device")) is None:
+            tensors = tensors_in((args, kwargs)) if trace.placement.gpu else ()
+            places = (x._view.storage.device for x in tensors)
+            return next((place for place in places if place != "cpu"), "cpu")
+        device = torch.device(named)
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+            if not trace.is_sealed:
+                current = f"{trace.guards.constant(torch.cuda.current_device)}()"
+                trace.guards.require(f"{current} == {device.index}", f"{device} is the current GPU")
+        return trace.placement.admit(device, "the tensor that this makes")
 
     def _apply(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op in self._special:
@@ -221,7 +241,8 @@ class Dispatcher(TorchDispatchMode):
             count = 0 if made is None else len(list(leaves(made)))
         for i, x in enumerate(written, count):
             value = x._view.tensor.value
-            self._write(x, fallback.result_of(node, index=i, shape=value.shape, dtype=value.dtype))
+            spec = {"shape": value.shape, "dtype": value.dtype, "device": x._view.storage.device}
+            self._write(x, fallback.result_of(node, index=i, **spec))
         if made is None and op._schema.returns:
             return written[0] if count == 1 else tuple(written[:count])
         return made
@@ -244,12 +265,12 @@ class Dispatcher(TorchDispatchMode):
                 label = f"a size of the result of {op} at {user_line()}"
                 found = (fallback.size_of(node, index=i, axis=k) for k in range(len(x.shape)))
                 shape = shapes[i] if shapes else tuple(probes.read(n, label, True) for n in found)
-                made.append(
-                    _made(fallback.result_of(node, index=i, shape=shape, dtype=OURS[x.dtype]), x)
-                )
+                spec = {"shape": shape, "dtype": OURS[x.dtype], "device": context.device}
+                made.append(_made(fallback.result_of(node, index=i, **spec), x))
             elif isinstance(x, bool | int | float):
                 dtype = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}[type(x)]
-                made.append(self._read(fallback.result_of(node, index=i, shape=(), dtype=dtype)))
+                value = fallback.result_of(node, index=i, shape=(), dtype=dtype, device="cpu")
+                made.append(self._read(value))
             elif x is None:
                 made.append(None)
             else:
@@ -305,8 +326,8 @@ class Dispatcher(TorchDispatchMode):
                 f"{user_line()}: cannot compile a write to {view.storage.read_only}; clone() it"
             )
         self._trace.inputs.note_write(view.storage)
-        value = cast(value, view.tensor.dtype)
-        assign(view.tensor, value)
+        with changed(device=view.storage.device):
+            assign(view.tensor, cast(transferred(value, context.device), view.tensor.dtype))
 
     def _repoint(self, x: Traced, view: View) -> Traced:
         if self._trace.inputs.is_input(x):
@@ -323,7 +344,7 @@ class Dispatcher(TorchDispatchMode):
             return x
         if 0 not in old.shape:
             raise TraceError(f"{user_line()}: cannot compile resize_ of a tensor that has elements")
-        return self._repoint(x, fresh(broadcasted(number(0, old.dtype), shape)))
+        return self._repoint(x, _placed(broadcasted(number(0, old.dtype), shape)))
 
     def _copy(self, x: Traced, source: Any, non_blocking: bool = False) -> Traced:
         results_of(aten.copy_.default, (x, source), {})
@@ -334,7 +355,7 @@ class Dispatcher(TorchDispatchMode):
 
     def _empty_strided(self, size: Any, stride: Any, dtype: Any = None, **options: Any) -> Traced:
         zero = number(0, OURS[dtype or torch.get_default_dtype()])
-        return Traced(fresh(broadcasted(zero, tuple(map(ours, size))), tuple(map(ours, stride))))
+        return Traced(_placed(broadcasted(zero, tuple(map(ours, size))), tuple(map(ours, stride))))
 
     def _new_empty_strided(
         self, x: Traced, size: Any, stride: Any, dtype: Any = None, **options: Any

@@ -87,6 +87,8 @@ def _record(function: Any, declared: Declared, args: Arguments, sizes: Sizes) ->
 
     changes, outputs = trace.call(function, example.args, example.kwargs, keep)
     changes.require_none()
+    if trace.placement.gpu:
+        refuse(f"has tensors on {trace.placement.gpu}", "move them to the CPU, where exports run")
     inputs, others = [], list(trace.inputs.all)
     for name, real, dynamic in example.tensors:
         node = None

@@ -19,6 +19,7 @@ from oarlock.torch import strides as layouts
 from oarlock.torch.arguments import leaves, mapped
 from oarlock.torch.arrays import array_of, tensor_of
 from oarlock.torch.examples import example_of, tensors_in
+from oarlock.torch.placement import device_named
 from oarlock.torch.symbols import ours, theirs
 from oarlock.torch.tensors import Traced
 
@@ -69,6 +70,9 @@ class Fallback(Primitive):
             return _NUMBER
         return _TENSOR if isinstance(x, torch.Tensor) else x
 
+    def device(self, operands: Any, params: Any) -> str:
+        return "cpu"  # of the list, wherever its tensors are
+
     def infer(self, *operands: Value, numbers: Any) -> Spec:
         return Spec((), np.dtype(object))
 
@@ -76,11 +80,11 @@ class Fallback(Primitive):
         tensors = []
         for i, (array, order) in enumerate(zip(arrays, self._orders)):
             is_lent = array.flags.writeable and array.flags.c_contiguous and i not in self._written
-            x = tensor_of(array if is_lent else np.array(array, order="C"))
+            x = tensor_of(array if is_lent else np.copy(array, order="C"))
             tensors.append(x if order is None else x.permute(np.argsort(order).tolist()))
         fills = {id(_TENSOR): iter(tensors), id(_NUMBER): iter(numbers)}
         args, kwargs = mapped(lambda x: next(fills[id(x)]) if id(x) in fills else x, self._template)
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), torch._C._DisableAutocast():
             result = self.op(*args, **kwargs)
         box = np.empty((), object)
         box[()] = result, [*_flat(result), *(tensors[i] for i in self._written)]
@@ -88,11 +92,15 @@ class Fallback(Primitive):
 
 
 class _Result(Primitive):
-    def infer(self, call: Value, *, index: int, shape: Shape, dtype: Any) -> Spec:
+    def device(self, operands: Any, params: Any) -> str:
+        return params["device"]  # type: ignore[no-any-return]
+
+    def infer(self, call: Value, *, index: int, shape: Shape, dtype: Any, device: str) -> Spec:
         return Spec(shape, dtype)
 
-    def reference(self, box: Any, *, index: int, shape: Shape, dtype: Any) -> Any:
-        array = array_of(torch.as_tensor(made := box[()][1][index], dtype=_exact(made)))
+    def reference(self, box: Any, *, index: int, shape: Shape, dtype: Any, device: str) -> Any:
+        made = box[()][1][index]
+        array = array_of(torch.as_tensor(made, dtype=_exact(made), device=device_named(device)))
         if (array.shape, array.dtype) != (shape, dtype):
             raise ValueError(f"PyTorch gave {array.dtype}{array.shape}, not {dtype}{shape}")
         return array
@@ -103,6 +111,9 @@ def _exact(made: Any) -> Any:
 
 
 class _Size(Primitive):
+    def device(self, operands: Any, params: Any) -> str:
+        return "cpu"
+
     def infer(self, call: Value, *, index: int | None, axis: int) -> Spec:
         return Spec((), dtypes.int64)
 

@@ -21,7 +21,7 @@ from oarlock.ir.graph import Node
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.shapes import Shape
 from oarlock.ir.symbolic import Size, SymInt
-from oarlock.primitives.movement import copy
+from oarlock.primitives.movement import copy, transferred
 from oarlock.torch import strides as layouts
 from oarlock.torch.arrays import Lender, array_of
 from oarlock.torch.bodies import Captures
@@ -157,18 +157,18 @@ class Inputs:
                     holder.tensor = trace.state.reach(x, source, found.label, found, False)
                 holder.takes += 1
                 return Traced(self.stand_in(holder.tensor)._view)
-        self._check(x, "this tensor")
+        if (device := self._check(x, "this tensor")) != "cpu":
+            with untraced():
+                data = array_of(x.cpu())
+            return Traced(fresh(transferred(copy(data), device)))
         view = fresh(copy(array_of(x)))
         if any(np.may_share_memory(array_of(x), y.thing) for y in trace.state.arrays()):
             view.storage.read_only = "a tensor on a part of a NumPy array"
         return Traced(view)
 
-    @staticmethod
-    def _check(x: torch.Tensor, label: str) -> None:
-        if x.device.type != "cpu":
-            raise TraceError(
-                f"{user_line()}: {label} is on {x.device}, and oarlock.torch serves only the CPU"
-            )
+    def _check(self, x: torch.Tensor, label: str) -> str:
+        """Our name for its device."""
+        device = self._trace.placement.admit(x.device, label)
         kind = type(x)
         is_special = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or (
             kind is not torch.Tensor
@@ -179,6 +179,7 @@ class Inputs:
                 f"{user_line()}: {label} is a {kind.__name__} of {x.dtype} and {x.layout}, and "
                 "oarlock.torch serves only plain, dense tensors of the usual dtypes"
             )
+        return device
 
     def _admit(self, real: torch.Tensor) -> Input:
         trace = self._trace
@@ -191,7 +192,7 @@ class Inputs:
         found = state.found(real) or state.pin(real, f"the tensor captured at {user_line()}")
         assert found is not None
         with torch._C.DisableTorchFunction():
-            self._check(real, found.label)
+            device = self._check(real, found.label)
             shape, strides = self._layout(real, found)
             requires_grad, is_leaf = real.requires_grad, real.is_leaf
             name, label, guards = found.name, found.label, trace.guards
@@ -203,8 +204,8 @@ class Inputs:
             if requires_grad:
                 claim = f"{label} is {'a' if is_leaf else 'no'} leaf"
                 guards.require(f"{name}.is_leaf is {is_leaf}", claim)
-            node = trace.builder.input(shape, OURS[real.dtype])
-            if not (found.is_data or requires_grad):
+            node = trace.builder.input(shape, OURS[real.dtype], device)
+            if device == "cpu" and not (found.is_data or requires_grad):
                 with untraced():
                     trace.builder.note_steady(node, array_of(real))
             with (
@@ -234,9 +235,11 @@ class Inputs:
     def _layout(self, real: torch.Tensor, found: Found) -> tuple[Shape, Shape]:
         trace, name, label = self._trace, found.name, found.label
         guards, sizes = trace.guards, tuple(real.shape)
-        claim = f"{label} is a dense tensor on the CPU, with {len(sizes)} axes"
+        place = "the CPU" if real.is_cpu else real.device
+        claim = f"{label} is a dense tensor on {place}, with {len(sizes)} axes"
+        is_there = "is_cpu" if real.is_cpu else f"device == {guards.constant(real.device)}"
         strided = guards.constant(torch.strided)
-        guards.require(f"{name}.is_cpu and {name}.layout is {strided}", claim)
+        guards.require(f"{name}.{is_there} and {name}.layout is {strided}", claim)
         declared = symbolic_axes(trace.declared, found, sizes)
         shape = tuple(
             trace.size(f"{label}.shape[{i}]", *pair) for i, pair in enumerate(zip(sizes, declared))

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 
 from oarlock.backends import eager
 from oarlock.compiler.runtime.program import Program
@@ -21,6 +20,7 @@ from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Symbolic
 from oarlock.torch.arguments import mapped
 from oarlock.torch.fallback import Fallback, draws
+from oarlock.torch.placement import Placement
 from oarlock.torch.symbols import hint
 
 _SMALL = 4096  # elements of a value that is kept for later probes
@@ -31,13 +31,13 @@ def mentioned(nodes: Sequence[Node]) -> set[int]:
 
 
 @contextmanager
-def undrawn(nodes: Sequence[Node]) -> Iterator[None]:
+def undrawn(nodes: Sequence[Node], placement: Placement) -> Iterator[None]:
     """Leave the random generators as they were, for the program to draw the same again."""
     calls = [
         x.primitive for x in nodes if isinstance(x.primitive, Fallback) and draws(x.primitive.op)
     ]
-    generators = [torch.default_generator, *(y for x in calls for y in x.generators)]
-    states = [(x, x.get_state()) for x in generators if calls]
+    named = [y for x in calls for y in x.generators]
+    states = [(x, x.get_state()) for x in (*placement.generators(), *named)] if calls else []
     try:
         yield
     finally:
@@ -48,21 +48,25 @@ def undrawn(nodes: Sequence[Node]) -> Iterator[None]:
 class Probe:
     """Works out some of a call's symbols, from its arrays and the symbols before them."""
 
-    def __init__(self, graph: Graph, positions: list[int], symbols: list[int]) -> None:
-        self.symbols = symbols
+    def __init__(
+        self, graph: Graph, positions: list[int], symbols: list[int], placement: Placement
+    ) -> None:
+        self.symbols, self._placement = symbols, placement
         self._program, self._positions = Program(graph), positions
         self._calls = [x for x in graph.nodes() if isinstance(x.primitive, Fallback)]
 
     def __call__(self, arrays: list[Any], symbols: list[Any]) -> list[Any]:
-        with undrawn(self._calls):
+        with undrawn(self._calls, self._placement), self._placement.running():
             results = self._program([arrays[i] for i in self._positions], symbols)
         return [x.item() for x in results]
 
 
 class Probes:
-    def __init__(self, builder: Builder, array_of: Callable[[Node], Any]) -> None:
+    def __init__(
+        self, builder: Builder, array_of: Callable[[Node], Any], placement: Placement
+    ) -> None:
         """`array_of` gives an input's values in the traced call."""
-        self._scope, self._array_of = builder.scope, array_of
+        self._scope, self._array_of, self._placement = builder.scope, array_of, placement
         self.symbols: dict[Node, Symbolic] = {}
         self._known: dict[Node, Any] = {}
 
@@ -74,7 +78,8 @@ class Probes:
         else:
             values = {x: self._known[x] for x in nodes if x in self._known}
         last_use = {x: node for node in nodes if node not in values for x in node.operands}
-        with changed(trace=None, record=None), undrawn(nodes):
+        placement = self._placement
+        with changed(trace=None, record=None), undrawn(nodes, placement), placement.running():
             for node in nodes:
                 if node not in values:
                     values[node] = self._computed(node, [values[x] for x in node.operands])
@@ -88,12 +93,14 @@ class Probes:
     def _computed(self, node: Node, operands: list[Any]) -> Any:
         if node.primitive is None:
             return self._array_of(node) if node.data is None else node.data
-        return eager.run(node.primitive, operands, mapped(hint, node.params))
+        with changed(device=node.device):
+            return eager.run(node.primitive, operands, mapped(hint, node.params))
 
     def read(self, node: Node, label: str, is_size: bool = False) -> Symbolic:
         """A symbol for a 0-d node of integers or floats."""
         if node not in self.symbols:
-            scope, value = self._scope, np.asarray(self.value(node)).item()
+            with self._placement.running():
+                scope, value = self._scope, np.asarray(self.value(node)).item()
             make: Any = scope.size if is_size else scope.integer
             self.symbols[node] = (scope.number if isinstance(value, float) else make)(label, value)
         return self.symbols[node]
@@ -123,7 +130,7 @@ class Probes:
             used = set(ancestors(outputs))
             positions = [i for i, x in enumerate(inputs) if x in used]
             graph = Graph(self._scope, [inputs[i] for i in positions], outputs)
-            probes.append(Probe(graph, positions, names))
+            probes.append(Probe(graph, positions, names, self._placement))
         return probes
 
     def forget(self) -> None:

@@ -46,8 +46,11 @@ class Results:
             if order is None:
                 place = self.add(view.tensor.value)
                 return lambda arrays, reals, symbols: tensor_of(arrays[place])
-            place, back = self.add(permute(view.tensor.value, axes=order)), np.argsort(order)
-            return lambda arrays, reals, symbols: tensor_of(arrays[place].transpose(back))
+            place, back = (
+                self.add(permute(view.tensor.value, axes=order)),
+                np.argsort(order).tolist(),
+            )
+            return lambda arrays, reals, symbols: tensor_of(arrays[place]).permute(back).detach()
 
         layout = evaluator([view.tensor.shape, view.strides, view.offset])
         if known is None and storage not in self._places:

@@ -16,7 +16,7 @@ from oarlock.ir.graph import ancestors
 from oarlock.ir.origin import TraceError, user_line
 from oarlock.ir.sizes.programs import evaluator, symbols_in
 from oarlock.torch import fallback
-from oarlock.torch.arrays import tensor_of
+from oarlock.torch.arrays import array_of, tensor_of
 from oarlock.torch.engine import history, refuse_nested_pass
 from oarlock.torch.inputs import NOT_READ, Input
 from oarlock.torch.probes import mentioned
@@ -221,7 +221,10 @@ class Specialization:
         if self.stage.is_differentiable:
             owners[1:] = [None if x.is_inference() else (x, x._version) for x in reals]
             for place, *_ in self._writes:
-                arrays[place + 1], owners[place + 1] = arrays[place + 1].copy(), None
+                arrays[place + 1], owners[place + 1] = (
+                    array_of(tensor_of(arrays[place + 1]).clone()),
+                    None,
+                )
         results, record = self.stage.run(Given(arrays, owners), symbols)
         for symbol, place in self._reported:
             symbols[symbol] = results[place].item()

@@ -102,15 +102,17 @@ def _tensor(data: Any = None, dtype: Any = None, **options: Any) -> Any:
     """As in `torch.tensor([n, 3])`."""
     numbers = list(leaves(data)) if isinstance(data, (tuple, list, *THEIR_SYMBOLS)) else []
     is_traced = any(isinstance(x, (Traced, *THEIR_SYMBOLS)) for x in numbers)
-    if not is_traced or torch.device(options.get("device") or "cpu").type != "cpu":
+    if not is_traced:
         return NotImplemented
+
+    device = options.get("device") or "cpu"
 
     def stacked(part: Any) -> Any:
         if isinstance(part, tuple | list):
             return torch.stack([stacked(item) for item in part])
         if isinstance(part, torch.Tensor):
-            return part.detach().reshape(()).to(dtype)
-        return torch.full((), part, dtype=dtype)
+            return part.detach().reshape(()).to(device, dtype)
+        return torch.full((), part, dtype=dtype, device=device)
 
     examples = (x if isinstance(x, Traced) else torch.tensor(hint(ours(x))) for x in numbers)
     dtype = dtype or reduce(torch.promote_types, (x.dtype for x in examples))
@@ -119,7 +121,7 @@ def _tensor(data: Any = None, dtype: Any = None, **options: Any) -> Any:
 
 @_spells(torch.Tensor.new_tensor)
 def _new_tensor(x: Any, data: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return SPELLINGS[torch.tensor](data, dtype or x.dtype, **options)
+    return SPELLINGS[torch.tensor](data, dtype or x.dtype, **{"device": x.device} | options)
 
 
 def _triangle(keep: Any, row: Any, col: Any, offset: Any = 0, **options: Any) -> Any:

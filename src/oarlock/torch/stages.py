@@ -116,7 +116,8 @@ class AutogradStage:
     def run(self, given: Given, symbols: list[Any]) -> tuple[list[Any], Record]:
         plan = self.plan
         try:
-            arrays = plan.program(given.take(plan.used), symbols)
+            with self.trace.placement.running():
+                arrays = plan.program(given.take(plan.used), symbols)
         except IndexError as error:
             raise _BadIndex(*error.args) from None
         return arrays[: plan.count], Record(self, given, arrays[plan.count :], symbols)
@@ -152,7 +153,8 @@ class AutogradStage:
                         )
                     )
             given = Given(record.given.arrays + record.saved, record.given.owners + [None] * count)
-            arrays = self._refill.program(given.take(self._refill.used), record.symbols)
+            with self.trace.placement.running():
+                arrays = self._refill.program(given.take(self._refill.used), record.symbols)
             record.saved = record.saved + arrays[self._refill.count :]
         return record.saved
 
@@ -171,9 +173,12 @@ class AutogradStage:
         trace = self.trace
         # Its draws come after whatever happens between the call and the backward pass.
         trace.draws.restart(trace.builder.input((), trace.start.dtype))
-        with trace.running(), torch.autocast("cpu", enabled=False):
+        with trace.running(), torch._C._DisableAutocast():
             roots = [x for x, seed in zip(self.results, seeds) if seed is not None]
-            nodes = [trace.builder.input(x._view.tensor.shape, x._view.tensor.dtype) for x in roots]
+            views = [x._view for x in roots]
+            nodes = [
+                trace.builder.input(x.tensor.shape, x.tensor.dtype, x.storage.device) for x in views
+            ]
             flags = [seed for seed in seeds if seed is not None]
             cotangents = [Traced(fresh(x)).requires_grad_(flag) for x, flag in zip(nodes, flags)]
             targets = [x for x, is_wanted in zip(self.sources, wanted) if is_wanted]

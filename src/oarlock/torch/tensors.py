@@ -17,6 +17,7 @@ from oarlock.primitives.movement import permute
 from oarlock.tensor import Tensor, wrap
 from oarlock.torch import strides as layouts
 from oarlock.torch.dtypes import THEIRS
+from oarlock.torch.placement import device_named
 from oarlock.torch.symbols import hint, theirs
 
 tick = count().__next__
@@ -29,6 +30,10 @@ class Storage:
     root: Tensor
     strides: Shape  # of the root
     read_only: str | None = None  # why, if a write would not reach what PyTorch's would
+
+    @property
+    def device(self) -> str:
+        return self.root.value.device  # type: ignore[no-any-return]
 
     def in_memory_order(self) -> Value:
         return permute(self.root.value, axes=layouts.order_of(self.strides))
@@ -65,7 +70,7 @@ class Traced(torch.Tensor):
             strides=[theirs(n) for n in view.strides],
             storage_offset=theirs(view.offset),
             dtype=THEIRS[view.tensor.dtype],
-            device="cpu",
+            device=device_named(view.storage.device),
         )
         self._view, self._made_at = view, tick()
         return self

@@ -31,6 +31,7 @@ from oarlock.torch.draws import Draws
 from oarlock.torch.engine import Engine
 from oarlock.torch.functions import Functions, patches
 from oarlock.torch.inputs import Inputs, untraced
+from oarlock.torch.placement import Placement
 from oarlock.torch.probes import Probes
 from oarlock.torch.scripted import Scripts
 from oarlock.torch.symbols import ours, theirs
@@ -72,11 +73,11 @@ def _as_number(kind: type, x: torch.Tensor) -> Any:
 
 def settings() -> tuple[Any, ...]:
     """All of PyTorch's global state that changes what an operator computes."""
-    is_autocast = torch.is_autocast_enabled("cpu")
     return (
         torch.is_grad_enabled(),
         torch.get_default_dtype(),
-        is_autocast and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
         torch.is_inference_mode_enabled(),
     )
 
@@ -116,7 +117,8 @@ class Trace:
         self.capture = Capture(self.host, self.guards)
         self.state = self.capture.forward
         self.inputs, self.engine, self.scripts = Inputs(self), Engine(self), Scripts(self)
-        self.probes = Probes(self.builder, self.inputs.array)
+        self.placement = Placement()
+        self.probes = Probes(self.builder, self.inputs.array, self.placement)
         self.control = Control(self.builder, self.inputs, self.probes)
         self.functions, self._dispatcher = Functions(self), Dispatcher(self)
         self.layouts = self
@@ -146,6 +148,8 @@ class Trace:
             patches(self),
             # Without it, the derivative of a write to a view is spelled with `as_strided`.
             torch.autograd._force_original_view_tracking(True),
+            # A GPU's backward pass would run on another thread, which is not being traced.
+            torch.autograd.set_multithreading_enabled(False),
             self._dispatcher,
             self.functions,
         ):

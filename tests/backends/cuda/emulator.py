@@ -26,7 +26,7 @@ extern "C" int argument_bytes() {{ return measure({dialect.ENTRY}); }}
 """
 
 
-def _library(source, *options):
+def library(source, *options):
     def build():
         with tempfile.NamedTemporaryFile() as output:
             command = [*COMMAND.split(), "-o", output.name, *options]
@@ -49,7 +49,7 @@ def compiled(source):
         f"sizeof({x})*{n}" for x, n in re.findall(r"__shared__ (\w+) \w+\[(\d+)", source)
     )
     whole += f'static_assert({arrays or 0} <= {SHARED_BYTES}, "too much shared memory");'
-    return _library(whole, f"-fsanitize={CHECKS}", "-nostdlib", "-fvisibility-inlines-hidden")
+    return library(whole, f"-fsanitize={CHECKS}", "-nostdlib", "-fvisibility-inlines-hidden")
 
 
 @cache
@@ -57,7 +57,7 @@ def _folder():
     return tempfile.TemporaryDirectory()
 
 
-def _load(binary, mode):
+def load(binary, mode):
     path = Path(_folder().name, hashlib.sha256(binary).hexdigest())  # the loader goes by name
     path.write_bytes(binary)
     try:
@@ -68,17 +68,17 @@ def _load(binary, mode):
 
 @cache
 def threads():
-    library = _load(_library((HERE / "threads.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL)
+    loaded = load(library((HERE / "threads.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL)
     pointer, unsigned = ctypes.c_void_p, ctypes.c_uint
-    library.launch.argtypes = [pointer, pointer, unsigned, unsigned, ctypes.c_bool]
-    library.launch.restype = ctypes.c_char_p
-    return library
+    loaded.launch.argtypes = [pointer, pointer, unsigned, unsigned, ctypes.c_bool]
+    loaded.launch.restype = ctypes.c_char_p
+    return loaded
 
 
 class Kernel:
     def __init__(self, binary):
         self._launch = threads().launch
-        self._library = _load(binary, ctypes.RTLD_LOCAL)
+        self._library = load(binary, ctypes.RTLD_LOCAL)
         self._has_barriers = b"__syncthreads" in binary
         assert self._library.argument_bytes() <= PARAMETER_BYTES, "too many parameters"
 

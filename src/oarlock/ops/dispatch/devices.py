@@ -32,7 +32,7 @@ class device(str):
         name = given.removesuffix(":0")
         if name == "mps" and sys.platform == "darwin":
             name = "webgpu"
-        if name not in _NAMES:
+        if name not in _NAMES and name not in opened:  # PyTorch's tensors open further GPUs
             advice = "a process uses one GPU, which CUDA_VISIBLE_DEVICES chooses"
             if not name.startswith("cuda:"):
                 advice = "there are 'cpu', 'cuda' and 'webgpu', which is also 'mps' on macOS"

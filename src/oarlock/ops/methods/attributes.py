@@ -107,7 +107,7 @@ def __array_namespace__(x: Tensor, /, *, api_version: str | None = None) -> Any:
 
 
 def _device(x: Tensor) -> device:
-    return DEVICES[x.value.device]
+    return DEVICES.get(name := x.value.device) or device(name)
 
 
 def _is_cpu(x: Tensor) -> bool:
