@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the tests and the benchmarks compare with. The extras allow others.
 TORCH ?= torch==2.13.0
+# The extra for `test-gpu`: cuda, or cuda12 if that PyTorch is for CUDA 12.
+CUDA_EXTRA ?= cuda
 # MACE pins an e3nn that the other models refuse, so they take two more environments.
 export MODEL_ENVS ?= .venv/models
 MODELS_mace := mace-torch==0.3.16 symmetrix-xl==0.1.1
@@ -14,7 +16,7 @@ PLUGIN := $(LAMMPS_ENV)/oarlockplugin.so
 # These run every model family beside DeePMD-kit's PyTorch back end.
 DEEPMD_TESTS := $(addprefix tests/integrations/deepmd/test_,families.py commands.py training.py)
 
-.PHONY: demo test test-deepmd test-models test-simulators test-webgpu test-gpu conformance generate lint bench
+.PHONY: demo test test-deepmd test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
@@ -44,10 +46,13 @@ test-webgpu: .venv/.test
 	OARLOCK_WEBGPU_LIMITS=default GALLIVM_PERF=nopt $(BIN)/python -m pytest tests -n auto --device=webgpu --record-cuda=build/cuda $(ARGS)
 	$(BIN)/python -m tests.backends.cuda.compile_recorded build/cuda
 
-test-gpu: .venv/.test .venv/.cuda
-	$(BIN)/python -m pytest tests/backends/cuda
+test-gpu: .venv/.test .venv/.$(CUDA_EXTRA)
 	$(BIN)/python -m pytest tests -n 4 --device=cuda
 	$(BIN)/python -m benchmarks --device cuda $(ARGS)
+
+# In the environment that is there: it installs nothing.
+test-gpu-quick:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tools/check_gpu.py $(ARGS)
 
 conformance: .venv/.test
 	$(BIN)/python tests/array_api/run.py

@@ -27,7 +27,7 @@ def steps(folder):
         options = ["--device=cuda", f"--junitxml={folder / name}.xml", *workers]
         return name, seconds, ["-m", "pytest", *options, *arguments]
 
-    opening = "from oarlock.backends.gpu.devices import driver_of as d; print(d('cuda').description)"
+    opening = "from oarlock.backends.cuda.driver import CUDA; print(CUDA().description)"
     benchmarks = ["message_passing", "equivariant", f"--json={folder / 'benchmarks.json'}"]
     return [
         ("device", 20, ["-c", opening]),
