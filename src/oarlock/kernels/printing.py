@@ -10,9 +10,9 @@ from oarlock.ir.sizes.programs import evaluator
 from oarlock.ir.symbolic import Size, size_min
 from oarlock.kernels.cpu.kernel import KernelCall
 from oarlock.kernels.cpu.plan import Plan, TiledRegion
+from oarlock.kernels.gpu.fusions import Fusion
 from oarlock.kernels.gpu.launches import Launch
 from oarlock.kernels.gpu.plan import GpuPlan
-from oarlock.kernels.gpu.stages import Stage
 from oarlock.kernels.ir.kernel import Totals
 from oarlock.kernels.ir.loops import (
     Buckets,
@@ -68,8 +68,8 @@ def describe_launches(plan: GpuPlan, device: str, symbols: Sequence[Any] | None)
         lines.append(f"  launch {i}" + ("" if moved is None else f", {moved[i]:,} bytes"))
         for task in launch.tasks:
             if task.height:
-                lines.append(f"    over {task.stages[0].rows} rows in tiles of {task.height}")
-            lines += ("  " * bool(task.height) + _listed(stage) for stage in task.stages)
+                lines.append(f"    over {task.fusions[0].rows} rows in tiles of {task.height}")
+            lines += ("  " * bool(task.height) + _listed(fusion) for fusion in task.fusions)
     return "\n".join(lines)
 
 
@@ -77,15 +77,15 @@ def _overwriting(lowered: Lowered) -> str:
     return f"  overwrite {len(lowered.commits)} inputs, if no index was out of range"
 
 
-def _listed(call: KernelCall | Stage) -> str:
+def _listed(call: KernelCall | Fusion) -> str:
     return f"    {title(call)}  {source_lines(call)}".rstrip()
 
 
-def title(call: KernelCall | Launch | Stage) -> str:
+def title(call: KernelCall | Launch | Fusion) -> str:
     if isinstance(call, Launch):
-        stages = [stage for task in call.tasks for stage in task.stages]
-        longest = max(stages, key=lambda stage: estimate(numel(stage.ops[0].domain)))
-        return title(longest) + f" and {len(stages) - 1} more" * (len(stages) > 1)
+        fusions = [fusion for task in call.tasks for fusion in task.fusions]
+        longest = max(fusions, key=lambda fusion: estimate(numel(fusion.ops[0].domain)))
+        return title(longest) + f" and {len(fusions) - 1} more" * (len(fusions) > 1)
     if isinstance(call, KernelCall) and not call.ops:
         return "add spilled totals" if isinstance(call.kernel, Totals) else "clear an accumulator"
     first = call.ops[0]
@@ -130,7 +130,7 @@ def _name(op: Op) -> str:
     return "copy" if op.combiner == "copy" else f"{op.combiner}-reduce"
 
 
-def source_lines(call: KernelCall | Launch | Stage) -> str:
+def source_lines(call: KernelCall | Launch | Fusion) -> str:
     lines = Counter(PurePath(op.line).name for op in call.ops if op.line)
     return " ".join(line for line, _ in lines.most_common(_SHOWN))
 

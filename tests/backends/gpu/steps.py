@@ -1,4 +1,4 @@
-"""Programs whose stages share launches, each checked on a device against the CPU's results."""
+"""Programs whose fusions share launches, each checked on a device against the CPU's results."""
 
 import numpy as np
 

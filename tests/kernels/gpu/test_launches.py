@@ -45,8 +45,8 @@ def test_a_team_takes_each_rows_sum_and_a_thread_each_quotient():
         return e / e.sum(1, keepdim=True)
 
     (launch,) = plan_of(graph_of(function, *normal((500, 200))), SMALL).launches
-    (task,), ((first, _), (second, _)) = launch.tasks, launch.kernel.stages
-    assert [names(stage.ops) for stage in task.stages] == [["exp", "Reduce add"], ["div"]]
+    (task,), ((first, _), (second, _)) = launch.tasks, launch.kernel.fusions
+    assert [names(fusion.ops) for fusion in task.fusions] == [["exp", "Reduce add"], ["div"]]
     assert (first.team, first.sharing) == (32, Sharing.ADJACENT)
     assert (second.threads, second.serial) == ((500, 200), ())
 
@@ -59,7 +59,7 @@ def test_a_narrow_network_is_one_launch_whose_layers_never_reach_memory():
     assert (len(plan.launches), plan.slots.sizes) == (1, [])
 
 
-def test_a_stage_that_reads_other_rows_waits_for_the_next_launch():
+def test_a_fusion_that_reads_other_rows_waits_for_the_next_launch():
     def function(x, w):
         return ol.flip(x @ w, (0,)) + 1
 
@@ -90,14 +90,14 @@ def test_each_launch_is_within_the_limits_and_finds_its_operands_in_their_slots(
         written = set()
         for task in launch.tasks:
             own = set()  # other tasks run at the same time
-            for stage in task.stages:
-                after = (x for op in stage.ops for x in op.after)
-                for x in (*after, *(view.op for view in stage.reads)):
+            for fusion in task.fusions:
+                after = (x for op in fusion.ops for x in op.after)
+                for x in (*after, *(view.op for view in fusion.reads)):
                     writers = set(x.after if isinstance(x, Join) else [x])
                     assert isinstance(x, Input) or writers <= done | own
                     if (buffer := x.into or x) in slots.of and not writers <= own:
                         assert holder[slots.of[buffer]] is buffer
-                own |= {op for op in stage.ops if (op.into or op) in {*named, *task.locals}}
+                own |= {op for op in fusion.ops if (op.into or op) in {*named, *task.locals}}
             written |= {op for op in own if (op.into or op) in named}
         for x in in_slots:
             holder[slots.of[x]] = x

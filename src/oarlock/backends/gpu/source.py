@@ -52,10 +52,10 @@ def _write_row_tile(code: Code, tiles: RowTiles, group: Any) -> None:
     code.leave_if(f"{first} >= {rows}")
     end = code.position(f"min({first} + {tiles.height}, {rows})")
     with code.holding(tiles.locals, first, tiles.height):
-        for number, (stage, points) in enumerate(tiles.stages):
+        for number, (fusion, points) in enumerate(tiles.fusions):
             if number:
                 code.line(code.dialect.full_barrier)
-            if isinstance(stage, Tiles):
-                write_rows(code, stage, first)
+            if isinstance(fusion, Tiles):
+                write_rows(code, fusion, first)
             else:
-                GridWriter(code, stage).write_points(f"{first} * {points}", f"{end} * {points}")
+                GridWriter(code, fusion).write_points(f"{first} * {points}", f"{end} * {points}")

@@ -12,8 +12,8 @@ from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import Shape, estimate, numel, same
 from oarlock.ir.symbolic import Size, never_negative, size_max, size_min
+from oarlock.kernels.gpu.fusions import SMALL_MATRIX
 from oarlock.kernels.gpu.kernel import tiles_in
-from oarlock.kernels.gpu.stages import SMALL_MATRIX
 from oarlock.kernels.gpu.target import GROUP, Target
 from oarlock.kernels.ir.loops import (
     Map,

@@ -72,11 +72,11 @@ class Local(NamedTuple):
 
 
 class RowTiles(NamedTuple):
-    """Each workgroup takes `height` rows through all the stages, with a barrier after each."""
+    """Each workgroup takes `height` rows through all the fusions, with a barrier after each."""
 
     rows: Index
     height: int
-    stages: tuple[tuple[Grid | Tiles, int], ...]  # each with its points in a row
+    fusions: tuple[tuple[Grid | Tiles, int], ...]  # each with its points in a row
     locals: tuple[Local, ...]
 
 
@@ -226,7 +226,7 @@ def shared_elements(work: Work) -> dict[DType, int]:
         totals = (x.accumulator for x in work.writes if x.mode is Mode.TOTAL and work.team > 1)
         return dict.fromkeys(totals, GROUP)
     ends = [{x.dtype: x.start + work.height * x.width} for x in work.locals]
-    return largest([*(shared_elements(stage) for stage, _ in work.stages), *ends])
+    return largest([*(shared_elements(fusion) for fusion, _ in work.fusions), *ends])
 
 
 def largest(needs: Sequence[dict[DType, int]]) -> dict[DType, int]:

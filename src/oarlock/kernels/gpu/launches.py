@@ -1,7 +1,7 @@
 """Packs tasks that need nothing of each other into launches, within a GPU's limits.
 
 task a: 3 workgroups                       workgroups 0 to 2:  a
-task b: n workgroups, on x and y     ->    the next n + m:     b, on the table [n, x, y, m, z, w]
+task b: n workgroups, on x and y     ->    the next n + m:  b, on [n, x, y, m, z, w]
 task b: m workgroups, on z and w
 """
 
@@ -37,12 +37,12 @@ class Launch(NamedTuple):
 
     @property
     def ops(self) -> list[Op]:
-        return [op for task in self.tasks for stage in task.stages for op in stage.ops]
+        return [op for task in self.tasks for fusion in task.fusions for op in fusion.ops]
 
 
 def launch_of(task: Task, arguments: Arguments) -> Launch:
     """Of a task by itself."""
-    if (op := task.stages[0].product) is not None and op.by_library:
+    if (op := task.fusions[0].product) is not None and op.by_library:
         return Launch(*library_product(op), numel(op.shape), [], [task])
     work, groups, longest = task.make(arguments)
     return Launch(work, _without_locals(arguments, [task]), groups, longest, [task])
@@ -108,7 +108,7 @@ def packed(chains: Sequence[Sequence[Task]], target: Target) -> list[Launch]:
     for chain in sorted(chains, key=len, reverse=True):
         position = 0
         for task in chain:
-            if (op := task.stages[0].product) is not None and op.by_library:
+            if (op := task.fusions[0].product) is not None and op.by_library:
                 by_library.append(launch_of(task, Arguments()))
                 continue
             made, values = task.alone

@@ -8,9 +8,9 @@
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
+from oarlock.kernels.gpu.fusions import MOST_OPS, Cutter, find_rows, link
 from oarlock.kernels.gpu.kernel import AllPassed, loops_of
 from oarlock.kernels.gpu.launches import Launch, launch_of, packed
-from oarlock.kernels.gpu.stages import MOST_OPS, Cutter, find_rows, link
 from oarlock.kernels.gpu.target import Target
 from oarlock.kernels.gpu.tasks import Task, Tiler
 from oarlock.kernels.gpu.waves import waves
@@ -33,7 +33,7 @@ def make_gpu_plan(
 ) -> GpuPlan:
     """The `looping` functions stay out of threads' walks, since a driver may limit all steps.
 
-    An `eager` plan keeps its stages apart, as kernels that other plans are likely to have too.
+    An `eager` plan keeps its fusions apart, as kernels that other plans are likely to have too.
     """
 
     def has_loop(op: Op) -> bool:
@@ -47,20 +47,20 @@ def make_gpu_plan(
     ops = [op for op in reachable([*results, *lowered.commits]) if not isinstance(op, Input)]
     cutter = Cutter(ops, [*results, *lowered.commits], target, eager)
     fused = fuse([op for op in ops if op not in in_place], demand, MOST_OPS)
-    early = [stage for group in fused for stage in cutter.stages(group)]
-    late = [list(cutter.stages(group, commits=True)) for group in groups]
-    stages = [*early, *(stage for chain in late for stage in chain)]
+    early = [fusion for group in fused for fusion in cutter.fusions(group)]
+    late = [list(cutter.fusions(group, commits=True)) for group in groups]
+    fusions = [*early, *(fusion for chain in late for fusion in chain)]
     if eager:
-        launches = [launch_of(Task([stage]), AllPassed()) for stage in stages]
-        commits = len(stages) - len(early)
+        launches = [launch_of(Task([fusion]), AllPassed()) for fusion in fusions]
+        commits = len(fusions) - len(early)
     else:
-        for stage in early:
-            find_rows(stage, has_loop)
+        for fusion in early:
+            find_rows(fusion, has_loop)
         link(early)
-        tiler, launches = Tiler(stages, set(results), target), []
+        tiler, launches = Tiler(fusions, set(results), target), []
         for wave in waves(early):
             launches += packed([list(tiler.tasks(chain)) for chain in wave], target)
-        last = packed([[Task([stage]) for stage in chain] for chain in late], target)
+        last = packed([[Task([fusion]) for fusion in chain] for chain in late], target)
         launches, commits = [*launches, *last], len(last)
 
     outside = {*lowered.inputs, *results}

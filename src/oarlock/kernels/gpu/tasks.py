@@ -1,4 +1,4 @@
-"""Makes a chain of stages into *tasks*, in which a workgroup takes a tile of rows through them all.
+"""Makes a chain of fusions into *tasks*, where a workgroup takes a tile of rows through them.
 
 %1 = gather(h[i[e], k])                  for each 32 edges:
 %2 = Matmul(%1[e, k], w[k, c])     ->        %1 in shared memory, barrier
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import estimate
+from oarlock.kernels.gpu.fusions import Fusion
 from oarlock.kernels.gpu.kernel import (
     SIDE,
     TILE,
@@ -26,19 +27,18 @@ from oarlock.kernels.gpu.kernel import (
     shared_elements,
     tiles_in,
 )
-from oarlock.kernels.gpu.stages import Stage
 from oarlock.kernels.gpu.target import GROUP, Target
 from oarlock.kernels.ir.arguments import Arguments, Fault, Operand
 from oarlock.kernels.ir.loops import Op
 
 MOST_OPS = 384  # in one kernel
-_MOST_STAGES = 16
-_TILE_STEPS = 2048  # of a tile's widest stage
+_MOST_FUSIONS = 16
+_TILE_STEPS = 2048  # of a tile's widest fusion
 _ENOUGH_GROUPS = 256  # to occupy a GPU
 
 
 class _Place(NamedTuple):
-    """Of a buffer in shared memory, from one stage to another."""
+    """Of a buffer in shared memory, from one fusion to another."""
 
     start: int
     width: int
@@ -47,24 +47,24 @@ class _Place(NamedTuple):
 
 
 class Task:
-    """One stage, or several as row tiles. Its `locals` never reach memory."""
+    """One fusion, or several as row tiles. Its `locals` never reach memory."""
 
     def __init__(
-        self, stages: Sequence[Stage], height: int = 0, locals: dict[Op, _Place] | None = None
+        self, fusions: Sequence[Fusion], height: int = 0, locals: dict[Op, _Place] | None = None
     ) -> None:
-        self.stages, self.height, self.locals = stages, height, locals or {}
-        self.length = sum(stage.length for stage in stages)
+        self.fusions, self.height, self.locals = fusions, height, locals or {}
+        self.length = sum(fusion.length for fusion in fusions)
 
     def make(self, arguments: Arguments) -> Made:
-        made = [stage.make(arguments) for stage in self.stages]
+        made = [fusion.make(arguments) for fusion in self.fusions]
         if len(made) == 1:
             return made[0]
-        rows, height = self.stages[0].rows, self.height
+        rows, height = self.fusions[0].rows, self.height
         assert rows is not None
         tiles = RowTiles(
             arguments.index(rows),
             height,
-            tuple((_in_tile(x, height), stage.points) for x, stage in zip(made, self.stages)),
+            tuple((_in_tile(x, height), fusion.points) for x, fusion in zip(made, self.fusions)),
             tuple(Local(arguments.of(op), op.dtype, *x[:2]) for op, x in self.locals.items()),
         )
         return Made(tiles, tiles_in(rows, height), [size for x in made for size in x.longest])
@@ -93,46 +93,48 @@ def _buffers(values: Sequence[Operand]) -> set[Operand]:
 class Tiler:
     """The `results` must reach memory."""
 
-    def __init__(self, stages: Sequence[Stage], results: Collection[Op], target: Target) -> None:
+    def __init__(self, fusions: Sequence[Fusion], results: Collection[Op], target: Target) -> None:
         self._results, self._target = results, target
-        self._singles = {stage: Task([stage]) for stage in stages}
-        self._users: dict[Op, set[Stage]] = defaultdict(set)
-        for stage in stages:
-            for op in (*(view.op for view in stage.reads), *(op for op, _ in stage.writes)):
-                self._users[op].add(stage)
+        self._singles = {fusion: Task([fusion]) for fusion in fusions}
+        self._users: dict[Op, set[Fusion]] = defaultdict(set)
+        for fusion in fusions:
+            for op in (*(view.op for view in fusion.reads), *(op for op, _ in fusion.writes)):
+                self._users[op].add(fusion)
 
-    def tasks(self, chain: Sequence[Stage]) -> Iterator[Task]:
+    def tasks(self, chain: Sequence[Fusion]) -> Iterator[Task]:
         """The chain in order, as the longest runs that fit in a kernel."""
         while chain:
-            runs = (self._tiled(chain[:n]) for n in range(min(len(chain), _MOST_STAGES), 1, -1))
+            runs = (self._tiled(chain[:n]) for n in range(min(len(chain), _MOST_FUSIONS), 1, -1))
             task = next(filter(None, runs), self._singles[chain[0]])
             yield task
-            chain = chain[len(task.stages) :]
+            chain = chain[len(task.fusions) :]
 
-    def _tiled(self, stages: Sequence[Stage]) -> Task | None:
-        target, singles = self._target, [self._singles[stage] for stage in stages]
+    def _tiled(self, fusions: Sequence[Fusion]) -> Task | None:
+        target, singles = self._target, [self._singles[fusion] for fusion in fusions]
         words = sum(len(task.alone[1]) for task in singles)
         if sum(task.length for task in singles) > MOST_OPS or words >= target.most_arguments:
             return None
-        height = _height(stages)
+        height = _height(fusions)
         needs = largest([shared_elements(_in_tile(x.alone[0], height)) for x in singles])
         if shared_bytes(needs) > target.shared_bytes:
             return None
-        locals = self._locals(stages, height, needs)
+        locals = self._locals(fusions, height, needs)
         named = set[Operand]().union(*(task.buffers for task in singles)) - locals.keys()
-        return Task(stages, height, locals) if len(named) <= target.most_buffers else None
+        return Task(fusions, height, locals) if len(named) <= target.most_buffers else None
 
     def _locals(
-        self, stages: Sequence[Stage], height: int, needs: dict[DType, int]
+        self, fusions: Sequence[Fusion], height: int, needs: dict[DType, int]
     ) -> dict[Op, _Place]:
-        """As many as fit after the stages' own `needs`, each as low in its array as it can lie."""
-        numbers, ends = dict(zip(stages, count())), needs
-        widths = {op: stage.row_width(view, op) for stage in stages for op, view in stage.writes}
+        """As many as fit after the fusions' own `needs`, each as low in its array as it can lie."""
+        numbers, ends = dict(zip(fusions, count())), needs
+        widths = {
+            op: fusion.row_width(view, op) for fusion in fusions for op, view in fusion.writes
+        }
         places: dict[Op, _Place] = {}
         for op, width in widths.items():
             if not width or op in self._results or not self._users[op] <= numbers.keys():
                 continue
-            used = [numbers[stage] for stage in self._users[op]]
+            used = [numbers[fusion] for fusion in self._users[op]]
             first, last, start = min(used), max(used), needs.get(op.dtype, 0)
             for other in sorted(x for y, x in places.items() if y.dtype == op.dtype):
                 meets = other.first <= last and first <= other.last
@@ -144,11 +146,11 @@ class Tiler:
         return places
 
 
-def _height(stages: Sequence[Stage]) -> int:
+def _height(fusions: Sequence[Fusion]) -> int:
     """A few steps for each thread, unless that would leave most of the GPU without a tile."""
-    assert stages[0].rows is not None
-    rows, widest = estimate(stages[0].rows), max(stage.width for stage in stages)
-    lowest, height = (SIDE, TILE) if any(stage.product for stage in stages) else (1, GROUP)
+    assert fusions[0].rows is not None
+    rows, widest = estimate(fusions[0].rows), max(fusion.width for fusion in fusions)
+    lowest, height = (SIDE, TILE) if any(fusion.product for fusion in fusions) else (1, GROUP)
     while height > lowest and height * widest > (
         _TILE_STEPS if rows >= height * _ENOUGH_GROUPS else GROUP
     ):

@@ -1,4 +1,4 @@
-"""Puts stages into the fewest *waves*. Within one, a stage needs others only row by row.
+"""Puts fusions into the fewest *waves*. Within one, a fusion needs others only row by row.
 
 %1 = zeros[n, c]                            wave 0:  %2, %3  and  %1
 %2 = Matmul(x[e, k], w[k, c])         ->
@@ -9,54 +9,54 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from oarlock.kernels.gpu.stages import Stage
+from oarlock.kernels.gpu.fusions import Fusion
 from oarlock.kernels.ir.loops import Input, Op
 
 
-def waves(stages: Sequence[Stage]) -> list[list[list[Stage]]]:
-    """Each wave's chains: stages that depend on each other, in the order that they were given."""
-    wave: dict[Stage, int] = {}
-    for stage in stages:
-        earliest = (wave[x] + (not by_row) for x, by_row in stage.sources.items())
-        wave[stage] = max(earliest, default=0)
-    _postpone(stages, wave)
+def waves(fusions: Sequence[Fusion]) -> list[list[list[Fusion]]]:
+    """Each wave's chains: fusions that depend on each other, in the order that they were given."""
+    wave: dict[Fusion, int] = {}
+    for fusion in fusions:
+        earliest = (wave[x] + (not by_row) for x, by_row in fusion.sources.items())
+        wave[fusion] = max(earliest, default=0)
+    _postpone(fusions, wave)
 
-    leader = {stage: stage for stage in stages}
+    leader = {fusion: fusion for fusion in fusions}
 
-    def find(stage: Stage) -> Stage:
-        while leader[stage] is not stage:
-            leader[stage] = leader[leader[stage]]
-            stage = leader[stage]
-        return stage
+    def find(fusion: Fusion) -> Fusion:
+        while leader[fusion] is not fusion:
+            leader[fusion] = leader[leader[fusion]]
+            fusion = leader[fusion]
+        return fusion
 
-    for stage in stages:
-        for source in stage.sources:
-            if wave[source] == wave[stage]:
-                leader[find(source)] = find(stage)
-    chains: dict[int, dict[Stage, list[Stage]]] = defaultdict(lambda: defaultdict(list))
-    for stage in stages:
-        chains[wave[stage]][find(stage)].append(stage)
+    for fusion in fusions:
+        for source in fusion.sources:
+            if wave[source] == wave[fusion]:
+                leader[find(source)] = find(fusion)
+    chains: dict[int, dict[Fusion, list[Fusion]]] = defaultdict(lambda: defaultdict(list))
+    for fusion in fusions:
+        chains[wave[fusion]][find(fusion)].append(fusion)
     return [list(chains[number].values()) for number in sorted(chains)]
 
 
-def _postpone(stages: Sequence[Stage], wave: dict[Stage, int]) -> None:
-    """A stage waits for its first reader, unless its operands would then hold more memory."""
+def _postpone(fusions: Sequence[Fusion], wave: dict[Fusion, int]) -> None:
+    """A fusion waits for its first reader, unless its operands would then hold more memory."""
     last_read: dict[Op, int] = defaultdict(int)
-    for stage in stages:
-        for view in stage.reads:
-            last_read[view.op] = max(last_read[view.op], wave[stage])
-    deadline: dict[Stage, int] = {}
-    for stage in reversed(stages):
-        due = deadline.get(stage, wave[stage])
-        held = {view.op for view in stage.reads if not isinstance(view.op, Input)}
+    for fusion in fusions:
+        for view in fusion.reads:
+            last_read[view.op] = max(last_read[view.op], wave[fusion])
+    deadline: dict[Fusion, int] = {}
+    for fusion in reversed(fusions):
+        due = deadline.get(fusion, wave[fusion])
+        held = {view.op for view in fusion.reads if not isinstance(view.op, Input)}
         longer = sum(op.likely_bytes * max(due - last_read[op], 0) for op in held)
         made = sum(
-            min(view.extent() * op.dtype.itemsize, op.likely_bytes) for op, view in stage.writes
+            min(view.extent() * op.dtype.itemsize, op.likely_bytes) for op, view in fusion.writes
         )
-        if longer <= made * (due - wave[stage]):
-            wave[stage] = due
+        if longer <= made * (due - wave[fusion]):
+            wave[fusion] = due
             for op in held:
                 last_read[op] = max(last_read[op], due)
-        for source, by_row in stage.sources.items():
-            latest = wave[stage] - (not by_row)
+        for source, by_row in fusion.sources.items():
+            latest = wave[fusion] - (not by_row)
             deadline[source] = min(deadline.get(source, latest), latest)

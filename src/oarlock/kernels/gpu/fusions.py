@@ -1,4 +1,4 @@
-"""Cuts fused groups into *stages* that fit in a kernel, and finds what each needs of the others.
+"""Cuts fused groups to fit in a kernel, and finds what each such *fusion* needs of the others.
 
 %1 = Matmul(x[r, k], w[k, c])          %2 needs %1 row by row, so one kernel can run both.
 %2 = tanh(%1[r, c])               ->
@@ -24,7 +24,7 @@ from oarlock.kernels.ir.arguments import Arguments
 from oarlock.kernels.ir.loops import Join, Matmul, Op, Scatter, View
 from oarlock.kernels.passes.bodies import written
 
-MOST_OPS = 128  # in one stage; the time to build one grows faster than its length
+MOST_OPS = 128  # in one fusion; the time to build one grows faster than its length
 _MOST_BUFFERS = 48  # each address takes two of a thread's 255 registers
 _MOST_TOTALS = 32  # and so may each total, through its whole walk
 _WIDEST_ROW = 2048  # steps; a wider one would keep a workgroup long while others have nothing
@@ -33,14 +33,14 @@ _PRODUCT_OPS = 24  # what a product's code counts as
 
 
 @dataclass(eq=False)
-class Stage:
+class Fusion:
     ops: Sequence[Op]
     kept: set[Op]  # what others read
     commits: bool
     rows: Size | None = None  # if a workgroup can take any range of them
     points: int = 0  # in a row
     width: int = 0  # a row's steps
-    sources: dict["Stage", bool] = field(default_factory=dict)  # and whether it is row by row
+    sources: dict["Fusion", bool] = field(default_factory=dict)  # and whether it is row by row
     reads: list[View] = field(init=False)  # of buffers
     writes: list[tuple[Op, View]] = field(init=False)  # each buffer, and where in it
 
@@ -87,21 +87,23 @@ class Cutter:
         self._readers = Counter(x for op in ops for x in _sources(op))
         self._readers.update(results)
 
-    def stages(self, group: Sequence[Op], commits: bool = False) -> Iterator[Stage]:
+    def fusions(self, group: Sequence[Op], commits: bool = False) -> Iterator[Fusion]:
         """The group in order, as the longest runs that fit."""
         while group and not isinstance(group[0], Join):
-            stage = self._stage(group[: self._fitting(group[:MOST_OPS])], commits)
-            while len(stage.ops) > 1 and self._words(stage) > self._target.most_arguments:
-                stage = self._stage(group[: self._fitting(group[: len(stage.ops) // 2])], commits)
-            yield stage
-            group = group[len(stage.ops) :]
+            fusion = self._fusion(group[: self._fitting(group[:MOST_OPS])], commits)
+            while len(fusion.ops) > 1 and self._words(fusion) > self._target.most_arguments:
+                fusion = self._fusion(
+                    group[: self._fitting(group[: len(fusion.ops) // 2])], commits
+                )
+            yield fusion
+            group = group[len(fusion.ops) :]
 
-    def _stage(self, ops: Sequence[Op], commits: bool) -> Stage:
+    def _fusion(self, ops: Sequence[Op], commits: bool) -> Fusion:
         inside = Counter(x for op in ops for x in _sources(op))
-        return Stage(ops, {op for op in ops if inside[op] < self._readers[op]}, commits)
+        return Fusion(ops, {op for op in ops if inside[op] < self._readers[op]}, commits)
 
-    def _words(self, stage: Stage) -> int:
-        stage.make(arguments := self._arguments())
+    def _words(self, fusion: Fusion) -> int:
+        fusion.make(arguments := self._arguments())
         return len(arguments.values)
 
     def _fitting(self, group: Sequence[Op]) -> int:
@@ -124,28 +126,28 @@ class Cutter:
         return fits
 
 
-def find_rows(stage: Stage, has_loop: Callable[[Op], bool]) -> None:
+def find_rows(fusion: Fusion, has_loop: Callable[[Op], bool]) -> None:
     """Note its rows, if it could be part of a row tile."""
-    if (op := stage.product) is not None:
+    if (op := fusion.product) is not None:
         batch, rows, k, n = op.domain
         is_whole = not op.by_library and op.parts is None and same(batch, 1)
         if is_whole and isinstance(k, int) and isinstance(n, int) and k * n <= SMALL_MATRIX:
-            stage.rows, stage.points, stage.width = rows, n, n
+            fusion.rows, fusion.points, fusion.width = rows, n, n
         return
-    domain, walk = stage.ops[0].domain, walk_of(leader_of(stage.ops))
-    if 0 in walk.axes or walk.parts is not None or any(map(has_loop, stage.ops)):
+    domain, walk = fusion.ops[0].domain, walk_of(leader_of(fusion.ops))
+    if 0 in walk.axes or walk.parts is not None or any(map(has_loop, fusion.ops)):
         return
     points = numel(size for axis, size in enumerate(domain) if axis and axis not in walk.axes)
     # A team's first thread walks the others' totals, one kind after another.
-    turns = sum(bool(walk_of(op).axes) for op in stage.ops) if walk.team > 1 else 1
+    turns = sum(bool(walk_of(op).axes) for op in fusion.ops) if walk.team > 1 else 1
     width = numel(domain[1:]) * turns
     if isinstance(width, int) and isinstance(points, int) and 0 < width <= _WIDEST_ROW:
-        stage.rows, stage.points, stage.width = domain[0], points, width
+        fusion.rows, fusion.points, fusion.width = domain[0], points, width
 
 
-def link(stages: Sequence[Stage]) -> None:
+def link(fusions: Sequence[Fusion]) -> None:
     """Fill in their `sources`."""
-    home = {op: stage for stage in stages for op in stage.ops}
+    home = {op: fusion for fusion in fusions for op in fusion.ops}
 
     def writes_rows(op: Op) -> bool:
         is_atomic = isinstance(op, Scatter) and op.combiner != "copy"
@@ -153,15 +155,15 @@ def link(stages: Sequence[Stage]) -> None:
             return False
         return op.target is None or home[op].row_width(op.target, op.into or op) is not None
 
-    def follow(stage: Stage, source: Op, by_row: bool) -> None:
+    def follow(fusion: Fusion, source: Op, by_row: bool) -> None:
         for op in source.after if isinstance(source, Join) else [source]:
             if (earlier := home.get(op)) is not None:
-                is_near = by_row and writes_rows(op) and same(earlier.rows, stage.rows)  # type: ignore[arg-type]
-                stage.sources[earlier] = is_near and stage.sources.get(earlier, True)
+                is_near = by_row and writes_rows(op) and same(earlier.rows, fusion.rows)  # type: ignore[arg-type]
+                fusion.sources[earlier] = is_near and fusion.sources.get(earlier, True)
 
-    for stage in stages:
-        for view in stage.reads:
-            follow(stage, view.op, stage.row_width(view, view.op) is not None)
-        for op in stage.ops:
+    for fusion in fusions:
+        for view in fusion.reads:
+            follow(fusion, view.op, fusion.row_width(view, view.op) is not None)
+        for op in fusion.ops:
             for source in op.after:
-                follow(stage, source, writes_rows(op))
+                follow(fusion, source, writes_rows(op))
