@@ -9,7 +9,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Value
 from oarlock.ir.placements import Factors, labels
 from oarlock.ir.primitive import Linear, Spec
-from oarlock.ir.shapes import agree, replaced
+from oarlock.ir.shapes import replaced
 from oarlock.ir.symbolic import Size
 from oarlock.primitives import elementwise as ew
 from oarlock.primitives.conversion import conj
@@ -76,13 +76,11 @@ class RealFFT(_HalfSpectrum):
 
 
 class InverseRealFFT(_HalfSpectrum):
-    """It ignores the imaginary part of a term that is its own conjugate."""
+    """It takes size // 2 + 1 terms. Those that are their own conjugates count as real."""
 
     def infer(self, x: Value, *, axis: int, size: Size) -> Spec:
         if x.dtype not in dtypes.COMPLEX:
             raise TypeError(f"irfft is not defined for {x.dtype}")
-        if not agree(x.shape[axis], size // 2 + 1):
-            raise ValueError(f"{x.shape[axis]} terms are not half the spectrum of {size} points")
         return Spec(replaced(x.shape, axis, size), dtypes.to_real(x.dtype))
 
     def reference(self, x: Any, *, axis: int, size: int) -> Any:
