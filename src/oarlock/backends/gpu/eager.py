@@ -17,7 +17,7 @@ from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.dtypes import DType
 from oarlock.ir.meta import reshaped_view
-from oarlock.ir.primitive import Primitive
+from oarlock.ir.primitive import Primitive, Several
 from oarlock.primitives.conversion import imag, real
 from oarlock.primitives.elementwise import Elementwise
 from oarlock.primitives.indexing import gather, index_put
@@ -68,7 +68,7 @@ def route(
     """How a primitive runs if there is no generated code for it. The result's dtype is last."""
     if _is_move(primitive):
         return Route("move", _moved)
-    if np.dtype(object) in all_dtypes:
+    if np.dtype(object) in all_dtypes and not isinstance(primitive, Several):  # as a tuple's is
         return Route("reference", _unboxed)
     if device == "cpu":
         return Route("on the CPU,", _on_host)
