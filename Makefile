@@ -16,13 +16,16 @@ PLUGIN := $(LAMMPS_ENV)/oarlockplugin.so
 # These run every model family beside DeePMD-kit's PyTorch back end.
 DEEPMD_TESTS := $(addprefix tests/integrations/deepmd/test_,families.py commands.py training.py)
 
-.PHONY: demo test test-deepmd test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
+.PHONY: demo test test-deepmd test-mutation test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
 	$(BIN)/python -m pytest -n auto $(addprefix --ignore=,$(DEEPMD_TESTS))
+
+test-mutation: .venv/.test
+	EVERY_MUTANT=1 $(BIN)/python -m pytest -s tests/verify/test_mutation.py
 
 test-deepmd: .venv/.test
 	$(BIN)/python -m pytest -n auto $(DEEPMD_TESTS) $(ARGS)

@@ -1,6 +1,7 @@
 """A user's file of rules, in which the target is wrong in one way each."""
 
 import ctypes
+import itertools
 import os
 import time
 
@@ -31,6 +32,7 @@ def saturated(xp, x):
 
 
 HOARD = []
+CALLS = itertools.count()
 
 
 def hoard(xp, x):
@@ -129,3 +131,30 @@ plant("hang", lambda xp, x: time.sleep(600))
 plant("blow_up", lambda xp, x: np.empty(1 << 32))
 plant("hoard", hoard)
 plant("torch_segfault", lambda xp, x: x, lambda xp, x: ctypes.string_at(0))
+
+
+def unsteady(xp, x):
+    return xp.sin(x) * (1 + 2e-7 * (next(CALLS) % 2))
+
+
+def cancelling(xp, x):
+    """The identity, but float32's rounding leaves little of the first row."""
+    return xp.cat([(x[:1] + 3e7) - 3e7, x[1:]])
+
+
+def last_is_off(xp, x):
+    y = x.clone()
+    y[-1] += 1
+    return y
+
+
+plant("unsteady", unsteady)
+plant("cancelled", lambda xp, x: xp.cat([x[:1] * 1.05, x[1:]]), cancelling, grad=False)
+plant("reassociated", lambda xp, x: x + 0, lambda xp, x: (x + 1000) - 1000, grad=False)
+plant("never_equal", lambda xp, x, y: x < x, lambda xp, x, y: x == y)
+plant("loose_bound", lambda xp, x, y: x <= y, lambda xp, x, y: x < y)
+plant("always_any", lambda xp, x: (x == x).any(), lambda xp, x: (x != 0).any())
+plant("never_nan", lambda xp, x: x < x, lambda xp, x: x.isnan())
+plant("mask_ignored", lambda xp, x: xp.ones_like(x).float(), lambda xp, x: x.float())
+plant("no_ceiling", lambda xp, x: x.relu(), lambda xp, x: x.clamp(0, 6), branches=(0, 6))
+plant("last_is_off", last_is_off, lambda xp, x: x.clone())

@@ -1,14 +1,21 @@
 import json
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
 
-from oarlock.verify import results
+from oarlock.cli import paddle_flags
+from oarlock.verify import registry, results, workers
+from oarlock.verify.fingerprints import Fingerprints
+from oarlock.verify.settings import Settings
 
 
 def line(name, shape=(4,)):
@@ -54,7 +61,7 @@ def test_a_hang_costs_one_case(verify, tmp_path):
 
 
 def test_memory_that_one_case_keeps_is_not_missed_by_the_next(verify, tmp_path):
-    path = cases(tmp_path, line("hoard"), line("hoard", [2]))
+    path = cases(tmp_path, line("hoard", [20]), line("hoard", [21]))
     assert "2 cases: 2 pass" in verify(path, "--memory", 1).output
 
 
@@ -138,6 +145,13 @@ def test_lines_are_chosen_by_api_and_count(verify, tmp_path):
         (["--case", line("right"), "--device", "abacus"], "--device abacus"),
         (["--case", line("right"), "--rules", "absent.py"], "absent.py"),
         (["--case", line("right"), "--accuracy=maybe"], "True or False"),
+        (["--case", line("right"), "--target", "torch", "--device", "abacus"], "--device abacus"),
+        (["--paddle_cinn=True"], "--paddle_cinn is not supported: Paddle is only run"),
+        (["--paddle_gpu_performance=True"], "say nothing of a kernel's speed"),
+        (["--accuracy=True", "--accuracy_stable=True"], "choose one"),
+        (["--gpu_ids=3-1"], "--gpu_ids is like"),
+        (["--gpu_ids=0", "--num_gpus=2"], "only the GPUs 0"),
+        (["--retest", "crash"], "from the folder in --out"),
         (["--api_config_file_pattern=absent*.txt"], "no file matches"),
     ],
 )
@@ -182,3 +196,151 @@ def test_an_interrupted_run_leaves_no_process_and_retries_its_case(
     assert [row["case"] for row in rows(tmp_path)] == lines[:1]
     verify(*arguments, "--timeout", 1)
     assert [row["case"] for row in rows(tmp_path)] == lines
+
+
+def test_a_run_that_tests_nothing_fails(verify, tmp_path):
+    result = verify(cases(tmp_path, line("absent"), line("invalid"), line("nothing")))
+    assert result.exit_code == 1 and "nothing was tested" in result.output
+
+
+MINE = """from oarlock.verify import custom_op
+from my_factor import FACTOR
+
+@custom_op("mine", reference=lambda xp, x: 2 * x)
+def mine(xp, x):
+    return FACTOR * x
+"""
+CUSTOM = 'paddle._C_ops._run_custom_op("mine", Tensor([3],"float32"), )'
+BUILT_IN = (
+    'paddle._C_ops._run_custom_op("fused_swiglu_bwd", '
+    'Tensor([2, 2],"float32"), Tensor([2, 4],"float32"), )'
+)
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    """A file of rules, and a module that it imports."""
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_factor.py").write_text("FACTOR = 2")
+    (tmp_path / "mine.py").write_text(MINE)
+    with mock.patch.dict(registry.RULES):
+        yield tmp_path / "mine.py"
+    sys.modules.pop("my_factor", None)
+
+
+def test_a_new_or_changed_rule_repeats_its_cases_and_keeps_the_old_results(verify, tmp_path, mine):
+    out = tmp_path / "out"
+    arguments = cases(tmp_path, CUSTOM, BUILT_IN), "--out", out, "--no-shrink"
+    assert "2 cases: 1 pass, 1 no_rule" in verify(*arguments).output
+    first, untouched = (out / "results.jsonl").read_bytes(), rows(out)[1]
+    assert f"no_rule -> pass: {CUSTOM}" in verify(*arguments, "--rules", mine).output
+    assert (out / "earlier-1" / "results.jsonl").read_bytes() == first
+    assert (out / "earlier-1" / "api_config_config_convert.txt").read_text() == f"{CUSTOM}\n"
+    (tmp_path / "my_factor.py").write_text("FACTOR = 2.5")
+    assert "1 other verdicts" in verify("--case", BUILT_IN, "--out", out, "--rules", mine).output
+    assert "1 verdicts are from before a change" in (out / "summary.md").read_text()
+    assert verify(*arguments, "--rules", mine).exit_code == 1
+    assert rows(out)[0] == untouched and rows(out)[1]["verdict"] == "mismatch"
+    assert (out / "api_config_pass.txt").read_text() == f"{BUILT_IN}\n"
+    assert f"| pass | mismatch | 1 | `{CUSTOM}` |" in (out / "summary.md").read_text()
+
+
+def test_workers_import_a_module_and_a_change_to_it_repeats_the_cases(verify, tmp_path):
+    kernel = tmp_path / "kernel.py"
+    arguments = "--case", 'paddle.sin(Tensor([3],"float32"), )', "--out", tmp_path / "out"
+    for function, code in (("sin", 0), ("cosh", 1)):
+        kernel.write_text(f"import oarlock\noarlock.sin = oarlock.{function}")
+        assert verify(*arguments, "--import", kernel, "--no-shrink").exit_code == code
+    stored = (tmp_path / "out" / "results.jsonl").read_bytes()
+    assert "--import absent_module" in verify(*arguments, "--import", "absent_module").output
+    assert (tmp_path / "out" / "results.jsonl").read_bytes() == stored
+
+
+def test_a_new_build_of_the_target_or_a_new_flag_changes_the_fingerprint(tmp_path, monkeypatch):
+    def fingerprint():
+        return Fingerprints(Settings(target="some_framework", target_only=True)).of(line("right"))
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (library := tmp_path / "some_framework" / "libs" / "libkernels.so").parent.mkdir(parents=True)
+    library.write_text("old")
+    seen = [fingerprint(), fingerprint()]
+    library.write_text("newer")
+    seen.append(fingerprint())
+    monkeypatch.setenv("FLAGS_use_stride_kernel", "0")
+    assert seen[0] == seen[1] and len({*seen, fingerprint()}) == 3
+
+
+def test_results_of_the_last_release_open_whole_and_serve_as_a_baseline(verify, tmp_path):
+    old = shutil.copytree(Path(__file__).with_name("results_of_f7f220c"), tmp_path / "old")
+    stored = (old / "results.jsonl").read_bytes()
+    for row, fields in zip(results.read(old), rows(old), strict=True):
+        assert fields.pop("format") == 1
+        assert json.loads(json.dumps({key: getattr(row, key) for key in fields})) == fields
+    path = cases(tmp_path, *(row["case"] for row in rows(old)))
+    for options in (["--baseline", old], ["--out", old]):
+        output = verify(path, *options, "--no-shrink").output
+        assert "baseline: 1\n  no_rule -> pass: paddle._C_ops.add_(" in output
+    assert (old / "earlier-1" / "results.jsonl").read_bytes() == stored
+
+
+def test_retest_runs_the_named_verdicts_again(verify, tmp_path):
+    verify(
+        cases(tmp_path, line("right"), line("right", [1 << 23])),
+        "--out",
+        tmp_path,
+        "--memory",
+        0.05,
+    )
+    output = verify("--retest", "skip,timeout", "--out", tmp_path, "--memory", 0.06).output
+    assert "1 cases: 1 too_large" in output and "has 0.06 GiB" in rows(tmp_path)[1]["detail"]
+    assert len(rows(tmp_path)) == len(rows(tmp_path / "earlier-1")) == 2
+    assert "takes pass" in verify("--retest", "failed", "--out", tmp_path).output
+
+
+def test_retest_reads_paddleapitests_own_lists(verify, tmp_path):
+    (tmp_path / "api_config_paddle_crash.txt").write_text(line("right"))
+    assert "1 cases: 1 pass" in verify("--retest", "paddle_crash", "--out", tmp_path).output
+    assert (tmp_path / "earlier-1" / "api_config_paddle_crash.txt").read_text() == line("right")
+
+
+def test_an_edited_summary_is_kept(verify, tmp_path):
+    verify("--case", line("right"), "--out", tmp_path)
+    edited = "Fixes the kernel.\n" + (tmp_path / "summary.md").read_text()
+    (tmp_path / "summary.md").write_text(edited)
+    verify("--case", line("right"), "--out", tmp_path)
+    assert (tmp_path / "earlier-1" / "summary.md").read_text() == edited
+
+
+def test_paddleapitests_switches_become_settings(verify, tmp_path):
+    path = cases(tmp_path, line("unsteady"), line("right"))
+    flags = "--accuracy_stable=True --exit_on_error=1 --test_cpu=True --num_gpus=-1 --atol=0.1"
+    options = *flags.split(), "--paddle_cinn=False", "--target", "oarlock", "--no-shrink"
+    assert "1 cases: 1 unstable" in verify(path, f"--log_dir={tmp_path}", *options).output
+    assert (tmp_path / "api_config_paddle_bitwise.txt").read_text() == f"{line('unsteady')}\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "slots"),
+    [
+        ({"gpu_ids": "0-2,5", "num_gpus": 2, "num_workers_per_gpu": 2}, "0 1 0 1"),
+        ({"gpu_ids": "-1"}, "3 4"),
+        ({"num_gpus": 1, "num_workers_per_gpu": -1}, "3"),
+        ({"accuracy": "True"}, ""),
+    ],
+)
+def test_workers_are_dealt_to_gpus(given, slots, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4")
+    flags = paddle_flags.Flags(SimpleNamespace(meta={paddle_flags.__name__: given}))
+    assert flags.slots() == slots.split()
+
+
+def test_a_worker_sees_its_gpu_alone_from_its_start(tmp_path):
+    (probe := tmp_path / "probe.py").write_text(
+        "import os\nraise ValueError('GPU ' + os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    settings = Settings(device="cuda", imports=(str(probe),))
+    with (
+        workers.Pool(settings, 1, ["5"], 1 << 30, 60) as pool,
+        pytest.raises(ValueError, match="GPU 5"),
+    ):
+        pool.check()

@@ -1,3 +1,5 @@
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +86,7 @@ def test_a_derivative_may_cancel_to_rounding_errors(seed):
 
 def test_a_chosen_tolerance_replaces_the_usual_one():
     assert judged("scaled", rtol=0.01).verdict == "pass"
-    assert judged("scaled", rtol=0.0001).verdict == "mismatch"
+    assert judged("scaled", atol=0, rtol=0.0001).verdict == "mismatch"
 
 
 @pytest.mark.parametrize(
@@ -197,3 +199,87 @@ def test_faults_are_found_compiled_and_under_autocast():
 def test_matmul_and_the_swiglu_backward_pass(line, options):
     finding = judge(line, Settings(**options))
     assert finding.verdict == "pass", finding
+
+
+def test_a_pass_says_when_an_arbiter_decided_it():
+    assert judged("right").arbiters == ()
+    finding = judged("reassociated")
+    assert (finding.verdict, finding.arbiters) == ("pass", ("rounding: result",))
+    assert "finite differences: gradient of x" in judged("torch_wrong").arbiters
+
+
+def test_rounding_explains_no_more_than_half_of_the_digits():
+    finding = judged("cancelled")
+    assert finding.verdict == "reference_error" and "too large to tell" in finding.detail
+
+
+def test_one_chosen_tolerance_leaves_the_other_at_a_hundredth():
+    assert judged("scaled", atol=0).verdict == judged("scaled", rtol=0).verdict == "pass"
+    assert judged("coarse", atol=0).verdict == judged("coarse", rtol=0).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "call",
+    [
+        'never_equal(Tensor([50],"float32"), Tensor([50],"float32"), )',
+        'never_equal(Tensor([1],"int64"), 160, )',
+        'loose_bound(Tensor([],"float64"), Tensor([],"float64"), )',
+        'loose_bound(Tensor([50],"float32"), 300.5, )',
+        'always_any(Tensor([500],"bool"), )',
+        'never_equal(Tensor([],"bool"), Tensor([],"bool"), )',
+        'never_nan(Tensor([50],"float32"), )',
+        'mask_ignored(Tensor([1],"bool"), )',
+        'no_ceiling(Tensor([1],"float16"), )',
+    ],
+)
+def test_the_default_draws_have_both_outcomes(call, seed):
+    assert judge(f"paddle.planted.{call}", Settings(seed=seed)).verdict == "mismatch"
+
+
+def test_a_pass_says_if_a_predicate_had_one_outcome():
+    assert (
+        judge('paddle.isnan(Tensor([5],"int32"), )', Settings()).detail == "every draw gave False"
+    )
+    assert judge('paddle.isinf(Tensor([1],"float32"), )', Settings()).detail == ""
+
+
+def test_a_second_run_must_give_the_same_bits():
+    assert judged("unsteady").verdict == judged("right", stable=True).verdict == "pass"
+    assert judged("unsteady", stable=True).verdict == "unstable"
+    assert judged("normal", stable=True).verdict == "pass"
+
+
+def test_a_large_case_is_compared_to_its_end_in_a_few_bytes_an_element():
+    size = 24 << 20
+    tracemalloc.start()
+    finding = judge(f'paddle.planted.last_is_off(Tensor([{size}],"int8"), )', Settings(), 5 * size)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert f"1 of {size} elements differ; at [{size - 1}]" in finding.detail
+    assert peak < 5 * size
+
+
+def test_a_constraint_takes_a_large_tensor_in_pieces():
+    assert judge('paddle.log(Tensor([1100000],"float32"), )', Settings()).verdict == "pass"
+
+
+def test_pytorch_is_a_target_but_not_against_itself():
+    assert judged("right", target="torch").verdict == "pass"
+    assert judged("scaled_gradient", target="torch").verdict == "grad_mismatch"
+    line = 'paddle.cumsum(Tensor([2, 3],"float32"), 1, )'
+    assert "the target is the reference" in judge(line, Settings(target="torch")).detail
+    for devices in ({"device": "cpu:0"}, {"reference_device": "cpu:0"}):
+        assert judge(line, Settings(target="torch", **devices)).verdict == "pass"
+
+
+def test_compiled_pytorch_runs_no_part_of_a_call_eagerly(monkeypatch):
+    import torch
+
+    # Inductor's first kernel takes most of a minute to build.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    options = {"target": "torch", "compile": True, "seed": 77}
+    assert judged("right", **options).compared == ("values", "gradients")
+    assert judged("scaled_gradient", **options).verdict == "grad_mismatch"
+    assert judged("invalid", **options).verdict == "both_reject"
+    assert "Dynamo cannot trace" in judged("finite", **options).detail

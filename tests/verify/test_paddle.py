@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+from oarlock.verify import lines
 from oarlock.verify.frameworks import Uninitialized, framework
 from oarlock.verify.judge import judge
 from oarlock.verify.settings import Settings
+from tests.verify.samples import HERE
 
 SYSTEM = sys.platform, platform.machine()
 # As in pyproject.toml. Where there is a wheel, a missing Paddle is a failure.
@@ -43,11 +45,12 @@ def test_indexing_a_transposed_tensor_is_wrong():
 
 
 def test_expanding_nothing_gives_garbage_and_its_backward_pass_crashes(verify, tmp_path):
-    lines = [EXPANDED.format("int64"), EXPANDED.format("float32"), SINE]
-    (tmp_path / "a.cases").write_text("\n".join(lines))
+    given = [EXPANDED.format("int64"), EXPANDED.format("float32"), SINE]
+    (tmp_path / "a.cases").write_text("\n".join(given))
     pattern, out = f"--api_config_file_pattern={tmp_path}/*.cases", f"--log_dir={tmp_path}"
     assert verify(pattern, out, "--accuracy=True", "--test_cpu=True", "--no-shrink").exit_code == 1
-    for name, line in zip(["accuracy_error", "crash", "pass"], lines):
+    names = ["accuracy_error", "crash", "pass", "paddle_accuracy", "paddle_crash"]
+    for name, line in zip(names, given * 2):
         assert (tmp_path / f"api_config_{name}.txt").read_text() == f"{line}\n"
     assert json.loads((tmp_path / "settings.json").read_text())["target"] == "paddle"
 
@@ -72,3 +75,37 @@ def test_an_empty_tensor_is_a_value_and_an_uninitialized_one_is_not():
 def test_what_the_cpu_build_lacks_is_refused(options, words):
     with pytest.raises(ValueError, match=words):
         framework("paddle", Settings(target="paddle", **options))
+
+
+def test_the_float64_run_excuses_nothing_when_it_is_another_computation():
+    """The offset counts bytes, so in float64 the window is elsewhere."""
+    line = 'paddle.as_strided(Tensor([12],"float32"), shape=tuple(4,2,), stride=tuple(1,1,), offset=8, )'  # noqa: E501
+    assert judge(line, PADDLE).verdict == "grad_mismatch"
+    assert judge(line, Settings()).verdict == "pass"
+
+
+def test_paddles_kernels_agree_with_their_rules():
+    found = {x.text: judge(x.text, PADDLE) for x in lines.read(HERE / "kernel_cases.txt")}
+    assert {line: finding for line, finding in found.items() if finding.verdict != "pass"} == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        ('_C_ops.tanh_shrink(Tensor([3],"float32"), )', "pass"),
+        ('_C_ops.tanh_shrink("a string", )', "target_error"),
+        ('Tensor.to_sparse_coo(Tensor([3, 3],"float32"), 2, )', "pass"),
+        ('save(Tensor([3],"float32"), "{path}", )', "no_rule"),
+        ('_C_ops.save(Tensor([3],"float32"), "{path}", True, False, False, )', "no_rule"),
+        ('os.mkdir("{path}", )', "no_rule"),
+        ('builtins.open("{path}", "w", )', "no_rule"),
+        ('Tensor.__class__(Tensor([3],"float32"), )', "no_rule"),
+        ("set_default_dtype(Dtype(float64), )", "no_rule"),
+        ("absent(1, )", "no_rule"),
+    ],
+)
+def test_paddle_only_needs_no_rule_and_calls_only_exported_operators(call, verdict, tmp_path):
+    line = f"paddle.{call.format(path=tmp_path / 'made')}"
+    assert judge(line, PADDLE).verdict == "no_rule"
+    finding = judge(line, Settings(target="paddle", target_only=True))
+    assert finding.verdict == verdict and not list(tmp_path.iterdir()), finding

@@ -3,7 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from oarlock.verify import report
+from oarlock.disk.archive import Archive
+from oarlock.verify import markdown, report
 from oarlock.verify.results import Row
 from oarlock.verify.settings import Settings
 
@@ -54,3 +55,15 @@ def test_the_page_groups_filters_and_escapes(tmp_path):
         page.get_by_role("button").click()
         expect(entries).to_have_count(201)
         assert (page.title(), requests, errors) == ("Oarlock verify", [path.as_uri()], [])
+
+
+def test_the_summary_for_a_pull_request_counts_escapes_and_fits(tmp_path):
+    many = [Row(f"paddle.f{n}({'1, ' * 99})", "crash", detail="a | `b`") for n in range(999)]
+    before = [Row("paddle.sin(2)", "pass"), Row("paddle.gone()", "pass")]
+    markdown.write(tmp_path, ROWS, Settings(), before, 0, Archive())
+    text = (tmp_path / "summary.md").read_text()
+    assert "| `paddle.sin` | 1 | 1 |  |" in text and "| `paddle.abs` | 201 |  |  |" in text
+    assert "New faults: 1." in text and "| pass | crash | 1 | `paddle.sin(2)` |" in text
+    markdown.write(tmp_path, many, Settings(), [Row(r.case, "pass") for r in many], 0, Archive())
+    text = (tmp_path / "summary.md").read_text()
+    assert "`` a \\| `b` ``" in text and "more rows do not fit" in text and len(text) < 65_536

@@ -1,10 +1,9 @@
 """`oarlock verify`: replay recorded Paddle calls on a target and on PyTorch."""
 
-import glob
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +13,7 @@ import typer
 from rich import console, progress
 
 from oarlock.cli import notices
+from oarlock.cli.paddle_flags import Flags, accepted
 from oarlock.disk import atomic
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class Target(StrEnum):
     oarlock = "oarlock"
     paddle = "paddle"
+    torch = "torch"
 
 
 class Values(StrEnum):
@@ -36,16 +37,9 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
-def _habit(name: str, text: str, **options: Any) -> Any:
-    panel = "PaddleAPITest's flags, which imply --target paddle"
-    return typer.Option(f"--{name}", help=text, rich_help_panel=panel, **options)
-
-
-def _boolean(name: str, text: str) -> Any:
-    return _habit(name, text, metavar="True|False")
-
-
+@accepted
 def verify(
+    context: typer.Context,
     files: Annotated[list[Path] | None, typer.Argument(help="Files of calls, one a line.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The folder for results. A run into it resumes.")
@@ -53,14 +47,24 @@ def verify(
     target: Annotated[Target | None, typer.Option(help="What to test: oarlock if unset.")] = None,
     values: Annotated[Values, typer.Option(help="edge adds zeros, ties, NaN...")] = Values.normal,
     case: Annotated[list[str] | None, typer.Option(help="A call to run.", metavar="LINE")] = None,
-    compiled: Annotated[bool, _flag("--compile", "Run Oarlock under ol.compile.")] = False,
+    compiled: Annotated[bool, _flag("--compile", "Use ol.compile or torch.compile.")] = False,
     amp: Annotated[bool, _flag("--amp", "Run the target under autocast.")] = False,
-    device: Annotated[str, typer.Option(help="The target's device, such as cuda.")] = "cpu",
+    stable: Annotated[bool, _flag("--stable", "A second run must give the same bits.")] = False,
+    device: Annotated[str | None, typer.Option(help="The target's device: cpu if unset.")] = None,
+    reference_device: Annotated[str | None, typer.Option(help="The reference's device.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Workers: one a core if unset.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the values, together with the line.")] = 0,
     timeout: Annotated[float, typer.Option(min=0.01, help="Seconds for one case.")] = 120,
     memory: Annotated[float | None, typer.Option(min=0.01, help="GiB for one worker.")] = None,
     rules: Annotated[list[Path] | None, typer.Option(help="A file of your own rules.")] = None,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--import", help="A module that registers operators.", metavar="MODULE"),
+    ] = None,
+    retest: Annotated[
+        str | None,
+        typer.Option(help="Run again the cases in --out with these verdicts.", metavar="A,B"),
+    ] = None,
     baseline: Annotated[
         Path | None, typer.Option(help="List the verdicts that differ from this folder's.")
     ] = None,
@@ -72,59 +76,60 @@ def verify(
     ] = None,
     first: Annotated[int | None, typer.Option(min=1, help="Only so many lines an API.")] = None,
     shrink: Annotated[bool, typer.Option(help="Shrink each fault, and write a script.")] = True,
-    api_config: Annotated[str | None, _habit("api_config", "--case")] = None,
-    config_file: Annotated[str | None, _habit("api_config_file", "A file of calls.")] = None,
-    pattern: Annotated[
-        str | None, _habit("api_config_file_pattern", "Globs, separated by commas.")
-    ] = None,
-    accuracy: Annotated[str | None, _boolean("accuracy", "Compare, as is the default.")] = None,
-    paddle_only: Annotated[str | None, _boolean("paddle_only", "Run without comparing.")] = None,
-    test_amp: Annotated[str | None, _boolean("test_amp", "--amp")] = None,
-    test_cpu: Annotated[str | None, _boolean("test_cpu", "--device cpu")] = None,
-    atol: Annotated[float | None, _habit("atol", "A fixed absolute tolerance.", min=0)] = None,
-    rtol: Annotated[float | None, _habit("rtol", "A fixed relative tolerance.", min=0)] = None,
-    random_seed: Annotated[int | None, _habit("random_seed", "--seed")] = None,
-    log_dir: Annotated[Path | None, _habit("log_dir", "--out")] = None,
+    fail_fast: Annotated[bool, _flag("--fail-fast", "Stop at the first fault.")] = False,
 ) -> None:
-    """Replay recorded Paddle calls on Oarlock or Paddle, and compare with PyTorch."""
-    habits = [api_config, config_file, pattern, accuracy, paddle_only, test_amp, test_cpu]
-    has_habits = any(flag is not None for flag in (*habits, atol, rtol, random_seed, log_dir))
+    """Replay recorded Paddle calls on Oarlock, Paddle or PyTorch, and compare with PyTorch."""
     with _reported(), notices.shown(), tempfile.TemporaryDirectory() as scratch:
-        chosen = (target or (Target.paddle if has_habits else Target.oarlock)).value
+        flags = Flags(context)
+        chosen = (target or (Target.paddle if flags else Target.oarlock)).value
         _require("verify", "psutil", "torch")
         _require(chosen, chosen)
         from oarlock.verify import lines, results
         from oarlock.verify.run import Run
         from oarlock.verify.settings import Settings
 
-        if _is_true(accuracy) and _is_true(paddle_only):
-            raise ValueError("choose one of --accuracy=True and --paddle_only=True")
+        slots, usual_device = flags.slots(), "cuda" if flags.uses_gpus else "cpu"
         settings = Settings(
             target=chosen,
             values=values.value,
             compile=compiled,
-            amp=_is_true(test_amp) or amp,
-            device="cpu" if _is_true(test_cpu) else device,
-            seed=seed if random_seed is None else random_seed,
-            target_only=_is_true(paddle_only),
-            atol=atol,
-            rtol=rtol,
+            amp=flags.get("test_amp") or amp,
+            device="cpu" if flags.get("test_cpu") else device or usual_device,
+            reference_device=reference_device or usual_device,
+            seed=flags.get("random_seed", seed),
+            target_only=flags.get("paddle_only", False),
+            stable=flags.get("accuracy_stable") or stable,
+            atol=flags.get("atol"),
+            rtol=flags.get("rtol"),
             rules=_loaded(rules or []),
+            imports=tuple(os.path.abspath(x) if x.endswith(".py") else x for x in imports or ()),
         )
-        paths = [*(files or []), *([Path(config_file)] if config_file else []), *_matches(pattern)]
-        given = [lines.Line(text) for text in (*(case or []), api_config) if text]
-        given += [line for path in paths for line in lines.read(path)]
+        folder = out or (Path(flags["log_dir"]) if flags.get("log_dir") else None)
+        given = [lines.Line(text) for text in (*(case or []), flags.get("api_config")) if text]
+        given += [line for path in (*(files or []), *flags.files()) for line in lines.read(path)]
+        if retest:
+            given = _to_retest(retest, folder, given)
         if not (todo := list(lines.chosen(given, api or [], family or [], first))):
             raise ValueError("no cases to run: give a file of them, or --case")
-        folder = out or log_dir
-        if baseline and folder and baseline.resolve() == folder.resolve():
-            raise ValueError("--baseline must be another folder than --out, whose run would resume")
         earlier = results.read(baseline) if baseline else None
-        limit = None if memory is None else int(memory * 2**30)
-        run = Run(folder or Path(scratch), settings, jobs or _cores(), timeout, limit, shrink)
-        rows = _finished(run, todo)
-        _show(rows, earlier, folder)
-    raise typer.Exit(any(row.verdict in (*results.FAULTS, "parse_error") for row in rows))
+        run = Run(
+            folder or Path(scratch),
+            settings,
+            jobs=jobs or len(slots) or (1 if settings.device.startswith("cuda") else _cores()),
+            timeout=timeout,
+            memory=None if memory is None else int(memory * 2**30),
+            shrink=shrink,
+            gpus=slots if flags.uses_gpus else (),
+            retest=bool(retest),
+        )
+        stops = flags.get("exit_on_error") or fail_fast
+        rows = _finished(run, todo, stops, flags.get("show_runtime_status", True))
+        _report(run, rows, run.earlier if earlier is None else earlier, folder)
+    verdicts = {row.verdict for row in rows}
+    if verdicts.isdisjoint((*results.FAULTS, "pass", "known_difference")):
+        typer.echo("error: nothing was tested: no case had results to compare", err=True)
+        raise typer.Exit(1)
+    raise typer.Exit(not verdicts.isdisjoint((*results.FAULTS, "parse_error")))
 
 
 @contextmanager
@@ -149,19 +154,14 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _is_true(text: str | None) -> bool:
-    if text is None or text.lower() in ("false", "0", "no", "n"):
-        return False
-    if text.lower() in ("true", "1", "yes", "y"):
-        return True
-    raise ValueError(f"expected True or False, not {text!r}")
+def _to_retest(names: str, folder: Path | None, given: "list[Line]") -> "list[Line]":
+    from oarlock.verify import lists
 
-
-def _matches(patterns: str | None) -> Iterator[Path]:
-    for pattern in filter(None, map(str.strip, (patterns or "").split(","))):
-        if not (names := glob.glob(pattern)):
-            raise ValueError(f"no file matches {pattern}")
-        yield from map(Path, sorted(names))
+    if folder is None or given:
+        raise ValueError("--retest takes its cases from the folder in --out, and no others")
+    if not (found := lists.to_retest(folder, [name.strip() for name in names.split(",")])):
+        raise ValueError(f"{folder} has no case under {names}")
+    return found
 
 
 def _loaded(files: list[Path]) -> tuple[str, ...]:
@@ -171,26 +171,28 @@ def _loaded(files: list[Path]) -> tuple[str, ...]:
     return tuple(str(file.resolve()) for file in files)
 
 
-def _finished(run: "Run", todo: "list[Line]") -> "list[Row]":
-    from oarlock.verify import lists, report, results
+def _finished(run: "Run", todo: "list[Line]", stops: bool, is_shown: bool) -> "list[Row]":
+    from oarlock.verify import results
 
     columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
     terminal = console.Console(stderr=True)
+    bar = progress.Progress(*columns, console=terminal, transient=True, disable=not is_shown)
     rows, faults = [], 0
-    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+    with bar, closing(run.rows(todo)) as found:
         task = bar.add_task("starting", total=len(todo))
-        for row in run.rows(todo):
+        for row in found:
             rows.append(row)
             faults += row.verdict in results.FAULTS
             bar.update(task, advance=1, description=f"faults: {faults}")
-    stored = results.read(run.folder)
-    atomic.replace(run.folder / results.REPORT, report.page(stored, run.settings).encode())
-    lists.write(run.folder, stored, run.archive)
+            if stops and faults:
+                break
     return rows
 
 
-def _show(rows: "list[Row]", earlier: "list[Row] | None", folder: Path | None) -> None:
-    from oarlock.verify import report, results
+def _report(
+    run: "Run", rows: "list[Row]", earlier: "list[Row] | None", folder: Path | None
+) -> None:
+    from oarlock.verify import lists, markdown, report, results
 
     typer.echo("\n".join(report.summary(rows)))
     if earlier is not None:
@@ -198,5 +200,12 @@ def _show(rows: "list[Row]", earlier: "list[Row] | None", folder: Path | None) -
         typer.echo(f"verdicts changed since the baseline: {len(changes)}")
         for verdict, row in changes:
             typer.echo(f"  {verdict} -> {row.verdict}: {report.printable(row.case)}")
-    if folder:
-        typer.echo(f"report: {folder / results.REPORT}")
+    if not folder:
+        return
+    stored = results.read(folder)
+    if outdated := sum(map(run.is_outdated, stored)):
+        typer.echo(f"{outdated} other verdicts in {folder} are outdated: give their lines again")
+    atomic.replace(folder / results.REPORT, report.page(stored, run.settings).encode())
+    lists.write(folder, stored, run.archive)
+    markdown.write(folder, stored, run.settings, earlier, outdated, run.archive)
+    typer.echo(f"summary: {folder / results.SUMMARY}\nreport: {folder / results.REPORT}")

@@ -5,6 +5,6 @@ reproduce faults.
 """
 
 from oarlock.verify.judge import reproduce
-from oarlock.verify.registry import Unsupported, dtype_of, renames, require, rule
+from oarlock.verify.registry import Unsupported, custom_op, dtype_of, renames, require, rule
 
-__all__ = ["Unsupported", "dtype_of", "renames", "reproduce", "require", "rule"]
+__all__ = ["Unsupported", "custom_op", "dtype_of", "renames", "reproduce", "require", "rule"]

@@ -1,15 +1,18 @@
 """Settling a disagreement, by a float64 run of the reference and by finite differences."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from oarlock.verify import chunks
 from oarlock.verify.case import TensorSpec, coarsest, is_inexact, widened
-from oarlock.verify.comparison import Tolerance, beyond, precision, typical
+from oarlock.verify.comparison import Dispute, Tolerance, beyond, picked, precision, typical
 from oarlock.verify.evaluation import Outcome, Trial, evaluator, sources
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.values import Arrays, seed_of
@@ -18,6 +21,7 @@ _NUDGES = 3
 _NEIGHBOURS = 12
 _REACH = 2048  # units in the last place: about the square root of float32's precision
 _MARGIN = 4
+_WIDEST = 1 / 8
 
 
 def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None, reach: int) -> Any:
@@ -49,12 +53,27 @@ def _largest(differences: Iterable[Any]) -> Any:
     return reduce(np.maximum, (np.nan_to_num(np.abs(x), nan=0, posinf=0) for x in differences))
 
 
+@dataclass(frozen=True)
+class Ruling:
+    wrong: Dispute
+    """The elements that rounding does not explain."""
+    is_doubtful: bool = False
+    """Whether there are others, at which the reference is too unsure to tell."""
+
+
 class Arbiter:
     """Each run that it needs is made on first use."""
 
     def __init__(
-        self, reference: Framework, call: Trial, arrays: Arrays, orders: int, tolerance: Tolerance
+        self,
+        reference: Framework,
+        call: Trial,
+        arrays: Arrays,
+        expected: Outcome,
+        orders: int,
+        tolerance: Tolerance,
     ) -> None:
+        self.expected = expected
         self.reference, self.call, self.arrays, self.tolerance = reference, call, arrays, tolerance
         self.orders, self.evaluate = orders, evaluator(reference, call, orders)
 
@@ -65,6 +84,32 @@ class Arbiter:
     @cached_property
     def wide(self) -> Outcome:
         return self.evaluate(self.wide_arrays)
+
+    def _bound(self, exact: Any, median: float, dtype: np.dtype[Any]) -> Any:
+        """The most that is ever put down to rounding: half of the digits that the tolerance has.
+
+        A result may cancel to less than its terms, which are about 1, as inputs and weights are.
+        """
+        dtype = coarsest(dtype, self.tolerance.scalars)
+        share = min(math.sqrt(self.tolerance.relative(dtype)), _WIDEST)
+        return share * (np.abs(exact) + max(median, 1))
+
+    @cached_property
+    def is_faithful(self) -> bool:
+        """Whether the float64 run is the same computation. It is not if a call counts bytes."""
+        if not self.wide.orders:
+            return False
+        for name, value in sources(self.call, self.expected.orders[0]).items():
+            if not (isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.size):
+                continue
+            if np.shape(wide := self.wide.orders[0].get(name, ())) != value.shape:
+                return False
+            points = chunks.sample(value.size)
+            exact = widened(picked(wide, points).astype(value.dtype))
+            bound = self._bound(exact, typical(exact), value.dtype)
+            if beyond(picked(value, points), exact, bound).mean() > 0.5:
+                return False
+        return True
 
     def _moved(self, number: int, reach: int) -> Arrays:
         salt, lowered = seed_of(number), self.tolerance.lowered
@@ -91,40 +136,77 @@ class Arbiter:
         kinds = [x.dtype for x in results if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
         return coarsest(dtype, max(kinds, key=lambda kind: kind.itemsize, default=dtype))
 
-    def beyond_rounding(self, order: int, name: str, actual: Any, expected: Any) -> Any:
-        """Where `actual` is further from the float64 result than rounding can explain.
+    def ruling(self, order: int, name: str, actual: Any, expected: Any, wrong: Dispute) -> Ruling:
+        if wrong.count == wrong.positions.size:
+            with suppress(MemoryError):
+                return self._measured(order, name, actual, expected, wrong.positions)
+        ours, theirs = (picked(x, wrong.positions) for x in (actual, expected))
+        bound = self._bound(theirs, typical(expected), precision(actual, self.tolerance))
+        if not beyond(ours, theirs, bound).any():
+            raise MemoryError(f"{name} differs by what may be rounding: there is no room to tell")
+        return Ruling(wrong)
+
+    def _measured(self, order: int, name: str, actual: Any, expected: Any, disputed: Any) -> Ruling:
+        """Which elements are further from the float64 result than rounding can explain.
 
         How far that is shows in the reference's own errors, on these inputs and on nudged ones.
         """
+        # The disputed elements, and after them a sample of all, which gives the medians.
+        points, count = np.append(disputed, chunks.sample(np.size(expected))), disputed.size
 
-        def value(outcome: Outcome, default: Any = np.nan) -> Any:
+        def value(outcome: Outcome) -> Any:
+            if isinstance(outcome.error, MemoryError):
+                raise outcome.error
             found = outcome.orders[order].get(name) if order < len(outcome.orders) else None
             fits = found is not None and np.shape(found) == np.shape(expected)
-            return widened(np.asarray(found if fits else default))
+            return picked(found, points) if fits else None
 
-        exact, dtype = value(self.wide, expected), precision(actual, self.tolerance)
-        usual = self.tolerance.allowed(exact, self._derivative_dtype(dtype) if order else dtype)
-        cancelled = 0
-        if order:
-            # A derivative may cancel to nothing. Its terms are then the size of the weights, about
-            # 1, divided by an input for each order.
-            sizes = (typical(np.abs(self.wide_arrays[s])) for s in self.call.variables.values())
-            terms = min([1, *filter(None, sizes)]) ** -order
-            rounding = min(self.tolerance.relative(dtype) * terms, 0.1)
-            cancelled = (np.abs(exact) < 1e-12 * terms) * rounding
-        actual = widened(np.asarray(actual))
-        overflows_alike = np.isinf(actual) & (actual == widened(exact.astype(dtype)))
+        dtype, ours, theirs = (
+            precision(actual, self.tolerance),
+            *(picked(x, points) for x in (actual, expected)),
+        )
+        wide = value(self.wide)
+        exact = wide if wide is not None and self.is_faithful else theirs
+        median, effective = (
+            typical(exact[count:]),
+            self._derivative_dtype(dtype) if order else dtype,
+        )
+        usual = self.tolerance.allowed(exact, median, effective)
+        usual = usual + self._cancelled(order, exact, dtype)
+        is_open = (np.arange(points.size) < count) & beyond(ours, exact, usual)
+        is_open &= ~(np.isinf(ours) & (ours == widened(exact.astype(dtype))))  # both overflow
+        if not is_open.any():
+            return Ruling(Dispute(0, disputed[:0]))
+        runs = [run for run in map(value, self.nudged) if run is not None]
+        for run in runs:  # at a jump, either side is right for an input that is one unit away
+            is_open &= beyond(ours, run, usual)
+        bound = self._bound(exact, median, effective)
 
-        def unexplained(errors: Any) -> Any:
-            allowed = np.maximum(usual, _MARGIN * (errors + typical(errors))) + cancelled
-            return beyond(actual, exact, allowed) & ~overflows_alike
+        def beyond_noise(errors: Any, limit: Any) -> Any:
+            noise = _MARGIN * (errors + typical(errors[count:]))
+            return is_open & beyond(ours, exact, np.minimum(noise, limit))
 
-        runs = [widened(np.asarray(expected)), *map(value, self.nudged)]
-        errors = _largest(run - exact for run in runs)
-        if not (wrong := unexplained(errors)).any():
-            return wrong
-        nearby = _largest(value(run) - value(wide) for run, wide in self._neighbours())
-        return unexplained(np.maximum(errors, nearby))
+        errors = _largest(run - exact for run in (theirs, *runs))
+        if self.is_faithful and beyond_noise(errors, bound).any():
+            for run, its_wide in self._neighbours():
+                if (near := value(run)) is not None and (far := value(its_wide)) is not None:
+                    errors = _largest([errors, near - far])
+        wrong = beyond_noise(errors, np.inf)
+        if wide is not None and not self.is_faithful:
+            wrong &= beyond(ours, wide, usual)  # or it is PyTorch that has lost its digits
+        is_doubtful = bool((beyond_noise(errors, bound) & ~wrong).any())
+        return Ruling(Dispute(int(wrong.sum()), points[wrong]), is_doubtful)
+
+    def _cancelled(self, order: int, exact: Any, dtype: np.dtype[Any]) -> Any:
+        """The rounding that is left of a derivative that cancels to nothing.
+
+        Its terms are the size of the weights, about 1, divided by an input for each order.
+        """
+        if not order:
+            return 0
+        sizes = (typical(self.arrays[spec]) for spec in self.call.variables.values())
+        terms = min([1, *filter(None, sizes)]) ** -order
+        return (np.abs(exact) < 1e-12 * terms) * min(self.tolerance.relative(dtype) * terms, 0.1)
 
     def _objective(self, order: int, arrays: Arrays) -> Any:
         """The terms of the sum whose gradient is of that order, or None if it is not in float64."""
@@ -142,6 +224,8 @@ class Arbiter:
 
     def slopes(self, order: int, spec: TensorSpec, at: int, step: complex) -> list[float] | None:
         """The slopes on either side of one input element, over `step`."""
+        if not self.is_faithful:
+            return None
         runs = []
         for offset in (-step, 0, step):
             moved = self.wide_arrays[spec].copy()

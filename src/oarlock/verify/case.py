@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,15 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{name: np.dtype(name) for name in _STANDARD.split()},
     **{n: np.dtype(getattr(ml_dtypes, n)) for n in ("bfloat16", "float8_e4m3fn", "float8_e5m2")},
 }
+CUSTOM_OP = "paddle._C_ops._run_custom_op"
+_CALLED = re.compile(r"""\s*(paddle\.[\w.]{1,200})(?:\s*\(\s*["']([\w.]{1,200})["'])?""", re.ASCII)
+
+
+def name_in(line: str) -> str:
+    """The API that a line calls. A custom operator's name follows it, after a slash."""
+    if not (match := _CALLED.match(line)):
+        return ""
+    return f"{CUSTOM_OP}/{match[2]}" if match[1] == CUSTOM_OP and match[2] else match[1]
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.verify.registry import setting
-from oarlock.verify.values import Draw
+from oarlock.verify.values import Draw, Elementwise
 
 __all__ = [
     "Draw",
@@ -31,6 +31,7 @@ __all__ = [
 Constraint = Callable[[Draw], Any]
 
 
+@Elementwise
 def finite(draw: Draw) -> Any:
     return np.nan_to_num(draw.values, nan=0.5, posinf=2, neginf=-2)
 
@@ -49,9 +50,10 @@ def between(low: Any, high: Any) -> Constraint:
             return scaled + 1j * values.imag
         return np.where((values == 0) & (first <= 0 <= last), 0, scaled)
 
-    return constraint
+    return Elementwise(constraint)
 
 
+@Elementwise
 def positive(draw: Draw) -> Any:
     """At least 0.1, or 1 for integers. Complex values are left as they are."""
     values = draw.values
@@ -60,6 +62,7 @@ def positive(draw: Draw) -> Any:
     return values if values.dtype.kind == "c" else np.abs(values) + 0.1
 
 
+@Elementwise
 def nonzero(draw: Draw) -> Any:
     """A divisor: at least 0.1 from zero. The integer -1 is left out, since min // -1 traps."""
     values = draw.values
@@ -88,7 +91,7 @@ def indices(size: Any, *, unique: bool = False, negative: bool = False) -> Const
             return draw.rng.choice(pool, draw.shape)
         return draw.rng.integers(-length if negative else 0, length, draw.shape)
 
-    return constraint
+    return constraint if unique else Elementwise(constraint)
 
 
 def axis_of(name: str) -> Constraint:

@@ -1,6 +1,7 @@
 """One call on one framework: its results, its inputs afterwards, and its gradients."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.verify import chunks
 from oarlock.verify.case import DTYPES, Case, Symbol, TensorSpec, is_inexact, mapped, specs_in
 from oarlock.verify.frameworks import Framework
 from oarlock.verify.registry import Rule, setting
@@ -17,6 +19,9 @@ from oarlock.verify.values import Arrays, named, seed_of
 
 Values = dict[str, Any]
 _WEIGHTS = np.outer([-1, 1], np.arange(4, 33) / 16).ravel()
+_NO_MEMORY = re.compile(
+    r"can.?t allocate|cannot allocate|bad_alloc|out of memory|ResourceExhausted", re.IGNORECASE
+)
 _PERIOD = 1021  # a prime, so that no two rows of a result are likely to get the same weights
 
 
@@ -122,6 +127,8 @@ def _forward(framework: Framework, call: Trial, tensors: Arrays, amp: bool) -> V
             modes.enter_context(framework.autocast())
         bound = inspect.BoundArguments(rule.signature, mapped(real, call.arguments))
         result = framework.call(rule, call.case.map(real), bound)
+    if rule.is_custom and not isinstance(result, list | tuple):
+        result = [result]  # as Paddle gives it
     if rule.canonical:
         result = rule.canonical(framework.xp, result, call.a)
     values = dict(_flattened("result", result))
@@ -174,6 +181,16 @@ def evaluator(
     """A function that runs `call` on given values, with gradients up to `orders`."""
     specs, variables = list(call.inputs.values()), set(call.variables.values())
     errors: list[Exception] = []
+    may_borrow = framework.is_reference and not (call.rule.writes or call.rule.is_in_place)
+
+    def explained(error: Exception) -> Exception:
+        return (
+            MemoryError(str(error)) if _NO_MEMORY.search(str(error)) else framework.explained(error)
+        )
+
+    def operand(array: Any, requires_grad: bool) -> Any:
+        is_borrowed = may_borrow and array.size > chunks.CHUNK
+        return (framework.borrowed if is_borrowed else framework.tensor)(array, requires_grad)
 
     def program(*given: Any) -> list[Values]:
         tensors = dict(zip(specs, given))
@@ -185,7 +202,7 @@ def evaluator(
                 first = _gradients(framework, call, found[0], tensors, 1, True)
                 found.append(_gradients(framework, call, first, tensors, 2, False))
         except Exception as error:
-            errors.append(framework.explained(error))
+            errors.append(explained(error))
         return found
 
     staged = framework.staged(program)
@@ -196,13 +213,18 @@ def evaluator(
     def evaluate(arrays: Arrays) -> Outcome:
         errors.clear()
         try:
-            given = [framework.tensor(arrays[spec], spec in variables) for spec in specs]
+            given = [operand(arrays[spec], spec in variables) for spec in specs]
             found = staged(*given)
             if call.rule.read and framework.runs_rules:
                 found[0] |= _flattened("result", call.rule.read(found[0].pop("result")))
             found = mapped(plain, found)
         except Exception as error:
-            return Outcome([], framework.explained(error))
+            return Outcome([], explained(error))
+        for name, spec in call.inputs.items():
+            after = found[0][f"input {name}"]
+            is_large = isinstance(after, np.ndarray) and after.size > chunks.CHUNK
+            if is_large and chunks.identical(after, arrays[spec]):
+                found[0][f"input {name}"] = arrays[spec]  # which frees the framework's copy
         for order, gradients in enumerate(found[1:], 1):
             for variable, spec in call.variables.items():
                 if gradients[name := gradient_name(order, variable)] is None:

@@ -3,8 +3,10 @@
 import builtins
 import importlib
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from operator import attrgetter
 from types import ModuleType
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.verify.case import DTYPES, Case, Symbol
+from oarlock.verify.chunks import CHUNK
 from oarlock.verify.registry import Rule, Unsupported
 from oarlock.verify.settings import Refusal, Settings
 
@@ -30,6 +33,7 @@ class Framework:
     name: str
     orders = 2
     runs_rules = True
+    is_reference = False
 
     def __init__(self, settings: Settings) -> None:
         self.xp: Any = importlib.import_module(self.name)
@@ -37,6 +41,17 @@ class Framework:
 
     def tensor(self, array: Any, requires_grad: bool = False) -> Any:
         return self.xp.tensor(array, requires_grad=requires_grad)
+
+    def borrowed(self, array: Any, requires_grad: bool = False) -> Any:
+        """A tensor that may be on the memory of `array`."""
+        return self.tensor(array, requires_grad)
+
+    def is_the_reference(self, rule: Rule) -> bool:
+        """Whether it would run the very code that it is compared with."""
+        return False
+
+    def begin(self) -> None:
+        """Called before each case."""
 
     def array(self, tensor: Any) -> Any:
         return tensor.to("cpu").numpy(force=True)
@@ -75,32 +90,115 @@ class Framework:
 
     def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
         """The result of the call, which `case` and `bound` both describe with real tensors."""
-        if not rule.is_in_place:
-            return self.function(rule)(self.xp, *bound.args, **bound.kwargs)
-        first, *rest = bound.args
-        result = self.function(rule)(self.xp, first.clone(), *rest, **bound.kwargs)
-        fits = isinstance(result, self.xp.Tensor) and result.shape == first.shape
-        return first.copy_(result) if fits and result.dtype == first.dtype else result
+        return _applied(self.function(rule), self.xp, rule.is_in_place, bound.args, bound.kwargs)
+
+
+def _applied(function: Any, xp: Any, is_in_place: bool, args: Any, kwargs: Any) -> Any:
+    if not is_in_place:
+        return function(xp, *args, **kwargs)
+    first, *rest = args
+    result = function(xp, first.clone(), *rest, **kwargs)
+    fits = isinstance(result, xp.Tensor) and result.shape == first.shape
+    return first.copy_(result) if fits and result.dtype == first.dtype else result
 
 
 class Torch(Framework):
+    """Eager PyTorch, as the reference."""
+
     name = "torch"
+    is_reference = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.device = settings.reference_device if self.is_reference else settings.device
+        try:
+            self.xp.ones(1, device=self.device).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            option = "--reference-device" if self.is_reference else "--device"
+            reason = str(error).partition("\n")[0][:200]
+            raise Refusal(f"{option} {self.device}: PyTorch cannot use it: {reason}") from None
 
     def tensor(self, array: Any, requires_grad: bool = False) -> Any:
+        return self.borrowed(array.copy(), requires_grad)
+
+    def borrowed(self, array: Any, requires_grad: bool = False) -> Any:
         dtype = getattr(self.xp, array.dtype.name)
         if not array.size:  # NumPy's strides for these confuse some of PyTorch's kernels
-            return self.xp.empty(array.shape, dtype=dtype, requires_grad=requires_grad)
-        bits = array.view(f"i{array.itemsize}") if array.dtype.isbuiltin != 1 else array
-        return self.xp.from_numpy(bits.copy()).view(dtype).requires_grad_(requires_grad)
+            tensor = self.xp.empty(array.shape, dtype=dtype)
+        else:
+            bits = array.view(f"i{array.itemsize}") if array.dtype.isbuiltin != 1 else array
+            tensor = self.xp.from_numpy(bits).view(dtype)
+        return tensor.to(self.device).requires_grad_(requires_grad)
 
     def array(self, tensor: Any) -> Any:
         dtype = self.dtype(tensor)
         if dtype.isbuiltin == 1:
             return tensor.numpy(force=True)
-        return tensor.detach().float().numpy().astype(dtype)
+        bits = tensor.detach().resolve_neg().view(getattr(self.xp, f"int{8 * dtype.itemsize}"))
+        return bits.numpy(force=True).view(dtype)
+
+    def explained(self, error: Exception) -> Exception:
+        is_refusal = isinstance(error, TypeError) and "MPS" in str(error)  # it has no float64
+        return Unsupported(str(error)) if is_refusal else error
 
     def function(self, rule: Rule) -> Callable[..., Any]:
         return rule.reference or rule.function
+
+    def placed(self) -> Any:
+        """A context in which a rule's own tensors are made on the device."""
+        return nullcontext() if self.device == "cpu" else self.xp.device(self.device)
+
+    def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
+        with self.placed():
+            return super().call(rule, case, bound)
+
+
+class TorchTarget(Torch):
+    is_reference = False
+
+    def function(self, rule: Rule) -> Callable[..., Any]:
+        # A built-in rule has a `reference` where its own function is for Oarlock alone.
+        return super().function(rule) if rule.is_built_in else rule.function
+
+    def is_the_reference(self, rule: Rule) -> bool:
+        given = self.settings
+        return (
+            given.device == given.reference_device
+            and not (given.compile or given.amp or given.stable or given.target_only)
+            and self.function(rule) is super().function(rule)
+        )
+
+
+class Inductor(TorchTarget):
+    """PyTorch under `torch.compile`, as one graph, so that no part of a call runs eagerly."""
+
+    orders = 1  # it refuses a second backward pass
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.dynamo: Any = importlib.import_module("torch._dynamo")
+        self.compiled = self.xp.compile(_applied, fullgraph=True, dynamic=False)
+
+    def begin(self) -> None:
+        self.xp.compiler.reset()
+
+    def gradients(self, outputs: Any, inputs: Any, weights: Any, graph: bool) -> Sequence[Any]:
+        # The compiled backward pass reuses what the forward pass saved, so it cannot be retained.
+        return list(self.xp.autograd.grad(outputs, inputs, weights, allow_unused=True))
+
+    def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
+        arguments = self.function(rule), self.xp, rule.is_in_place, bound.args, bound.kwargs
+        untraced = self.dynamo.exc.Unsupported, self.dynamo.exc.UserError
+        options = dict.fromkeys(
+            ("capture_scalar_outputs", "capture_dynamic_output_shape_ops"), True
+        )
+        try:
+            with self.placed(), self.dynamo.config.patch({**options, "recompile_limit": 64}):
+                return self.compiled(*arguments)
+        except untraced as error:
+            super().call(rule, case, bound)  # an invalid call raises its own error here
+            reason = str(error).strip().partition("\n")[0]
+            raise Unsupported(f"Dynamo cannot trace the rule as one graph: {reason}") from None
 
 
 class Shapes(Torch):
@@ -109,12 +207,13 @@ class Shapes(Torch):
     def tensor(self, array: Any, requires_grad: bool = False) -> Any:
         return self.xp.empty(array.shape, dtype=getattr(self.xp, array.dtype.name), device="meta")
 
-    def array(self, tensor: Any) -> Any:
-        return np.broadcast_to(False, tensor.shape)
+    borrowed = tensor
 
-    def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
-        with self.xp.device("meta"):
-            return super().call(rule, case, bound)
+    def array(self, tensor: Any) -> Any:
+        return np.broadcast_to(np.zeros((), self.dtype(tensor)), tensor.shape)
+
+    def placed(self) -> Any:
+        return self.xp.device("meta")
 
 
 class _OnDevice:
@@ -170,7 +269,7 @@ class Paddle(Framework):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if settings.compile:
-            raise Refusal("--compile is for the target oarlock")
+            raise Refusal("--compile is for the targets oarlock and torch")
         try:
             self.place = self.xp.set_device(settings.device.replace("cuda", "gpu"))
         except (ValueError, AssertionError, OSError) as error:
@@ -184,6 +283,8 @@ class Paddle(Framework):
     def tensor(self, array: Any, requires_grad: bool = False) -> Any:
         if array.dtype.isbuiltin == 1:
             tensor = self.xp.to_tensor(array)
+        elif array.dtype.name == "bfloat16":
+            tensor = self.xp.to_tensor(array.view(np.uint16))  # Paddle's stand-in for it
         else:
             tensor = self.xp.to_tensor(array.astype(np.float32)).astype(array.dtype.name)
         tensor.stop_gradient = not requires_grad
@@ -194,10 +295,13 @@ class Paddle(Framework):
             return Uninitialized()
         if 0 in tensor.shape:
             return np.empty(tensor.shape, self.dtype(tensor))
+        if math.prod(tensor.shape) > CHUNK and tensor.is_contiguous():
+            with suppress(BufferError, RuntimeError):  # a dtype or a device that NumPy lacks
+                return np.from_dlpack(tensor.detach())
         return tensor.numpy().view(self.dtype(tensor))
 
     def requires_grad(self, tensor: Any) -> bool:
-        return not tensor.stop_gradient
+        return not tensor.stop_gradient and tensor.is_dense()
 
     def gradients(self, outputs: Any, inputs: Any, weights: Any, graph: bool) -> Sequence[Any]:
         # Paddle refuses a tensor that is named twice, as the result of a write in place is.
@@ -226,14 +330,17 @@ class Paddle(Framework):
         return self.xp.amp.auto_cast()
 
     def call(self, rule: Rule, case: Case, bound: inspect.BoundArguments) -> Any:
-        api = attrgetter(rule.api.removeprefix("paddle."))(self.xp)
+        api = attrgetter(case.api.removeprefix("paddle."))(self.xp)
         return api(*case.args, **case.kwargs) if callable(api) else api.__get__(*case.args)
 
 
 @cache
 def framework(name: str, settings: Settings) -> Framework:
+    """The target of that name, or the "reference"."""
+    torch = Inductor if settings.compile else TorchTarget
+    kinds = {"reference": Torch, "torch": torch, "oarlock": Oarlock, "paddle": Paddle}
     try:
-        return {"torch": Torch, "oarlock": Oarlock, "paddle": Paddle}[name](settings)
+        return kinds[name](settings)
     except ModuleNotFoundError as error:
         extra = "paddle" if name == "paddle" else "verify"
         raise Refusal(f"{error}: pip install 'oarlock[{extra}]'") from None

@@ -1,35 +1,29 @@
 """The verdict on one line."""
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oarlock.verify import comparison
-from oarlock.verify.arbiter import Arbiter
-from oarlock.verify.case import DTYPES, Case, TensorSpec, coarsest, is_inexact, leaves, widened
-from oarlock.verify.comparison import Tolerance, is_numeric
-from oarlock.verify.distributions import distribution_difference, repeats
-from oarlock.verify.evaluation import Outcome, Trial, Values, evaluator, gradient_name, sources
-from oarlock.verify.frameworks import Shapes, framework
-from oarlock.verify.loading import load
+from oarlock.verify import loading
+from oarlock.verify.case import Case, name_in
+from oarlock.verify.checks import Checks, said
+from oarlock.verify.coverage import Coverage
+from oarlock.verify.evaluation import Trial
+from oarlock.verify.exports import bare_rule
+from oarlock.verify.frameworks import framework
+from oarlock.verify.memory import exhausted, too_large
 from oarlock.verify.parser import ParseError, parse
-from oarlock.verify.registry import RULES, Invalid, Unsupported, setting
+from oarlock.verify.registry import Unsupported, rule_for
 from oarlock.verify.results import FAULTS, Finding
 from oarlock.verify.settings import Settings
-from oarlock.verify.values import EDGES, drawn, seed_of
+from oarlock.verify.values import EDGES, Plan, seed_of
 
-# Both sides' inputs, results and two orders of gradients, and the float64 copies that are compared.
-_BYTES_PER_ELEMENT = 256
-_PROBES = 4
-_STEP = 1e-6
-_JUMP = 1e4  # a steeper slope over one step is taken for a discontinuity
-_NO_MEMORY = re.compile(r"can.?t allocate|bad_alloc|out of memory|ResourceExhausted", re.IGNORECASE)
-_NO_HALF = re.compile(r"Half|BFloat16|float16|low precision", re.IGNORECASE)
+_ATTEMPTS = 3
+_ITSELF = "nothing to compare: the target is the reference. Give --device, --compile or --amp"
 
 
 def judge(
@@ -43,36 +37,23 @@ def judge(
         case = parse(line)
     except ParseError as error:
         return Finding("parse_error", str(error), column=error.column)
-    if case.api not in RULES:
-        return Finding("no_rule", f"{case.api} has no rule")
-    rule = RULES[case.api]
     try:
-        arguments = dict(rule.bind(case).arguments)
-        if excess := _too_large(_elements(case, arguments), memory):
-            return excess
-        findings = []
-        for edge in ("normal", *(EDGES if settings.values == "edge" and case.tensors else ())):
-            call = Trial(case, rule, arguments, {}, edge, seed_of(str(case), settings.seed, edge))
-            with np.errstate(all="ignore"):
-                findings.append(
-                    replace(_Trial(call, settings, announce).finding(memory), draw=edge)
-                )
-            if (
-                findings[-1].verdict in (*FAULTS, "too_large")
-                or findings[0].verdict == "both_reject"
-            ):
-                return findings[-1]
+        call, target = _bound(case, name_in(line), settings), framework(settings.target, settings)
+        if target.is_the_reference(call.rule):
+            return Finding("reference_error", _ITSELF)
+        target.begin()
+        with np.errstate(all="ignore"):
+            if excess := too_large(call, settings, target.orders, memory):
+                return excess
+            try:
+                return _Draws(call, settings, announce).finding()
+            except MemoryError as error:
+                detail = said(error)
+            return exhausted(call, settings, memory, detail)
     except Unsupported as error:
         return Finding("no_rule", str(error))
-    except MemoryError as error:
-        return Finding("out_of_memory", _said(error))
     except Exception as error:
-        return Finding("reference_error", f"in the rule's options or the checks: {_said(error)}")
-    finding = next((f for f in findings if f.verdict == "known_difference"), findings[0])
-    idle = [str(f.draw) for f in findings if f.verdict in ("both_reject", "reference_error")]
-    if finding.verdict == "pass" and idle:
-        return replace(finding, detail=f"nothing was compared in the draws {', '.join(idle)}")
-    return finding
+        return Finding("reference_error", f"in the rule's options or the checks: {said(error)}")
 
 
 def reproduce(line: str, **options: Any) -> int:
@@ -80,272 +61,86 @@ def reproduce(line: str, **options: Any) -> int:
 
     The options are those in a run's settings.json.
     """
-    settings = replace(Settings(**options), rules=tuple(options.get("rules", ())))
-    load(map(Path, settings.rules))
+    settings = Settings(**options)
+    settings = replace(settings, rules=tuple(settings.rules), imports=tuple(settings.imports))
+    loading.import_all(settings.imports)
+    loading.load(map(Path, settings.rules))
     finding = judge(line, settings)
     print(f"{line}\n{finding.verdict}: {finding.detail}")
     return int(finding.verdict in FAULTS)
 
 
-def _elements(case: Case, arguments: dict[str, Any]) -> int:
-    asked = [size for size in leaves(arguments.get("shape")) if type(size) is int]
-    return sum(spec.size for spec in case.tensors) + abs(math.prod(asked))
+def _bound(case: Case, name: str, settings: Settings) -> Trial:
+    """The case with its rule, and no values yet."""
+    try:
+        if (rule := rule_for(name)) is None:
+            raise Unsupported(f"{name} has no rule")
+        arguments = rule.bind(case).arguments
+    except Unsupported:
+        if not (settings.target_only and settings.target == "paddle"):
+            raise
+        rule = bare_rule(case)
+        arguments = {"args": case.args, "kwargs": case.kwargs}
+    return Trial(case, rule, dict(arguments), {}, "normal", 0)
 
 
-def _too_large(elements: int, memory: float) -> Finding | None:
-    if (needed := elements * _BYTES_PER_ELEMENT) <= memory:
-        return None
-    wanted, free = (f"{min(size, 1 << 100) / 2**30:.3g} GiB" for size in (needed, memory))
-    return Finding("too_large", f"it needs about {wanted}, and a worker has {free}")
-
-
-def _said(error: BaseException | None) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:600]
-
-
-def _checked(outcome: Outcome) -> Outcome:
-    """`outcome`, unless its error is no rejection of the call."""
-    if isinstance(outcome.error, Unsupported | MemoryError):
-        raise outcome.error
-    if outcome.error and _NO_MEMORY.search(str(outcome.error)):
-        raise MemoryError(str(outcome.error))
-    return outcome
-
-
-class _Trial:
-    """One draw of values, on the target and on the reference."""
+class _Draws:
+    """A case's draws, one after another until one shows a fault."""
 
     def __init__(self, call: Trial, settings: Settings, announce: Callable[[str], None]) -> None:
-        self.settings, self.announce = settings, announce
-        self.target = framework(settings.target, settings)
-        self.invalid: Exception | None = None
-        announce(f"drawing {call.edge} values")
-        try:
-            arrays = drawn(call.rule, call.arguments, call.seed, call.edge)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # No values are valid if the shapes are not, and then both sides should reject any.
-            self.invalid = error
-            arrays = drawn(replace(call.rule, inputs={}), call.arguments, call.seed, call.edge)
-        self.call = call = replace(call, arrays=arrays)
-        # A function has no derivative at an infinity or a NaN.
-        has_gradients = call.edge not in ("infinities", "nan") and not call.rule.no_grad
-        self.orders = self.target.orders if has_gradients and call.variables else 0
-        dtypes = [x.dtype for x in arrays.values() if is_inexact(x.dtype)] or [DTYPES["float32"]]
-        self.tolerance = Tolerance(
-            terms=max((x.size for x in arrays.values()), default=1),
-            scalars=coarsest(*dtypes),
-            lowered=DTYPES["float16"] if settings.amp else None,
-            atol=settings.atol,
-            rtol=settings.rtol,
-        )
-        self.compared: list[str] = []
-        self.excuse = ""
+        self.call, self.settings, self.announce = call, settings, announce
 
-    def finding(self, memory: float) -> Finding:
-        try:
-            finding = self._unexcused()
-        except MemoryError:
-            if excess := _too_large(self._result_elements(), memory):
-                return excess
-            raise
-        known, is_disagreement = self.call.rule.known, finding.verdict.endswith(("match", "error"))
-        if is_disagreement and known and (reason := known(self.call.a)):
-            return Finding("known_difference", f"{reason} ({finding.detail})")
+    def _checks(self, plan: Plan) -> Checks:
+        name = "normal" if plan.edge == "mirrored" else plan.edge
+        seed = seed_of(
+            str(self.call.case), self.settings.seed, name, *[plan.turn] * bool(plan.turn)
+        )
+        call = replace(self.call, edge=plan.edge, seed=seed)
+        return Checks(call, plan, self.settings, self.announce)
+
+    def _normal(self) -> tuple[Finding, Coverage]:
+        """Values on which the reference is too unsure to tell give way to others."""
+        for turn in range(_ATTEMPTS):
+            checks = self._checks(Plan("normal", turn))
+            finding = replace(checks.finding(), draw="normal")
+            if not checks.doubt:
+                break
+        if turn and not checks.doubt:
+            finding = replace(finding, arbiters=(*finding.arbiters, "rounding: drawn again"))
+        return finding, Coverage(checks.call, checks.truths, checks.is_masked)
+
+    def _plans(self, first: Finding, coverage: Coverage) -> Iterator[Plan]:
+        done = set()
+        for plan in coverage.plans() if first.verdict == "pass" else ():
+            done.add(plan.edge)
+            yield plan
+        if self.settings.values == "edge" and self.call.case.tensors:
+            yield from (Plan(edge) for edge in EDGES if edge not in done)
+
+    def _further(self, plan: Plan, coverage: Coverage) -> Finding:
+        checks = self._checks(plan)
+        finding = replace(checks.finding(), draw=plan.edge)
+        coverage.truths |= checks.truths
         return finding
 
-    def _result_elements(self) -> int:
-        """How many elements the results rightly have, or 0 if that depends on values."""
-        if self.settings.target_only:
-            return 0
-        outcome = evaluator(Shapes(self.settings), self.call, 0)(self.call.arrays)
-        return sum(np.size(x) for values in outcome.orders for x in values.values())
-
-    def _unexcused(self) -> Finding:
-        call = self.call
-        self.announce(f"the target, on {call.edge} values")
-        self.target.seed(call.seed >> 33)
-        self.run_target = evaluator(self.target, call, self.orders, self.settings.amp)
-        actual = _checked(self.run_target(call.arrays))
-        if self.settings.target_only:
-            if actual.error:
-                return Finding("target_error", _said(actual.error))
-            return Finding("pass", "it ran, and no comparison was asked for")
-        self.announce(f"the reference, on {call.edge} values")
-        expected = self._expected(accepted=bool(actual.orders))
-        if not expected.orders:
-            return self._rejected(actual, expected.error)
-        if self.invalid:
-            return Finding("reference_error", f"in a constraint: {_said(self.invalid)}")
-        if not actual.orders:
-            return Finding("target_error", _said(actual.error))
-        fault = self._forward(actual.orders[0], expected.orders[0])
-        for order in range(1, self.orders + 1):
-            if not fault and not self.excuse:
-                fault = self._backward(order, actual, expected)
-        verdict = "known_difference" if self.excuse else "pass"
-        return fault or Finding(verdict, self.excuse, compared=tuple(self.compared))
-
-    def _rejected(self, actual: Outcome, error: Exception | None) -> Finding:
-        """The verdict on a call that the reference rejects."""
-        if not actual.orders:
-            if (
-                isinstance(error, AttributeError | NameError | ImportError)
-                and self.target.runs_rules
-            ):
-                return Finding("reference_error", _said(error))
-            return Finding("both_reject", _said(actual.error))
-        results = sources(self.call, actual.orders[0]).values()
-        has_values = any(is_numeric(x) and np.size(x) for x in results)
-        # With no elements to read, a kernel that skips a check returns whatever was in memory.
-        is_invalid = isinstance(error, Invalid) or any(not s.size for s in self.call.arrays)
-        if is_invalid and has_values and not self.target.runs_rules:
-            return Finding("mismatch", f"values where the reference rejects: {_said(error)}")
-        return Finding("reference_error", f"only the reference rejects it: {_said(error)}")
-
-    def _expected(self, accepted: bool) -> Outcome:
-        reference, self.arrays = framework("torch", self.settings), self.call.arrays
-        reference.seed(self.call.seed >> 34)
-        self.run_reference = evaluator(reference, self.call, self.orders)
-        expected = _checked(self.run_reference(self.arrays))
-        halves = {s: x for s, x in self.arrays.items() if is_inexact(x.dtype) and x.itemsize == 2}
-        if accepted and halves and expected.error and _NO_HALF.search(str(expected.error)):
-            self.arrays = self.arrays | {spec: x.astype(np.float32) for spec, x in halves.items()}
-            self.tolerance = replace(self.tolerance, lowered=next(iter(halves.values())).dtype)
-            expected = _checked(self.run_reference(self.arrays))
-        self.arbiter = Arbiter(reference, self.call, self.arrays, self.orders, self.tolerance)
-        return expected
-
-    def _wrong(self, order: int, name: str, actual: Any, expected: Any) -> Any:
-        wrong = comparison.wrong_elements(actual, expected, self.tolerance)
-        is_chosen = self.settings.atol is not None or self.settings.rtol is not None
-        if wrong.any() and is_inexact(np.asarray(actual).dtype) and not is_chosen:
-            return wrong & self.arbiter.beyond_rounding(order, name, actual, expected)
-        return wrong
-
-    def _forward(self, actual: Values, expected: Values) -> Finding | None:
-        call = self.call
-        if call.rule.is_in_place and not self.target.runs_rules and call.inputs:
-            # Paddle's `reshape_` and `equal_` change the shape or dtype of the tensor itself.
-            first = f"input {next(iter(call.inputs))}"
-            if comparison.form_difference({"": actual[first]}, {"": expected[first]}, None):
-                expected = expected | {first: expected.get("result")}
-        if detail := comparison.form_difference(actual, expected, self.tolerance.lowered):
-            return Finding("mismatch", detail)
-        results = {name: x for name, x in sources(call, expected).items() if x is not None}
-        if not results:
-            return Finding("reference_error", "nothing to compare: no result and no write")
-        self.compared.append(mode := setting(call.rule.compare, call.a))
-        if mode == "distribution":
-            return self._distributions([name for name, x in expected.items() if is_numeric(x)])
-        if mode == "shape":
-            return None
-        for name, value in expected.items():
-            if is_numeric(value) and (wrong := self._wrong(0, name, actual[name], value)).any():
-                detail = comparison.value_difference(name, actual[name], value, wrong)
-                if not comparison.are_complex_infinities(actual[name], value, wrong):
-                    return Finding("mismatch", detail)
-                self.excuse = f"which parts of a complex infinity are NaN is not defined ({detail})"
-        if self._is_outside_domain(results):
-            return Finding("reference_error", "nothing to compare: every result is NaN")
-        return None
-
-    def _is_outside_domain(self, results: Values) -> bool:
-        given = [x for x in leaves(vars(self.call.a)) if is_numeric(x)]
-        found = [np.asarray(x) for x in results.values() if is_numeric(x) and np.size(x)]
-        return (
-            bool(found)
-            and all(is_inexact(x.dtype) and np.isnan(x).all() for x in found)
-            and all(np.size(x) and np.isfinite(widened(np.asarray(x))).all() for x in given)
-        )
-
-    def _distributions(self, names: list[str]) -> Finding | None:
-        first = self.run_reference(self.arrays).orders[0]
-        count = repeats(sum(map(np.size, sources(self.call, first).values())), self.tolerance.terms)
-        self.announce(f"repeated draws, on {self.call.edge} values")
-        ours = [_checked(self.run_target(self.call.arrays)) for _ in range(count)]
-        if error := next((outcome.error for outcome in ours if outcome.error), None):
-            return Finding("target_error", _said(error))
-        theirs = [self.run_reference(self.arrays) for _ in range(count)]
-        for name in names:
-            actual, expected = ([o.orders[0][name] for o in side] for side in (ours, theirs))
-            dtype = np.asarray(actual[0]).dtype
-            slack = self.tolerance.relative(dtype) if is_inexact(dtype) else 0
-            if detail := distribution_difference(actual, expected, slack):
-                return Finding("mismatch", f"{name}: {detail}")
-        return None
-
-    def _backward(self, order: int, actual: Outcome, expected: Outcome) -> Finding | None:
-        label = ("gradients", "second gradients")[order - 1]
-        has_reference = order < len(expected.orders)
-        if order >= len(actual.orders):
-            if has_reference:
-                return Finding("target_error", f"in the {label}: {_said(actual.error)}")
-            neither = f"neither side has {label}: {_said(expected.error)}"
-            return Finding("reference_error", neither) if order == 1 else None
-        ours = actual.orders[order]
-        specs = {gradient_name(order, name): spec for name, spec in self.call.variables.items()}
-        theirs = {name: self.arrays[spec] for name, spec in specs.items()}
-        theirs = expected.orders[order] if has_reference else theirs
-        if detail := comparison.form_difference(ours, theirs, self.tolerance.lowered):
-            return Finding("grad_mismatch", detail)
-        if not has_reference:
-            return self._by_differences(order, label, ours, specs, expected.error)
-        for name, spec in specs.items():
-            wrong = self._wrong(order, name, ours[name], theirs[name])
-            if not wrong.any():
-                continue
-            detail = comparison.value_difference(name, ours[name], theirs[name], wrong)
-            positions = comparison.worst_first(ours[name], theirs[name], wrong)
-            for at in positions[:: -(-len(positions) // _PROBES)]:
-                if not (reason := self._excused(order, spec, at, ours[name], theirs[name])):
-                    return Finding("grad_mismatch", detail)
-                self.excuse = f"{reason} ({detail})"
-        self.compared.append(label)
-        return None
-
-    def _probe(
-        self, order: int, spec: TensorSpec, at: int, gradient: Any, step: float = _STEP
-    ) -> str:
-        """What finite differences say of an element: right, kink, wrong, jump or unknown."""
-        value, scale = complex(np.ravel(gradient)[at]), comparison.typical(abs(widened(gradient)))
-        relative = max(1e-4, 4 * self.tolerance.relative(gradient.dtype))
-        answer = "right"
-        for unit, part in [(1, value.real), (1j, value.imag)][: 1 + (gradient.dtype.kind == "c")]:
-            if (slopes := self.arbiter.slopes(order, spec, at, unit * step)) is None:
-                return "unknown"
-            low, high = sorted(slopes)
-            allowed = relative * (min(abs(low), abs(high)) + scale + 0.1)
-            if not low - allowed <= part <= high + allowed:
-                return "jump" if max(-low, high) > _JUMP else "wrong"
-            answer = "kink" if high - low > 4 * allowed else answer
-        return answer
-
-    def _excused(self, order: int, spec: TensorSpec, at: int, ours: Any, theirs: Any) -> str:
-        answer, is_finite = self._probe(order, spec, at, ours), np.isfinite(np.ravel(theirs)[at])
-        if answer == "wrong" and not is_finite:  # differences converge slowly near |x| ** 0.5
-            answer = self._probe(order, spec, at, ours, _STEP / 1000)
-        match answer:
-            case "kink":
-                return "the function has a kink, and the target's slope is within its two sides'"
-            case "right" if self._probe(order, spec, at, theirs) == "wrong":
-                return "finite differences agree with the target, and not with PyTorch"
-            case "jump" | "unknown" if not is_finite:
-                return "neither PyTorch nor finite differences find a derivative there"
-        return ""
-
-    def _by_differences(
-        self, order: int, label: str, ours: Values, specs: dict[str, TensorSpec], error: Any
-    ) -> Finding | None:
-        """Check gradients that PyTorch does not have."""
-        rng = np.random.default_rng(self.call.seed)
-        for name, spec in specs.items():
-            for at in rng.choice(spec.size, min(spec.size, _PROBES), replace=False):
-                answer = self._probe(order, spec, at, ours[name])
-                if answer == "wrong" or (answer == "jump" and order == 1):
-                    found = f"{name}: element {at} is {np.ravel(ours[name])[at]!s}"
-                    return Finding("grad_mismatch", f"{found}, against finite differences")
-                if answer == "unknown":
-                    detail = f"nothing to compare the {label} with: {_said(error)}"
-                    return Finding("reference_error", detail) if order == 1 else None
-        self.compared.append(f"{label} by finite differences")
-        return None
+    def finding(self) -> Finding:
+        first, coverage = self._normal()
+        if first.verdict in (*FAULTS, "both_reject"):
+            return first
+        findings = [first]
+        for plan in self._plans(first, coverage):
+            findings.append(self._further(plan, coverage))
+            if findings[-1].verdict in FAULTS:
+                return findings[-1]
+        finding = next((f for f in findings if f.verdict == "known_difference"), first)
+        arbiters = dict.fromkeys(arbiter for f in findings for arbiter in f.arbiters)
+        finding = replace(finding, arbiters=tuple(arbiters))
+        if finding.verdict != "pass":
+            return finding
+        notes = [finding.detail] if finding.detail else []
+        if len(coverage.truths) == 1 and coverage.specs:
+            notes.append(f"every draw gave {min(coverage.truths)}")
+        idle = [str(f.draw) for f in findings if f.verdict in ("both_reject", "reference_error")]
+        if idle:
+            notes.append(f"nothing was compared in the draws {', '.join(dict.fromkeys(idle))}")
+        return replace(finding, detail="; ".join(notes))

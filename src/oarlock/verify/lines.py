@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from oarlock.verify.case import name_in
 from oarlock.verify.registry import RULES
 from oarlock.verify.settings import Refusal
-
-_API = re.compile(r"\s*(paddle\.[\w.]{1,200})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,7 @@ class Line:
 
     @property
     def api(self) -> str:
-        match = _API.match(self.text)
-        return match[1] if match else ""
+        return name_in(self.text).partition("/")[0]
 
 
 def read(path: Path) -> Iterator[Line]:
@@ -45,8 +43,9 @@ def chosen(
     members = {api for api, rule in RULES.items() if rule.family in families}
     seen: Counter[str] = Counter()
     for line in lines:
-        api = line.api
+        api = name_in(line.text)
         seen[api] += 1
-        matches = api in members or any(pattern.fullmatch(api) for pattern in patterns)
+        names = {api, *api.split("/")}
+        matches = names & members or any(p.fullmatch(name) for p in patterns for name in names)
         if (matches or not (apis or families)) and (first is None or seen[api] <= first):
             yield line

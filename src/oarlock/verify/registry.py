@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from oarlock.verify.case import Case
+from oarlock.verify.case import CUSTOM_OP, Case
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
@@ -58,7 +58,7 @@ class Rule:
     """One API's meaning. The fields after `signature` are the options of `rule`."""
 
     api: str
-    family: str
+    source: Path
     function: Callable[..., Any]
     signature: inspect.Signature
     inputs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -73,6 +73,20 @@ class Rule:
     reference: Callable[..., Any] | None = None
     known: Callable[[Any], str | None] | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
+    branches: Sequence[float] | Callable[[Any], Sequence[Any]] = ()
+
+    @property
+    def family(self) -> str:
+        return self.source.stem
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.source.parent == _BUILT_IN
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether it is for one custom operator, whose name is not among its parameters."""
+        return self.api.startswith(f"{CUSTOM_OP}/")
 
     @property
     def is_in_place(self) -> bool:
@@ -88,7 +102,7 @@ class Rule:
                 continue
             is_alias = key not in parameters and aliases.get(key) in parameters
             kwargs[aliases[key] if is_alias else key] = value
-        args = case.args
+        args = case.args[self.is_custom :]
         kinds = [parameter.kind for parameter in parameters.values()]
         places = sum(kind <= _Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
         has_spare = _Parameter.VAR_POSITIONAL not in kinds and len(args) == places + 1
@@ -105,14 +119,20 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
+def rule_for(name: str) -> Rule | None:
+    """The rule for an API or a custom operator. A user's rule for all of those precedes ours."""
+    found = [RULES[key] for key in (name, name.partition("/")[0]) if key in RULES]
+    return min(found, key=lambda rule: rule.is_built_in, default=None)
+
+
 def _register(names: str, function: Any, signature: inspect.Signature, options: Any) -> None:
     place = Path(sys._getframe(2).f_code.co_filename)
     for name in names.split():
         api = name if name.startswith("paddle.") else f"paddle.{name}"
-        made = Rule(api, place.stem, function, signature, **options)
+        made = Rule(api, place, function, signature, **options)
         if unknown := {*made.inputs, *made.static, *made.constant} - signature.parameters.keys():
             raise TypeError(f"the rule for {api} has no parameter {min(unknown)!r}")
-        if api in RULES and place.parent == _BUILT_IN:
+        if api in RULES and made.is_built_in:
             raise ValueError(f"{api} already has a rule, in {RULES[api].family}")
         RULES[api] = made
 
@@ -130,6 +150,11 @@ def rule(names: str, **options: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def custom_op(names: str, **options: Any) -> Callable[[Function], Function]:
+    """Like `rule`, for custom operators: `function(xp, <what follows the operator's name>)`."""
+    return rule(" ".join(f"{CUSTOM_OP}/{name}" for name in names.split()), **options)
 
 
 def renames(parameters: str, table: Mapping[str, str], **options: Any) -> None:

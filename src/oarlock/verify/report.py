@@ -10,7 +10,7 @@ from oarlock.verify.results import AGREEMENTS, FAULTS, VERDICTS, Row, by_api
 from oarlock.verify.settings import Settings
 
 
-def _counted(rows: Sequence[Row]) -> str:
+def counted(rows: Sequence[Row]) -> str:
     counts = Counter(row.verdict for row in rows)
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
 
@@ -29,7 +29,7 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
         examples = {row.verdict: row for row in reversed(groups[api])}
         if examples.keys() == set(AGREEMENTS):
             continue
-        yield f"{api or 'not a call'}: {_counted(groups[api])}"
+        yield f"{api or 'not a call'}: {counted(groups[api])}"
         for verdict, row in examples.items():
             if verdict in AGREEMENTS and (verdict == "pass" or "pass" in examples):
                 continue
@@ -37,8 +37,12 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
             draw = f" [{row.draw}]" if row.draw not in (None, "normal") else ""
             yield f"  {verdict}{draw}: {printable(row.detail)}"
             yield f"    {f'{place}: ' if row.column else ''}{printable(row.case)}"
-    yield f"{len(rows)} cases: {_counted(rows)}"
+    yield f"{len(rows)} cases: {counted(rows)}"
     yield f"{len(passing)} of {len(groups.keys() - {''})} APIs pass on every case"
+
+
+def _noted(row: Row) -> str:
+    return f"{row.detail} (arbiters: {'; '.join(row.arbiters)})" if row.arbiters else row.detail
 
 
 def page(rows: Sequence[Row], settings: Settings) -> str:
@@ -47,7 +51,7 @@ def page(rows: Sequence[Row], settings: Settings) -> str:
         "settings": asdict(settings),
         "verdicts": VERDICTS,
         "faults": FAULTS,
-        "rows": [[r.api, r.verdict, r.case, r.detail, r.draw, r.shrunk, r.script] for r in rows],
+        "rows": [[r.name, r.verdict, r.case, _noted(r), r.draw, r.shrunk, r.script] for r in rows],
     }
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     return template.replace("{{data}}", json.dumps(data).replace("<", "\\u003c"))

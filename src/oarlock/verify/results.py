@@ -2,19 +2,29 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from oarlock.disk import atomic
 from oarlock.disk.archive import Archive
+from oarlock.verify.case import name_in
 from oarlock.verify.settings import Refusal, Settings
 
 FORMAT = 1
-REPORT = "report.html"
+JOURNAL, REPORT, SUMMARY = "results.jsonl", "report.html", "summary.md"
+CUDA_ERROR = r"(?i)cuda error|illegal memory access"
 _ROW_START = b'{"case": '
-FAULTS = ("mismatch", "grad_mismatch", "target_error", "crash", "timeout", "out_of_memory")
+FAULTS = (
+    "mismatch",
+    "grad_mismatch",
+    "unstable",
+    "target_error",
+    "crash",
+    "timeout",
+    "out_of_memory",
+)
 AGREEMENTS = ("pass", "both_reject")
 VERDICTS = (
     *AGREEMENTS,
@@ -34,6 +44,7 @@ class Finding:
     draw: str | None = None
     compared: tuple[str, ...] = ()
     column: int | None = None
+    arbiters: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,13 @@ class Row:
     seconds: float = 0.0
     shrunk: str | None = None
     script: str | None = None
+    arbiters: tuple[str, ...] = ()
+    fingerprint: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The API, and with it the name of a custom operator."""
+        return name_in(self.case) or self.api
 
 
 def _row(text: bytes, place: str) -> Row:
@@ -59,7 +77,7 @@ def _row(text: bytes, place: str) -> Row:
         stored: dict[str, Any] = json.loads(text)
         if stored["format"] > FORMAT:
             raise ValueError(f"its format, {stored['format']}, needs a later Oarlock")
-        stored["compared"] = tuple(stored.get("compared", ()))
+        stored |= {key: tuple(stored.get(key, ())) for key in ("compared", "arbiters")}
         return Row(**{f.name: stored[f.name] for f in fields(Row) if f.name in stored})
     except (ValueError, TypeError, KeyError) as error:
         raise Refusal(f"{place} cannot be read as a result: {error}") from None
@@ -67,7 +85,7 @@ def _row(text: bytes, place: str) -> Row:
 
 def read(folder: Path) -> list[Row]:
     """The rows in `folder`. A last line without its newline was cut short, and is left out."""
-    path = folder / "results.jsonl"
+    path = folder / JOURNAL
     *lines, rest = path.read_bytes().split(b"\n")
     rest = rest.strip(b"\0 \t\r")  # a machine that fails may leave zeros
     if not _ROW_START.startswith(rest[: len(_ROW_START)]):
@@ -80,19 +98,30 @@ class Journal:
 
     def __init__(self, folder: Path, settings: Settings, archive: Archive) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.path, record = folder / "results.jsonl", folder / "settings.json"
-        self.path.touch()
-        self.rows = read(folder)
-        if self.rows and record.exists():
-            _check_settings(record, settings)
-        else:
-            content = f"{json.dumps(asdict(settings), indent=2)}\n".encode()
-            if record.exists() and record.read_bytes() != content:
-                archive.take([record])
-            atomic.replace(record, content)
+        self.path, self.record, self.archive = folder / JOURNAL, folder / "settings.json", archive
+        self.rows = read(folder) if self.path.exists() else []
+        if self.rows and self.record.exists():
+            _check_settings(self.record, settings)
+        self.settings = f"{json.dumps(asdict(settings), indent=2)}\n".encode()
+
+    def begin(self, replaced: Collection[int], derived: Iterable[Path]) -> None:
+        """Make ready to append, without the rows at the places `replaced`.
+
+        If there are any, the earlier results move aside whole, with the files `derived` from them.
+        """
+        if replaced:
+            texts = [text for text in self.path.read_bytes().split(b"\n")[:-1] if text.strip()]
+            kept = [n for n in range(len(self.rows)) if n not in replaced]
+            self.archive.take([self.path, self.record, *derived])
+            atomic.replace(self.path, b"".join(texts[n] + b"\n" for n in kept))
+            self.rows = [self.rows[n] for n in kept]
+        if not self.record.exists() or self.record.read_bytes() != self.settings:
+            self.archive.take([self.record])
+            atomic.replace(self.record, self.settings)
         if not self.rows:
-            archive.take([folder / REPORT])
-        with self.path.open("r+b") as file:
+            self.archive.take([self.path.with_name(REPORT)])
+        with self.path.open("a+b") as file:
+            file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
 
     def append(self, row: Row) -> None:
@@ -104,11 +133,11 @@ class Journal:
 
 def _check_settings(record: Path, settings: Settings) -> None:
     try:
-        earlier = dict(json.loads(record.read_bytes()))
+        earlier = asdict(Settings()) | dict(json.loads(record.read_bytes()))
     except (TypeError, ValueError) as error:
         raise Refusal(f"{record} cannot be read as settings: {error}") from None
-    for key, value in json.loads(json.dumps(asdict(settings))).items():
-        if earlier.get(key, value) != value:
+    for key, value in asdict(settings).items():
+        if key not in ("rules", "imports") and earlier[key] != value:  # fingerprints cover those
             raise Refusal(
                 f"{record.parent} holds a run with {key}={earlier[key]!r}, not {value!r}: "
                 "choose another folder"
@@ -118,7 +147,7 @@ def _check_settings(record: Path, settings: Settings) -> None:
 def by_api(rows: Iterable[Row]) -> dict[str, list[Row]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[row.api].append(row)
+        groups[row.name].append(row)
     return dict(sorted(groups.items()))
 
 

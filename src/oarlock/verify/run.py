@@ -3,22 +3,24 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from oarlock.disk import atomic
 from oarlock.disk.archive import Archive
-from oarlock.verify import shrinking, workers
+from oarlock.verify import lists, shrinking, workers
+from oarlock.verify.fingerprints import Fingerprints
 from oarlock.verify.lines import Line
 from oarlock.verify.parser import parse
-from oarlock.verify.results import FAULTS, Journal, Row
+from oarlock.verify.results import FAULTS, REPORT, SUMMARY, Journal, Row
 from oarlock.verify.settings import Settings
 from oarlock.verify.values import seed_of
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run:
     folder: Path
     settings: Settings
@@ -26,33 +28,55 @@ class Run:
     timeout: float = 60
     memory: int | None = None
     shrink: bool = True
+    gpus: Sequence[str] = ()
+    """Those that the workers take in turn."""
+    retest: bool = False
+    """Whether lines run again even if nothing has changed."""
     archive: Archive = field(default_factory=Archive)
+    earlier: list[Row] | None = field(default=None, init=False)
+    """The rows that the folder had, if this run replaces some."""
 
-    def rows(self, lines: Sequence[Line]) -> Iterator[Row]:
-        """A row for each line: first those that an earlier run into the folder has left."""
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.settings)
+
+    def is_outdated(self, row: Row) -> bool:
+        return row.fingerprint != self.fingerprints.of(row.case)
+
+    def rows(self, lines: Sequence[Line]) -> Generator[Row, None, None]:
+        """A row for each line: first those of an earlier run into the folder that still hold."""
         journal = Journal(self.folder, self.settings, self.archive)
-        missing = Counter(line.text for line in lines)
-        for row in journal.rows:
-            if missing[row.case]:
+        missing, replaced, kept = Counter(line.text for line in lines), set(), []
+        for place, row in enumerate(journal.rows):
+            if row.case in missing and (self.retest or self.is_outdated(row)):
+                replaced.add(place)
+            elif missing[row.case]:
                 missing[row.case] -= 1
-                yield row
+                kept.append(row)
         left = []
         for line in reversed(lines):
             if missing[line.text]:
                 missing[line.text] -= 1
-                left.append(line)
+                left.append((line, self.fingerprints.of(line.text)))
         memory = self.memory or workers.default_memory(self.jobs)
-        jobs = map(self._job, reversed(left))
-        for row in workers.completed(jobs, self.settings, self.jobs, memory, self.timeout):
-            journal.append(row)
-            yield row
+        with workers.Pool(self.settings, self.jobs, self.gpus, memory, self.timeout) as pool:
+            if left:
+                pool.check()  # a run that cannot start leaves the folder as it was
+            if replaced:
+                self.earlier = list(journal.rows)
+            pages = (self.folder / name for name in (REPORT, SUMMARY))
+            journal.begin(replaced, [*pages, *lists.paths(self.folder)])
+            yield from kept
+            for row in pool.completed(itertools.starmap(self._job, reversed(left))):
+                journal.append(row)
+                yield row
 
-    def _job(self, line: Line) -> workers.Job[Row]:
+    def _job(self, line: Line, fingerprint: str) -> workers.Job[Row]:
         start = time.monotonic()
         finding = yield line.text
         seconds = round(time.monotonic() - start, 3)
         place: dict[str, Any] = {"file": line.file, "line": line.number, "seconds": seconds}
-        row = Row(line.text, api=line.api, **asdict(finding), **place)
+        row = Row(line.text, api=line.api, fingerprint=fingerprint, **asdict(finding), **place)
         if finding.verdict not in FAULTS or not self.shrink:
             return row
         case, finding = yield from shrinking.shrunk(parse(line.text), finding, self.timeout)

@@ -10,11 +10,14 @@ class Settings:
     compile: bool = False
     amp: bool = False
     device: str = "cpu"
+    reference_device: str = "cpu"
     seed: int = 0
     target_only: bool = False
+    stable: bool = False
     atol: float | None = None
     rtol: float | None = None
     rules: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
 
 
 class Refusal(ValueError):

@@ -2,25 +2,26 @@
 
 import multiprocessing
 import os
+import re
 import resource
 import signal
 import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from multiprocessing import connection, forkserver
+from multiprocessing import connection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import psutil
 
 from oarlock.verify import loading
 from oarlock.verify.frameworks import framework
 from oarlock.verify.judge import judge
-from oarlock.verify.results import Finding
+from oarlock.verify.results import CUDA_ERROR, Finding
 from oarlock.verify.settings import Refusal, Settings
 
 Result = TypeVar("Result")
@@ -28,14 +29,14 @@ Job = Generator[str, Finding, Result]
 """Yields lines, is sent the finding on each, and returns its result."""
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_MOST_MEMORY = 4 << 30
 _ENVIRONMENT = {
     "OARLOCK_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONWARNINGS": "ignore::UserWarning",
+    "NVIDIA_TF32_OVERRIDE": "0",  # or float32 products keep 10 bits
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a worker may have no children
 }
-_context = multiprocessing.get_context("forkserver")
 
 
 def default_memory(jobs: int) -> int:
@@ -43,7 +44,7 @@ def default_memory(jobs: int) -> int:
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):
         free = min(free, int(_CGROUP_LIMIT.read_text()) - (1 << 30))
-    return int(min(max(free * 0.8 / jobs, 1 << 27), _MOST_MEMORY))
+    return int(max(free * 0.8 / jobs, 1 << 27))
 
 
 def _used() -> int:
@@ -78,10 +79,11 @@ def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> 
     os.dup2(output, 2)
     warnings.simplefilter("ignore")
     try:
+        loading.import_all(settings.imports)
         loading.load(map(Path, settings.rules))
         framework(settings.target, settings)
         if not settings.target_only:
-            framework("torch", settings)
+            framework("reference", settings)
     except Refusal as refusal:
         pipe.send(refusal)
         return
@@ -96,18 +98,49 @@ def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> 
             pipe.send((finding, _used() > full))
 
 
+def _preloaded(settings: Settings) -> list[str]:
+    """The slow imports, which the process that workers are forked from does once for all."""
+    lazily_imported = "torch.fx.experimental.symbolic_shapes"
+    reference = [] if settings.target_only else ["torch", lazily_imported]
+    return [__name__, "oarlock.cli", *reference, settings.target]
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Libraries read these as they are imported, so a process must have them from its start."""
+    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(added | variables)
+    try:
+        yield
+    finally:
+        for name in added | variables:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
 class _Worker:
-    def __init__(self, settings: Settings, memory: int, timeout: float) -> None:
+    def __init__(self, settings: Settings, gpu: str | None, memory: int, timeout: float) -> None:
         self.settings, self.memory, self.timeout = settings, memory, timeout
+        # A framework may start a GPU's driver as it is imported, and that does not survive a fork.
+        is_forked = {settings.device, settings.reference_device} <= {"cpu", "webgpu"}
+        self.context: Any = multiprocessing.get_context("forkserver" if is_forked else "spawn")
+        if is_forked:
+            self.context.set_forkserver_preload(_preloaded(settings))
+        # nvidia-smi numbers the GPUs in the order of the bus.
+        self.variables = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+        if gpu and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            self.variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         self.process: Any = None
-        self.stage: Any = _context.RawArray("c", 128)
+        self.stage: Any = self.context.RawArray("c", 128)
         self.log = tempfile.NamedTemporaryFile(prefix="oarlock-verify-")  # noqa: SIM115
 
-    def _start(self) -> None:
-        self.pipe, theirs = _context.Pipe()
+    def start(self) -> None:
+        self.pipe, theirs = self.context.Pipe()
         arguments = theirs, self.stage, self.log.name, self.settings, self.memory
-        self.process = _context.Process(target=_serve, args=arguments, daemon=True)
-        self.process.start()
+        self.process = self.context.Process(target=_serve, args=arguments, daemon=True)
+        with _environment(self.variables):
+            self.process.start()
         theirs.close()
         self.served = 0
         try:
@@ -129,7 +162,7 @@ class _Worker:
 
     def send(self, line: str, note: str = "") -> None:
         if self.process is None:
-            self._start()
+            self.start()
         self.line, self.note, self.deadline = line, note, time.monotonic() + self.timeout
         with suppress(OSError):  # it has died, which `finding` will see
             self.pipe.send(line)
@@ -147,7 +180,8 @@ class _Worker:
             return self._death()
         self.served += 1
         finding, is_full = answer
-        if is_full or finding.verdict == "out_of_memory":
+        is_spoilt = re.search(f"{CUDA_ERROR}|MemoryError", finding.detail)  # CUDA's errors stick
+        if is_full or is_spoilt:
             self.stop()
         return replace(finding, detail=f"{finding.detail}{self.note}".strip())
 
@@ -165,31 +199,33 @@ class _Worker:
         return Finding("reference_error" if stage.startswith("the reference") else "crash", detail)
 
 
-def _start_server(settings: Settings) -> None:
-    """Start the process that workers are forked from. It does the slow imports once for all."""
-    lazily_imported = "torch.fx.experimental.symbolic_shapes"
-    reference = [] if settings.target_only else ["torch", lazily_imported]
-    _context.set_forkserver_preload([__name__, "oarlock.cli", *reference, settings.target])
-    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        forkserver.ensure_running()
-    finally:
-        for name in added:
-            del os.environ[name]
+class Pool:
+    """`count` workers, each started when it is first needed. They take the `gpus` in turn."""
 
+    def __init__(
+        self, settings: Settings, count: int, gpus: Sequence[str], memory: int, timeout: float
+    ) -> None:
+        places = [gpus[n % len(gpus)] if gpus else None for n in range(count)]
+        self.workers = [_Worker(settings, gpu, memory, timeout) for gpu in places]
 
-def completed(
-    jobs: Iterable[Job[Result]], settings: Settings, count: int, memory: int, timeout: float
-) -> Iterator[Result]:
-    """Run `jobs` on `count` workers, and give each one's result when it ends."""
-    _start_server(settings)
-    workers = [_Worker(settings, memory, timeout) for _ in range(count)]
-    waiting = iter(jobs)
-    busy: dict[_Worker, Job[Result]] = {}
-    try:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for worker in self.workers:
+            worker.stop()
+            worker.log.close()
+
+    def check(self) -> None:
+        """Start a worker, which refuses settings that this machine cannot honour."""
+        self.workers[0].start()
+
+    def completed(self, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
+        """Run `jobs`, and give each one's result when it ends."""
+        waiting = iter(jobs)
+        busy: dict[_Worker, Job[Result]] = {}
         while True:
-            for worker in workers:
+            for worker in self.workers:
                 if worker not in busy and (job := next(waiting, None)):
                     busy[worker] = job
                     worker.send(next(job))
@@ -204,7 +240,3 @@ def completed(
                     except StopIteration as end:
                         del busy[worker]
                         yield end.value
-    finally:
-        for worker in workers:
-            worker.stop()
-            worker.log.close()

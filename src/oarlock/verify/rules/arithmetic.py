@@ -1,5 +1,6 @@
 """Functions of two tensors, element by element: arithmetic, comparisons, logic and bits."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -56,7 +57,8 @@ _operator("Tensor.__add__ Tensor.__radd__", operator.add)
 _operator("Tensor.__sub__", operator.sub)
 _operator("Tensor.__rsub__", _reflected(operator.sub))
 _operator(
-    spellings("multiply") + " mul Tensor.mul Tensor.mul_ Tensor.__mul__ Tensor.__rmul__",
+    spellings("multiply") + " mul Tensor.mul Tensor.mul_ Tensor.__mul__ Tensor.__rmul__"
+    " _C_ops.multiply _C_ops.multiply_",
     operator.mul,
 )
 for _names, _mirror, _apply in [
@@ -108,7 +110,8 @@ for _word in ("and", "or", "xor"):
 
 _functions(namesakes("gcd lcm"), known=differences.NEGATIVE_DIVISOR)
 _functions(namesakes("hypot"))
-_functions(namesakes("maximum minimum fmax fmin logaddexp", in_place=False))
+_functions(namesakes("maximum minimum logaddexp", in_place=False))
+_functions(namesakes("fmax fmin", in_place=False), branches=[math.nan])
 _functions(namesakes("nextafter", in_place=False), grad=False)
 renames(
     "x y",
@@ -118,12 +121,12 @@ renames(
 )
 
 
-@rule(spellings("add"))
+@rule(spellings("add") + " _C_ops.add _C_ops.add_")
 def add(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
     return xp.add(*promoted(xp, x, y), alpha=alpha)
 
 
-@rule(spellings("subtract sub"))
+@rule(spellings("subtract sub") + " _C_ops.subtract _C_ops.subtract_")
 def subtract(xp: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
     return xp.sub(*promoted(xp, x, y), alpha=alpha)
 
@@ -154,7 +157,7 @@ def copysign(xp: Any, x: Any, y: Any) -> Any:
     return x.clone() if kind(x) == 0 else xp.where(y < 0, -xp.abs(x), xp.abs(x))
 
 
-@rule("heaviside Tensor.heaviside", known=differences.SIGN_OF_NAN)
+@rule("heaviside Tensor.heaviside", known=differences.SIGN_OF_NAN, branches=[0])
 def heaviside(xp: Any, x: Any, y: Any) -> Any:
     x, y = promoted(xp, x, y)
     return xp.where(x == 0, y, xp.clamp(xp.sign(x), 0))
@@ -189,14 +192,24 @@ _operator("Tensor.__rlshift__", _reflected(operator.lshift), inputs={"x": _shift
 _operator("Tensor.__rrshift__", _reflected(operator.rshift), inputs={"x": _shift})
 
 
-def _often_equal(draw: Draw) -> Any:
+def often_equal(draw: Draw) -> Any:
     """Independent values are never close, so half of the draws start from `x` instead."""
     if np.shape(draw.a.x) != draw.shape or draw.rng.random() < 0.5:
         return draw.values
     return np.where(draw.rng.random(draw.shape) * draw.values.size < 0.5, draw.values, draw.a.x)
 
 
-@rule("isclose Tensor.isclose", inputs={"y": _often_equal})
+def _often_close(draw: Draw) -> Any:
+    """At the branches, each element is half or twice the tolerance away from its `x`."""
+    x = draw.a.x
+    if draw.edge != "at_branches" or np.shape(x) != draw.shape or x.dtype.kind != "f":
+        return often_equal(draw)
+    tolerance = abs(draw.a.atol) + abs(draw.a.rtol) * np.abs(x)
+    is_resolved = tolerance > 16 * np.abs(np.spacing(x))  # or rounding would decide
+    return x + is_resolved * tolerance * draw.rng.choice([-2, -0.5, 0.5, 2], draw.shape)
+
+
+@rule("isclose Tensor.isclose", inputs={"y": _often_close})
 def isclose(
     xp: Any, x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
@@ -207,13 +220,13 @@ def isclose(
     return xp.isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
-@rule("allclose Tensor.allclose", inputs={"y": _often_equal})
+@rule("allclose Tensor.allclose", inputs={"y": _often_close})
 def allclose(
     xp: Any, x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
     return xp.all(isclose(xp, x, y, rtol, atol, equal_nan))
 
 
-@rule("equal_all Tensor.equal_all", inputs={"y": _often_equal})
+@rule("equal_all Tensor.equal_all", inputs={"y": often_equal})
 def equal_all(xp: Any, x: Any, y: Any) -> Any:
     return xp.all(x == y) if x.shape == y.shape else xp.tensor(False)

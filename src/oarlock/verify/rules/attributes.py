@@ -44,7 +44,7 @@ def _count(xp: Any, size: Any, dtype: Any) -> Any:
     return xp.full((), size, dtype=dtype)
 
 
-@rule("numel Tensor.numel", grad=False)
+@rule("numel Tensor.numel _C_ops.numel", grad=False)
 def numel(xp: Any, x: Any) -> Any:
     return _count(xp, x.numel(), xp.int64)
 

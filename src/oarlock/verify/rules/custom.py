@@ -1,9 +1,9 @@
-"""Kernels that are called without a Python wrapper: those of `_C_ops`, and custom operators."""
+"""Kernels that are called without a Python wrapper: products, norms and their backward passes."""
 
 from typing import Any
 
-from oarlock.verify import Unsupported, require, rule
-from oarlock.verify.constraints import Draw, between
+from oarlock.verify import require, rule
+from oarlock.verify.rules.nn_arguments import in_nn, plus, widened
 
 
 @rule("_C_ops.matmul")
@@ -21,37 +21,64 @@ def matmul_grad(
     return backward(gradient)
 
 
-def _operands(name: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
-    if name.removeprefix("paddlefleet_") != "fused_swiglu_probs_bwd":
-        raise Unsupported(f"no rule for the custom operator {name}")
-    return operands
+@rule(
+    "_C_ops.fused_linear_param_grad_add",
+    grad=False,
+    writes=True,
+    canonical=lambda xp, results, a: list(results[: 1 + a.has_bias]),
+)
+def linear_param_grad_add(
+    xp: Any, x: Any, dout: Any, dweight: Any, dbias: Any, multi_precision: bool, has_bias: bool
+) -> Any:
+    """The gradients of a linear layer's weight and bias, added in place to those that are given."""
+    require(x.shape[:-1] == dout.shape[:-1], "each row of x has one of dout")
+    rows, flows = (t.unsqueeze(0).flatten(0, -2) for t in widened(xp, x, dout))
+    dtype = rows.dtype if multi_precision else x.dtype
+
+    def added(term: Any, total: Any) -> Any:
+        return term.to(dtype) if total is None else total.copy_(plus(term, total))
+
+    return added(rows.T @ flows, dweight), added(flows.sum(0), dbias) if has_bias else None
 
 
-def _by_differentiation(torch: Any, name: str, *operands: Any) -> Any:
-    """The results as PyTorch's own derivative of the forward pass, so that no formula is shared."""
-    o1, do2_s, probs, inplace = _operands(name, operands)
-    require(o1.shape == (*do2_s.shape[:-1], 2 * do2_s.shape[-1]), "do2_s is like a half of o1")
-    wide = torch.promote_types(o1.dtype, torch.float32)
-    x, p = (t.detach().to(wide).clone().requires_grad_() for t in (o1, probs))
-    with torch.enable_grad():
-        a, b = x.tensor_split(2, -1)
-        o2_s = torch.nn.functional.silu(a) * b * p.reshape(*o1.shape[:-1], 1)
-        do1, probs_grad = torch.autograd.grad(o2_s, (x, p), do2_s.to(wide))
-    if inplace:
-        return [o1.copy_(do1), probs_grad.flatten(), do2_s.copy_(o2_s)]
-    return [do1.to(o1.dtype), probs_grad.flatten(), o2_s.to(do2_s.dtype)]
+def _rms_normed(xp: Any, x: Any, scale: Any, rank: int, epsilon: float) -> Any:
+    """The result, and the reciprocal of each row's root mean square, which has no gradient."""
+    rows, weight = widened(xp, x.flatten(-rank), scale)
+    inverse = xp.rsqrt((rows * rows).mean(-1) + epsilon)
+    y = rows * inverse.unsqueeze(-1)
+    return (y if weight is None else y * weight.flatten()).reshape(x.shape), inverse.detach()
 
 
-def _swiglu_operand(draw: Draw) -> Any:
-    return between(0, 1)(draw) if draw.position == 2 else draw.values
+def _with_flat_statistic(xp: Any, results: Any, a: Any) -> Any:
+    """The statistic is a workspace for the backward pass, so its shape does not count."""
+    y, inverse = results
+    return y, inverse.detach().flatten()
+
+
+@rule("_C_ops.rms_norm", canonical=_with_flat_statistic)
+def rms_norm_kernel(xp: Any, x: Any, scale: Any, normalized_shape: Any, epsilon: float) -> Any:
+    shape = tuple(normalized_shape)
+    require(shape and tuple(x.shape[-len(shape) :]) == shape, "x ends in normalized_shape")
+    require(scale is None or tuple(scale.shape) == shape, "the scale has normalized_shape")
+    y, inverse = _rms_normed(xp, x, scale, len(shape), epsilon)
+    return y.to(x.dtype), inverse
 
 
 @rule(
-    "_C_ops._run_custom_op",
-    inputs={"operands": _swiglu_operand},
-    no_grad=True,
-    writes=True,
-    reference=_by_differentiation,
+    in_nn("rms_norm"),
+    canonical=lambda xp, out, a: out if isinstance(out, xp.Tensor) else out[0],
 )
-def run_custom_op(xp: Any, name: str, *operands: Any) -> Any:
-    return xp.nn.functional.fused_swiglu_probs_bwd(*_operands(name, operands))
+def rms_norm(
+    xp: Any, input: Any, normalized_shape: Any, weight: Any = None, eps: float = 1e-5
+) -> Any:
+    return rms_norm_kernel(xp, input, weight, normalized_shape, eps)
+
+
+@rule(
+    "_C_ops.fused_rms_norm_ext incubate.nn.functional.fused_rms_norm_ext",
+    canonical=_with_flat_statistic,
+)
+def fused_rms_norm_ext(xp: Any, x: Any, scale: Any, epsilon: float = 1e-5) -> Any:
+    require(scale.shape == x.shape[-1:], "the scale is like a row of x")
+    y, inverse = _rms_normed(xp, x, scale, 1, epsilon)
+    return y.to(scale.dtype), inverse

@@ -1,5 +1,6 @@
 """Functions of each element of one tensor."""
 
+import math
 from typing import Any
 
 from oarlock.verify import renames, require, rule
@@ -35,7 +36,7 @@ renames("x", {"Tensor.__abs__": "abs", "negative Tensor.negative Tensor.__neg__"
 renames("x", {"positive Tensor.__pos__": "positive"})
 
 
-@rule("sign Tensor.sign sgn Tensor.sgn", known=differences.SIGN_OF_NAN)
+@rule("sign Tensor.sign sgn Tensor.sgn", known=differences.SIGN_OF_NAN, branches=[0])
 def sign(xp: Any, x: Any) -> Any:
     return x.sgn() if x.is_complex() else x.sign()
 
@@ -60,7 +61,11 @@ def stored(result: Any, out: Any) -> Any:
     return result if out is None else out.copy_(result)
 
 
-@rule(spellings("bitwise_not bitwise_invert", in_place=False) + " Tensor.__invert__", writes=True)
+@rule(
+    spellings("bitwise_not bitwise_invert", in_place=False)
+    + " Tensor.__invert__ _C_ops.bitwise_not",
+    writes=True,
+)
 def bitwise_not(xp: Any, x: Any, out: Any = None) -> Any:
     return stored(xp.bitwise_not(x), out)
 
@@ -99,7 +104,7 @@ def frac(xp: Any, x: Any) -> Any:
     return xp.frac(x) if kind(x) > 1 else xp.zeros_like(x)
 
 
-@rule(spellings("round"))
+@rule(spellings("round"), branches=lambda a: () if a.decimals else (-0.5, 0.5, 1.5, 2.5))
 def round_(xp: Any, x: Any, decimals: int = 0) -> Any:
     if kind(x) == 3:
         return xp.complex(round_(xp, x.real, decimals), round_(xp, x.imag, decimals))
@@ -132,7 +137,7 @@ def stanh(xp: Any, x: Any, scale_a: float = 0.67, scale_b: float = 1.7159) -> An
     return scale_b * xp.tanh(scale_a * x)
 
 
-@rule(spellings("nan_to_num"))
+@rule(spellings("nan_to_num"), branches=(math.nan, math.inf, -math.inf))
 def nan_to_num(xp: Any, x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     return xp.nan_to_num(x, nan, posinf, neginf)
 
@@ -142,7 +147,7 @@ def only(value: Any) -> Any:
     return only(value[0]) if isinstance(value, list) and len(value) == 1 else value
 
 
-@rule("scale Tensor.scale Tensor.scale_", static=("scale",))
+@rule("scale Tensor.scale Tensor.scale_ _C_ops.scale _C_ops.scale_", static=("scale",))
 def scale(
     xp: Any,
     x: Any,
@@ -182,6 +187,7 @@ def _floor(a: Any) -> Any:
         "max": between(_ceiling, lambda a: _ceiling(a) + 1),
     },
     static=("min", "max"),
+    branches=lambda a: (a.min, a.max),
 )
 def clip(xp: Any, x: Any, min: Any = None, max: Any = None) -> Any:
     low, high = only(min), only(max)

@@ -224,6 +224,16 @@ def multiplex(xp: Any, inputs: Any, index: Any) -> Any:
     return xp.stack(list(inputs))[_vector(index), xp.arange(index.shape[0])]
 
 
+@rule(
+    "_C_ops.put_along_axis _C_ops.put_along_axis_",
+    inputs={"indices": _along_axis(lambda a: a.reduce == "assign")},
+)
+def put_along_axis_kernel(
+    xp: Any, arr: Any, indices: Any, values: Any, axis: int, reduce: str, include_self: bool
+) -> Any:
+    return put_along_axis(xp, arr, indices, values, axis, reduce, include_self, broadcast=False)
+
+
 @rule("shard_index", inputs={"x": between(0, lambda a: a.index_num - 1)})
 def shard_index(
     xp: Any, x: Any, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
@@ -260,7 +270,7 @@ def masked_scatter(xp: Any, x: Any, mask: Any, value: Any) -> Any:
     return xp.masked_scatter(*xp.broadcast_tensors(x, mask), value)
 
 
-@rule("where Tensor.where")
+@rule("where Tensor.where", branches=lambda a: [0] * (a.x is None))
 def where(xp: Any, condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
         return xp.argwhere(condition).unbind(1)

@@ -24,7 +24,7 @@ def _joinable_axis(draw: Draw) -> int:
     return int(np.argmax((shapes != shapes[0]).any(0)))
 
 
-@rule("concat cat concatenate", static=("axis",), inputs={"axis": _joinable_axis})
+@rule("concat cat concatenate _C_ops.concat", static=("axis",), inputs={"axis": _joinable_axis})
 def concat(xp: Any, x: Any, axis: Any = 0) -> Any:
     axis = single(axis)
     require(len({part.ndim for part in x}) == 1, "the tensors must have one rank")

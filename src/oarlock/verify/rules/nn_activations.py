@@ -13,12 +13,19 @@ renames(
         in_nn("sigmoid"): "sigmoid",
         in_nn("log_sigmoid logsigmoid"): "nn.functional.logsigmoid",
         in_nn("swish"): "nn.functional.silu",
-        **{
-            in_nn(name): in_nn(name)
-            for name in ["hardswish", "mish", "relu6", "softsign", "tanhshrink"]
-        },
+        **{in_nn(name): in_nn(name) for name in ["mish", "softsign", "tanhshrink"]},
     },
 )
+renames("x", {in_nn("hardswish"): in_nn("hardswish")}, branches=(-3, 3))
+renames("x", {in_nn("relu6"): in_nn("relu6")}, branches=(0, 6))
+
+
+def _either_side(a: Any) -> tuple[float, ...]:
+    return -a.threshold, a.threshold
+
+
+def _saturation(a: Any) -> tuple[float, ...]:
+    return (-a.offset / a.slope, (1 - a.offset) / a.slope) if a.slope else ()
 
 
 def _scaled_elu(torch: Any, x: Any, alpha: float = 1.0) -> Any:
@@ -76,24 +83,24 @@ def rrelu(
     return xp.nn.functional.rrelu(x, lower, upper, training)
 
 
-@rule(in_nn("hardshrink"))
+@rule(in_nn("hardshrink"), branches=_either_side)
 def hardshrink(xp: Any, x: Any, threshold: float = 0.5) -> Any:
     return xp.nn.functional.hardshrink(x, threshold)
 
 
-@rule(in_nn("softshrink"), aliases={"lambd": "threshold"})
+@rule(in_nn("softshrink"), aliases={"lambd": "threshold"}, branches=_either_side)
 def softshrink(xp: Any, x: Any, threshold: float = 0.5) -> Any:
     return xp.nn.functional.softshrink(x, threshold)
 
 
-@rule(in_nn("hardtanh hardtanh_"))
+@rule(in_nn("hardtanh hardtanh_"), branches=lambda a: (a.min, a.max))
 def hardtanh(xp: Any, x: Any, min: float = -1.0, max: float = 1.0) -> Any:
     if min > max:
         return xp.clamp(x, min, max)
     return xp.nn.functional.hardtanh(x, min, max)
 
 
-@rule(in_nn("hardsigmoid"))
+@rule(in_nn("hardsigmoid"), branches=_saturation)
 def hardsigmoid(xp: Any, x: Any, slope: float = 0.1666667, offset: float = 0.5) -> Any:
     if (slope, offset) == (0.1666667, 0.5) and x.dtype != xp.float64:
         return xp.nn.functional.hardsigmoid(x)
@@ -101,12 +108,12 @@ def hardsigmoid(xp: Any, x: Any, slope: float = 0.1666667, offset: float = 0.5) 
     return xp.nn.functional.hardtanh(wide * slope + offset, 0.0, 1.0).to(x.dtype)
 
 
-@rule(in_nn("softplus"))
+@rule(in_nn("softplus"), branches=lambda a: [a.threshold / a.beta] if a.beta else [])
 def softplus(xp: Any, x: Any, beta: float = 1, threshold: float = 20) -> Any:
     return xp.nn.functional.softplus(x, beta, threshold)
 
 
-@rule(in_nn("thresholded_relu thresholded_relu_"))
+@rule(in_nn("thresholded_relu thresholded_relu_"), branches=lambda a: [a.threshold])
 def thresholded_relu(xp: Any, x: Any, threshold: float = 1.0, value: float = 0.0) -> Any:
     return xp.nn.functional.threshold(x, threshold, value)
 
@@ -142,7 +149,7 @@ def _gated_silu(torch: Any, x: Any, y: Any = None) -> Any:
     return torch.nn.functional.silu(x) * y
 
 
-@rule("nn.functional.swiglu incubate.nn.functional.swiglu", reference=_gated_silu)
+@rule("nn.functional.swiglu incubate.nn.functional.swiglu _C_ops.swiglu", reference=_gated_silu)
 def swiglu(xp: Any, x: Any, y: Any = None) -> Any:
     return xp.nn.functional.swiglu(x, y)
 

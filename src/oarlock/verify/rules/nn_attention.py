@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.verify import require, rule
+from oarlock.verify import Unsupported, require, rule
 from oarlock.verify.constraints import Draw, between, indices
 from oarlock.verify.rules import differences
 from oarlock.verify.rules.nn_arguments import in_incubate, in_nn
 from oarlock.verify.rules.nn_dropouts import comparison
 
 
-def _attended(
-    xp: Any, q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any
-) -> Any:
+def attended(xp: Any, q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, scale: Any) -> Any:
     """Attention over [batch, head, position, feature], in which heads may share keys."""
     require(q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3], "each key has a value")
     require(q.shape[3] == k.shape[3], "queries and keys are equally wide")
@@ -27,7 +25,7 @@ def _attended(
     return attention(q, k, v, mask, p, causal, scale=scale)
 
 
-def _mask(draw: Draw) -> Any:
+def attention_mask(draw: Draw) -> Any:
     """Every query attends to something."""
     if draw.values.dtype.kind != "b":
         return draw.values
@@ -36,7 +34,7 @@ def _mask(draw: Draw) -> Any:
 
 @rule(
     in_nn("scaled_dot_product_attention"),
-    inputs={"attn_mask": _mask},
+    inputs={"attn_mask": attention_mask},
     constant=("attn_mask",),
     known=differences.MASKED,
     compare=lambda a: comparison(a.training, a.dropout_p),
@@ -57,7 +55,7 @@ def scaled_dot_product_attention(
     require(enable_gqa or query.shape[-2] == key.shape[-2], "the heads differ")
     q, k, v = ((t if t.ndim == 4 else t[None]).transpose(1, 2) for t in (query, key, value))
     mask = None if is_causal else attn_mask  # as Paddle documents
-    y = _attended(xp, q, k, v, mask, dropout_p * training, is_causal, scale).transpose(1, 2)
+    y = attended(xp, q, k, v, mask, dropout_p * training, is_causal, scale).transpose(1, 2)
     return y if query.ndim == 4 else y[0]
 
 
@@ -85,7 +83,7 @@ def variable_length_attention(
     hidden = columns >= kv_seq_lens.reshape(query.shape[0], 1, 1, 1)
     hidden = hidden | (columns > rows + pre_cache_length) if causal else hidden
     bias = query.new_zeros(()) if mask is None else mask[..., : query.shape[2], : key.shape[2]]
-    y = _attended(xp, query, key, value, xp.where(hidden, -math.inf, bias), 0.0, False, scale)
+    y = attended(xp, query, key, value, xp.where(hidden, -math.inf, bias), 0.0, False, scale)
     return xp.where(rows < seq_lens.reshape(query.shape[0], 1, 1, 1), y, 0)
 
 
@@ -181,4 +179,65 @@ def sparse_attention(
     seen = in_row.float() @ in_column.float() > 0
     seen = seen if key_padding_mask is None else seen & (key_padding_mask[:, None, None] != 0)
     seen = seen if attn_mask is None else seen & (attn_mask != 0)
-    return _attended(xp, query, key, value, seen, 0.0, False, None)
+    return attended(xp, query, key, value, seen, 0.0, False, None)
+
+
+def _hidden_rows(draw: Draw) -> Any:
+    """Spans below and above the diagonal, which stays in sight so that each query has a key."""
+    rows, (columns, count) = draw.a.query.shape[1], draw.shape[2:]
+    diagonal = np.clip(np.arange(columns)[:, None] + (rows - columns) * draw.a.causal, -1, rows - 1)
+    size = (*draw.shape[:3], 2)
+    below = np.sort(draw.rng.integers(diagonal + 1, rows + 1, size))
+    above = np.sort(draw.rng.integers(0, np.maximum(diagonal, 0) + 1, size))
+    chosen = [0, 3] if count == 2 and not draw.a.causal else range(count)
+    return np.concatenate([below, above], -1)[..., chosen]
+
+
+@rule(
+    in_nn("flashmask_attention"),
+    inputs={"startend_row_indices": _hidden_rows},
+    known=differences.MASKED,
+    compare=lambda a: comparison(a.training, a.dropout),
+)
+def flashmask_attention(
+    xp: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    startend_row_indices: Any = None,
+    *,
+    dropout: float = 0.0,
+    causal: bool = False,
+    window_size: Any = None,
+    return_softmax_lse: bool = False,
+    return_seed_offset: bool = False,
+    fixed_seed_offset: Any = None,
+    rng_name: str = "",
+    training: bool = True,
+    softmax_scale: float | None = None,
+    block_mask: Any = None,
+) -> Any:
+    """Each key has the spans of queries that do not see it. A causal mask ends in the corner."""
+    if return_softmax_lse or return_seed_offset or block_mask is not None:
+        raise Unsupported("the kernel's workspaces and masks of blocks are not covered")
+    require(query.ndim == key.ndim == 4, "each is [batch, position, head, feature]")
+    length, keys = query.shape[1], key.shape[1]
+    rows, columns = xp.arange(length)[:, None], xp.arange(keys)
+    hidden = (columns > rows + (keys - length)) & causal
+    if window_size is not None:
+        require(startend_row_indices is None, "give a window or spans, not both")
+        before, after = (window_size,) * 2 if isinstance(window_size, int) else window_size
+        hidden = hidden | (columns < rows - before) | (columns > rows + after)
+    if (spans := startend_row_indices) is not None:
+        require(spans.ndim == 4 and spans.shape[::2] == key.shape[:2], "each key has its spans")
+        require(spans.shape[1] in (1, query.shape[2], key.shape[2]), "the heads differ")
+        require(spans.shape[3] in ((1, 2) if causal else (2, 4)), "there is no such form")
+        if spans.shape[1] > 1:
+            spans = spans.repeat_interleave(query.shape[2] // spans.shape[1], 1)
+        ends = list(spans.unsqueeze(2).unbind(-1))
+        if len(ends) == (1 if causal else 2):  # the spans reach the last row, and the first
+            ends = [ends[0], length] + ([] if causal else [0, ends[1]])
+        for start, end in zip(ends[::2], ends[1::2]):
+            hidden = hidden | ((rows >= start) & (rows < end))
+    q, k, v = (t.transpose(1, 2) for t in (query, key, value))
+    return attended(xp, q, k, v, ~hidden, dropout * training, False, softmax_scale).transpose(1, 2)

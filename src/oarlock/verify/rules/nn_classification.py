@@ -23,7 +23,9 @@ def _labels(scores: str, axis: int | None = None) -> Any:
         if getattr(a, "soft_label", False) and draw.values.dtype.kind == "f":
             return _distribution(draw)
         labels = indices(getattr(a, scores).shape[a.axis if axis is None else axis])(draw)
-        if getattr(a, "ignore_index", -100) == -100 or getattr(a, "label_smoothing", 0):
+        if "ignore_index" not in vars(a) or vars(a).get("label_smoothing"):
+            return labels
+        if a.ignore_index == -100 and draw.values.size < 16:  # a mean of no labels is NaN
             return labels
         return np.where(draw.rng.random(draw.shape) < 0.2, a.ignore_index, labels)
 

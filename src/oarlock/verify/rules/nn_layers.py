@@ -23,9 +23,15 @@ def bilinear(xp: Any, x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
     return xp.nn.functional.bilinear(x1, x2, weight, None if bias is None else bias[0])
 
 
-@rule(
-    in_nn("embedding"), inputs={"x": indices(lambda a: len(a.weight))}, grad=lambda a: not a.sparse
-)
+def _words(draw: Draw) -> Any:
+    """Rows of the weight, of which a few are the padding if there is one."""
+    rows = indices(count := len(draw.a.weight))(draw)
+    if draw.a.padding_idx is None or not count:
+        return rows
+    return np.where(draw.rng.random(draw.shape) < 0.25, draw.a.padding_idx % count, rows)
+
+
+@rule(in_nn("embedding"), inputs={"x": _words}, grad=lambda a: not a.sparse)
 def embedding(
     xp: Any,
     x: Any,

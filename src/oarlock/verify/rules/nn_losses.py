@@ -44,7 +44,7 @@ def l1_loss(xp: Any, input: Any, label: Any, reduction: str = "mean") -> Any:
     return xp.nn.functional.l1_loss(*_alike(xp, input, label), reduction=reduction)
 
 
-@rule(in_nn("smooth_l1_loss"), aliases=_TARGET)
+@rule(in_nn("smooth_l1_loss"), aliases=_TARGET, branches=lambda a: [2 * a.delta] * (a.delta > 1))
 def smooth_l1_loss(
     xp: Any,
     input: Any,

@@ -66,9 +66,9 @@ for _names, _name, _prepare in [
     ("all", "all", lambda x: x != 0 if kind(x) else x),
     ("any", "any", lambda x: x != 0 if kind(x) else x),
     ("logsumexp", "logsumexp", inexact),
-    ("nanmean", "nanmean", inexact),
 ]:
     rule(spellings(_names, in_place=False), **_AXIS)(_plain(_name, _prepare))
+rule("nanmean Tensor.nanmean", branches=[math.nan], **_AXIS)(_plain("nanmean", inexact))
 
 
 def _summands(xp: Any, x: Any, dtype: Any) -> Any:
@@ -83,7 +83,7 @@ def sum_(xp: Any, x: Any, axis: Any = None, dtype: Any = None, keepdim: Any = Fa
     return reduced(xp.sum, x, axis, keepdim).to(x.dtype)
 
 
-@rule("nansum Tensor.nansum", **_AXIS)
+@rule("nansum Tensor.nansum", branches=[math.nan], **_AXIS)
 def nansum(xp: Any, x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
     if kind(x) < 2 or kind(_summands(xp, x, dtype)) < 2:
         return sum_(xp, xp.where(xp.isnan(x), 0, x), axis, dtype, keepdim)
@@ -102,7 +102,7 @@ def prod(xp: Any, x: Any, axis: Any = None, keepdim: bool = False, dtype: Any = 
     return xp.prod(rows, dim=-1).to(rows.dtype).reshape(shape)
 
 
-@rule("count_nonzero Tensor.count_nonzero")
+@rule("count_nonzero Tensor.count_nonzero", branches=[0])
 def count_nonzero(xp: Any, x: Any, axis: Any = None, keepdim: bool = False) -> Any:
     rows, shape = merged(x, axis, keepdim)
     return xp.count_nonzero(rows, dim=-1).reshape(shape)

@@ -39,12 +39,24 @@ def uniform(
     return xp.empty(entries(shape), dtype=dtype_of(xp, dtype)).uniform_(min, max)
 
 
+@random("_C_ops.uniform", static=("shape",))
+def uniform_kernel(
+    xp: Any, shape: Any, dtype: Any, min: float, max: float, seed: int, place: Any
+) -> Any:
+    _refuse_fixed(seed)
+    return uniform(xp, shape, dtype, min, max)
+
+
+def _refuse_fixed(seed: int) -> None:
+    if seed:
+        raise Unsupported("a fixed seed repeats one draw, which has no distribution")
+
+
 @random("_C_ops.gaussian", static=("shape",))
 def gaussian(
     xp: Any, shape: Any, mean: float, std: float, seed: int, dtype: Any, place: Any
 ) -> Any:
-    if seed:
-        raise Unsupported("a fixed seed repeats one draw, which has no distribution")
+    _refuse_fixed(seed)
     return randn(xp, shape, dtype) * std + mean
 
 

@@ -8,7 +8,7 @@ from oarlock.verify import dtype_of, rule
 from oarlock.verify.constraints import Draw, finite
 
 
-def _repeating(draw: Draw) -> Any:
+def repeating(draw: Draw) -> Any:
     """Few enough values that some of them meet."""
     return draw.values if draw.values.dtype.kind in "biu" else np.round(finite(draw) * 2) / 2 + 0.0
 
@@ -18,7 +18,7 @@ def _asked(values: Any, dtype: Any, *extras: tuple[bool, Any]) -> Any:
     return (values, *chosen) if chosen else values
 
 
-@rule("unique Tensor.unique", inputs={"x": _repeating}, grad=False)
+@rule("unique Tensor.unique", inputs={"x": repeating}, grad=False)
 def unique(
     xp: Any,
     x: Any,
@@ -41,7 +41,7 @@ def unique(
     return _asked(values, dtype_of(xp, dtype), *extras)
 
 
-@rule("unique_consecutive Tensor.unique_consecutive", inputs={"x": _repeating}, grad=False)
+@rule("unique_consecutive Tensor.unique_consecutive", inputs={"x": repeating}, grad=False)
 def unique_consecutive(
     xp: Any,
     x: Any,
@@ -62,7 +62,7 @@ def unique_consecutive(
 def _members(name: str) -> Any:
     def constraint(draw: Draw) -> Any:
         if not draw.a.assume_unique:
-            return _repeating(draw)
+            return repeating(draw)
         return draw.rng.permutation(draw.values.size) * (2 if name == "x" else 1)
 
     return constraint

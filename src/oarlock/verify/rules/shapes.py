@@ -16,7 +16,7 @@ def _copied(shape: list[Any], original: Any) -> list[Any]:
 
 
 @rule(
-    spellings("reshape"),
+    spellings("reshape") + " _C_ops.reshape _C_ops.reshape_",
     static=("shape", "more"),
     inputs={
         "shape": completing("shape", lambda a, given: factors(a.x.size, _copied(given, a.x.shape)))
@@ -40,7 +40,10 @@ def view_as(xp: Any, x: Any, other: Any) -> Any:
     return x.reshape(other.shape)
 
 
-@rule(spellings("flatten"), aliases={"start_dim": "start_axis", "end_dim": "stop_axis"})
+@rule(
+    spellings("flatten") + " _C_ops.flatten _C_ops.flatten_",
+    aliases={"start_dim": "start_axis", "end_dim": "stop_axis"},
+)
 def flatten(xp: Any, x: Any, start_axis: int = 0, stop_axis: int = -1) -> Any:
     return xp.flatten(x, start_axis, stop_axis)
 

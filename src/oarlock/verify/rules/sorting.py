@@ -41,11 +41,11 @@ def _apart(draw: Draw) -> Any:
     return (bits + ranks % 2 * 0x8000).astype(np.uint16).view(draw.a.x.dtype)
 
 
-def _unless_stable(draw: Draw) -> Any:
+def unless_stable(draw: Draw) -> Any:
     return draw.values if draw.a.stable else _apart(draw)
 
 
-@rule("argsort Tensor.argsort", inputs={"x": _unless_stable})
+@rule("argsort Tensor.argsort", inputs={"x": unless_stable})
 def argsort(xp: Any, x: Any, axis: int = -1, descending: bool = False, stable: bool = False) -> Any:
     order = xp.argsort(xp.atleast_1d(x), dim=axis, descending=descending, stable=True)
     return order.reshape(x.shape)
@@ -53,7 +53,7 @@ def argsort(xp: Any, x: Any, axis: int = -1, descending: bool = False, stable: b
 
 @rule(
     "sort Tensor.sort",
-    inputs={"x": _unless_stable},
+    inputs={"x": unless_stable},
     reference=lambda torch, x, axis, descending, stable: torch.sort(
         x, dim=axis, descending=descending, stable=True
     )[0],
@@ -102,17 +102,22 @@ def mode(xp: Any, x: Any, axis: int = -1, keepdim: bool = False) -> Any:
     return [part if keepdim else part.squeeze(axis) for part in (xp.gather(x, axis, place), place)]
 
 
-renames("x", {"argwhere Tensor.argwhere": "argwhere"})
+renames("x", {"argwhere Tensor.argwhere": "argwhere"}, branches=[0])
 renames("x", {"msort Tensor.msort": "msort"}, inputs={"x": distinct})
 
 
-@rule("nonzero Tensor.nonzero")
+@rule("nonzero Tensor.nonzero", branches=[0])
 def nonzero(xp: Any, x: Any, as_tuple: bool = False) -> Any:
     found = xp.argwhere(x)
     return found.unbind(1) if as_tuple else found
 
 
-@rule("searchsorted", inputs={"sorted_sequence": ascending, "values": finite}, grad=False)
+@rule(
+    "searchsorted",
+    inputs={"sorted_sequence": ascending, "values": finite},
+    grad=False,
+    branches=[1],
+)
 def searchsorted(
     xp: Any,
     sorted_sequence: Any,
@@ -128,7 +133,12 @@ def searchsorted(
     return xp.searchsorted(table, values, out_int32=out_int32, right=right)
 
 
-@rule("bucketize Tensor.bucketize", inputs={"sorted_sequence": ascending, "x": finite}, grad=False)
+@rule(
+    "bucketize Tensor.bucketize",
+    inputs={"sorted_sequence": ascending, "x": finite},
+    grad=False,
+    branches=[1],
+)
 def bucketize(
     xp: Any, x: Any, sorted_sequence: Any, out_int32: bool = False, right: bool = False
 ) -> Any:

@@ -1,7 +1,10 @@
 """Moments, order statistics and histograms."""
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from oarlock.verify import require, rule
 from oarlock.verify.constraints import Draw, ascending, between, distinct, finite, positive
@@ -26,8 +29,10 @@ def _spread(name: str) -> Callable[..., Any]:
     return function
 
 
-def _untied(draw: Draw) -> Any:
+def untied(draw: Draw) -> Any:
     """Which of several equal elements an order statistic picks is not defined."""
+    if draw.edge == "at_branches" and draw.values.dtype.kind == "f":
+        return np.where(np.isnan(draw.values), np.nan, distinct(draw).reshape(draw.shape))
     return draw.values if draw.edge == "nan" else distinct(draw)
 
 
@@ -77,12 +82,15 @@ def _quantile(prefix: str) -> Callable[..., Any]:
 
 for _name in ("var", "std"):
     rule(spellings(_name, in_place=False))(_spread(_name))
-for _prefix in ("", "nan"):
-    rule(spellings(f"{_prefix}median", in_place=False), inputs={"x": _untied})(_middle(_prefix))
+for _prefix, _skipped in (("", []), ("nan", [math.nan])):
+    rule(spellings(f"{_prefix}median", in_place=False), inputs={"x": untied}, branches=_skipped)(
+        _middle(_prefix)
+    )
     rule(
         spellings(f"{_prefix}quantile", in_place=False),
-        inputs={"x": _untied, "q": between(0, 1)},
+        inputs={"x": untied, "q": between(0, 1)},
         static=("q",),
+        branches=_skipped,
     )(_quantile(_prefix))
 
 
