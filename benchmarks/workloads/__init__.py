@@ -62,7 +62,9 @@ def _rollout(particles, width):
 
 
 def _wave_function(**sizes):
-    return Workload(wave_function.program, partial(wave_function.data, **sizes))
+    """JAX has folx. Inductor compiles for most of a minute, and is then the slower of the two."""
+    data = partial(wave_function.data, **sizes)
+    return Workload(wave_function.program, data, frameworks=("oarlock", "torch", "jax"))
 
 
 WORKLOADS = {
