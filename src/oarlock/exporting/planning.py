@@ -168,7 +168,8 @@ class Planner:
             yield given({i: max(size, round(large))}), Verdict.SLOW
 
     def _plan(self, source: Packed, threads: int) -> Plan:
-        schedule = schedule_of(source, [], False, "cpu")
+        with host.building_for(host.target(), self._processor.machine(threads)):
+            schedule = schedule_of(source, [], False, "cpu")
         for step in schedule.steps:
             if isinstance(step, Node) and step.primitive is not scalar:
                 for node in _with_bodies([step]):

@@ -69,7 +69,7 @@ class ThreadedBuilder(LoopBuilder):
         if data.dtype != dtypes.int64 or data.ndim != 1 or data.min() < 0:
             return super().constant(data)
         repeats = np.unique(data, return_counts=True)[1].max()
-        known = {"bound": int(data.max()) + 1, "repeats": int(repeats)}
+        known: Any = {"bound": int(data.max()) + 1, "repeats": int(repeats)}
         return whole(self.add(Table(dtype=data.dtype, shape=data.shape, **known), shared=False))
 
     def add(self, op: AnyOp, *, shared: bool = True) -> AnyOp:
