@@ -129,6 +129,7 @@ plant("segfault", lambda xp, x: ctypes.string_at(0) if x.shape[0] > 2 else xp.si
 plant("exit", lambda xp, x: os._exit(0))
 plant("hang", lambda xp, x: time.sleep(600))
 plant("blow_up", lambda xp, x: np.empty(1 << 32))
+plant("corrupt", lambda xp, x: os.write(2, b"malloc(): corrupted top size") and time.sleep(600))
 plant("hoard", hoard)
 plant("torch_segfault", lambda xp, x: x, lambda xp, x: ctypes.string_at(0))
 

@@ -60,6 +60,11 @@ def test_a_hang_costs_one_case(verify, tmp_path):
     assert "2 cases: 1 pass, 1 timeout" in verify(path, "--timeout", 4, "--no-shrink").output
 
 
+def test_a_hang_on_a_damaged_heap_is_a_crash(verify):
+    output = verify("--case", line("corrupt"), "--timeout", 3, "--no-shrink").output
+    assert "crash: a hang, in the target" in output
+
+
 def test_memory_that_one_case_keeps_is_not_missed_by_the_next(verify, tmp_path):
     path = cases(tmp_path, line("hoard", [20]), line("hoard", [21]))
     assert "2 cases: 2 pass" in verify(path, "--memory", 1).output

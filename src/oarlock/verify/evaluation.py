@@ -109,7 +109,9 @@ def _forward(framework: Framework, call: Trial, tensors: Arrays, amp: bool) -> V
     rule, operands = call.rule, {}
     writes = rule.writes or rule.is_in_place
     for spec in call.inputs.values():
-        tensor = tensors[spec].clone() if writes and not rule.no_grad else tensors[spec]
+        # A leaf that requires grad may not be written. Any other large tensor is not worth a copy.
+        is_copied = writes and (spec.size <= chunks.CHUNK or spec in call.variables.values())
+        tensor = tensors[spec].clone() if is_copied and not rule.no_grad else tensors[spec]
         operands[spec] = _laid_out(framework, tensor, spec, call.edge)
 
     def real(leaf: Any) -> Any:

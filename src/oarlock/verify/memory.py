@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.verify.case import DTYPES, TensorSpec, is_inexact, leaves, specs_in
 from oarlock.verify.chunks import CHUNK
-from oarlock.verify.evaluation import Trial, evaluator, sources
+from oarlock.verify.evaluation import Trial, evaluator
 from oarlock.verify.frameworks import Shapes
 from oarlock.verify.results import Finding
 from oarlock.verify.settings import Settings
@@ -39,8 +39,10 @@ def _results(call: Trial, settings: Settings) -> list[Any] | None:
     if any(spec.size > CHUNK for spec in specs if spec not in call.inputs.values()):
         return None  # sizes and axes are read, whatever their number
     outcome = evaluator(Shapes(settings), replace(call, arrays=arrays), 0)(arrays)
-    found = sources(call, outcome.orders[0]).values() if outcome.orders else None
-    return None if found is None else [x for x in found if isinstance(x, np.ndarray)]
+    if not outcome.orders:
+        return None
+    found = (x for name, x in outcome.orders[0].items() if name.startswith("result"))
+    return [x for x in found if isinstance(x, np.ndarray)]
 
 
 def _refusal(words: str, memory: float) -> Finding:
@@ -57,7 +59,7 @@ def too_large(call: Trial, settings: Settings, orders: int, memory: float) -> Fi
     guess = max([_asked(call), *map(_bytes, specs)])
     made = guess if results is None else sum(x.nbytes for x in results)
     # The values, and one side's copy of them at a time; each side's results.
-    needed = 2 * (given + made) + 3 * given * (rule.writes or rule.is_in_place)
+    needed = 2 * (given + made) + given * (rule.writes + 2 * rule.is_in_place)
     floats = sum(_bytes(spec) for spec in specs if is_inexact(DTYPES[spec.dtype]))
     if floats and rule.grad and not rule.no_grad:
         needed += orders * 3 * (floats + made)

@@ -29,6 +29,7 @@ Job = Generator[str, Finding, Result]
 """Yields lines, is sent the finding on each, and returns its result."""
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CORRUPTION = re.compile(r"(malloc|free)\(\): |corrupted|double free")  # glibc's last words
 _ENVIRONMENT = {
     "OARLOCK_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
@@ -172,6 +173,8 @@ class _Worker:
         if not self.pipe.poll():
             if time.monotonic() < self.deadline:
                 return None
+            if _CORRUPTION.search(self._last_words()):  # a crash handler that calls malloc hangs
+                return self._death()
             self.stop()
             return Finding("timeout", f"over {self.timeout:g} s, in {self.stage.value.decode()}")
         try:
@@ -189,6 +192,7 @@ class _Worker:
         self.process.join(1)
         code, stage = self.process.exitcode or 0, self.stage.value.decode()
         cause = f"{signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
+        cause = "a hang" if self.process.is_alive() else cause
         detail = f"{cause}, in {stage}. {self._last_words()}".strip()
         self.stop()
         if self.served:  # an earlier case may have damaged the heap, so this one gets a new process

@@ -32,7 +32,8 @@ def _spread(name: str) -> Callable[..., Any]:
 def untied(draw: Draw) -> Any:
     """Which of several equal elements an order statistic picks is not defined."""
     if draw.edge == "at_branches" and draw.values.dtype.kind == "f":
-        return np.where(np.isnan(draw.values), np.nan, distinct(draw).reshape(draw.shape))
+        is_odd = sum(np.indices(draw.shape, sparse=True)) % 2 == 1  # a row of NaN has no index
+        return np.where(np.isnan(draw.values) & is_odd, np.nan, distinct(draw).reshape(draw.shape))
     return draw.values if draw.edge == "nan" else distinct(draw)
 
 
