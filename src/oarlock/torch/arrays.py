@@ -45,7 +45,7 @@ def _on_gpu(array: DeviceArray) -> torch.Tensor:
         owner = array.base.mem._owner
     strides, size = array.strides, array.itemsize
     first = owner.storage_offset() + array.offset // size
-    return owner.as_strided(array.shape, [n // size for n in strides], first).detach()  # type: ignore[no-any-return]
+    return owner.as_strided(array.shape, [n // size for n in strides], first).detach()
 
 
 class Lender:

@@ -36,10 +36,14 @@ class InFloat64:
         self._dialect.shared(name, _doubled(dtype), count // (1 + (dtype == dtypes.float32)))
 
 
+class Borrowed(CudaC):
+    """Of a plan that was made for another GPU."""
+
+
 class Planner(Driver):
     """CUDA's target and dialect, with no memory and nothing to run kernels on."""
 
-    name, dialect, dtypes = "cuda", CudaC, dtypes.ALL
+    name, dialect, dtypes = "cuda", Borrowed, dtypes.ALL
     allocate = write = read = build = launch = submit = wait = lambda *args: None
 
 
@@ -56,7 +60,8 @@ def recording(folder):
     def render_and_save(launch, dialect):
         source = render(launch, dialect)
         if isinstance(dialect, CudaC):
-            for text in source, render(launch, InFloat64()):
+            doubled = [render(launch, InFloat64())] if isinstance(dialect, Borrowed) else []
+            for text in source, *doubled:
                 # Several processes may write the same source at once.
                 partial = folder / f"{os.getpid()}-{id(dialect)}.partial"
                 partial.write_text(text)

@@ -36,9 +36,14 @@ def rows_through_products_and_sums(device):
 
 
 def many_totals_of_one_row(device):
+    """On CUDA, an array for each would be more shared memory than a kernel may have."""
+
     def function(x):
         wide = x if device == "webgpu" else x.double()
-        return [(wide * (1 + i / 8)).square().sum(1).float() for i in range(34)]
+        return [
+            (wide * (1 + i / 8)).square().sum(1).float()
+            for i in range(20 if device == "webgpu" else 40)
+        ]
 
     _compare(function, device, [_random(11, 100)])
 

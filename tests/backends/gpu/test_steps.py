@@ -1,13 +1,21 @@
 """Row tiles, and tasks that share a launch."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 import oarlock as ol
+from oarlock.backends.gpu.devices import driver_of
 from tests.backends.gpu import steps
 
 pytestmark = pytest.mark.only_on("webgpu", "cuda")
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_gpu(device, monkeypatch):
+    driver = driver_of(device)
+    monkeypatch.setattr(driver, "target", replace(driver.target, fuses_products=True))
 
 
 @pytest.mark.parametrize("check", steps.CHECKS)

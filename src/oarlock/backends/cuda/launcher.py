@@ -96,7 +96,7 @@ class Launcher:
 
     def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[int], int], None]:
         """A function of `count` values and a stream. Only one thread may be in it."""
-        rows, places, sides = [], list[int](), list[int]()
+        rows, places, sides = list[tuple[Any, ...]](), list[int](), list[int]()
         for kernel, groups, arguments in calls:
             if isinstance(kernel, LibraryProduct):
                 factors = _FACTORS[dtypes.working(kernel.dtype)]
@@ -108,14 +108,14 @@ class Launcher:
             places += groups, *(arguments or [groups])  # a parameter cannot be empty
         given, words = np.zeros(count, np.int64), np.zeros(len(places), np.int64)
         table, order = np.array(rows, np.int64), np.array(places, np.intp)
-        pack, entry = struct.Struct(f"{count}q").pack_into, _entry()
+        pack, memory, entry = struct.Struct(f"{count}q").pack_into, given.data, _entry()
         device, rest = ctypes.addressof(self._device), (table.ctypes.data, len(rows))
         first_word, sides = words.ctypes.data, list(set(sides))
 
         def launch(values: Sequence[int], stream: int, kept: Any = (calls, table)) -> None:
             if sides:
                 self._ready_blas(max(map(values.__getitem__, sides)), stream)
-            pack(given, 0, *values)
+            pack(memory, 0, *values)
             given.take(order, None, words, "clip")
             if status := entry(device, stream, *rest, first_word):
                 self.check(status)

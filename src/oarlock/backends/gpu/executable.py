@@ -21,7 +21,7 @@ from oarlock.kernels.gpu.kernel import LibraryProduct
 from oarlock.kernels.gpu.launches import Launch
 from oarlock.kernels.gpu.plan import make_gpu_plan
 from oarlock.kernels.ir.arguments import CheckNumber, Fault
-from oarlock.kernels.ir.loops import Op
+from oarlock.kernels.ir.loops import Op, ScalarInput
 from oarlock.kernels.lowering.rules import is_lowerable, lower
 from oarlock.kernels.printing import describe_launches
 from oarlock.primitives.elementwise import Elementwise
@@ -71,11 +71,13 @@ class GpuExecutable:
         results = graph.outputs[: len(lowered.outputs)]
         self._dtypes = [node.dtype for node in results]
 
+        named = [*lowered.inputs, *lowered.outputs]
+        self._takers = [_bits if isinstance(op, ScalarInput) else driver.argument for op in named]
+
         # A call's values are its arrays, its slots, the faults, its checks' numbers and its sizes.
-        places: dict[Any, int] = {op: i for i, op in enumerate([*lowered.inputs, *lowered.outputs])}
-        first_slot = len(lowered.inputs) + len(lowered.outputs)
-        places |= {op: first_slot + slot for op, slot in plan.slots.of.items()}
-        faults = first_slot + len(plan.slots.sizes)
+        places: dict[Any, int] = {op: i for i, op in enumerate(named)}
+        places |= {op: len(named) + slot for op, slot in plan.slots.of.items()}
+        faults = len(named) + len(plan.slots.sizes)
         first_size, program, sizes = (
             faults + 1 + len(lowered.checks),
             SizeProgram(),
@@ -143,11 +145,9 @@ class GpuExecutable:
         ]
         buffers, scratch = driver.scratch(slots)
         self._check_range(sizes)
-        first, argument = driver.expect(checks), driver.argument
-        values = [
-            argument(x) if type(x) is DeviceArray else _bits(x)
-            for x in (*arrays, *self._constants, *results)
-        ]
+        first = driver.expect(checks)
+        given = zip(self._takers, (*arrays, *self._constants, *results))
+        values = [take(x) for take, x in given]
         values += *buffers, driver.faults_argument, *range(first, first + len(checks)), *sizes
         return results, values, scratch
 

@@ -61,6 +61,8 @@ class WebGPU(Driver):
             blas=frozenset(),
             adds_float64=False,
             has_pointers=False,
+            # A driver on the CPU launches for nothing, and takes long to build each product.
+            fuses_products=info["adapter_type"] != "CPU",
         )
         super().__init__(f"{info['device']} through {info['backend_type']}", target)
 

@@ -199,8 +199,10 @@ def tiles_in(length: Size, tile: int) -> Size:
 def make_tiles(op: Matmul, arguments: Arguments) -> Made:
     (a, b), (batch, m, _, n) = op.operands, op.domain
     parts = 1 if op.parts is None else op.parts
+    is_general = isinstance(arguments, AllPassed)
     height, width = (
-        min(-(-side // SIDE) * SIDE, TILE) if isinstance(side, int) else TILE for side in (m, n)
+        TILE if is_general or not isinstance(side, int) else min(-(-side // SIDE) * SIDE, TILE)
+        for side in (m, n)
     )
     tiles = Tiles(
         op.dtype,
@@ -246,7 +248,7 @@ def library_product(op: Matmul) -> tuple[LibraryProduct, list[Operand]]:
 
     its buffer, the bytes before its first element, its leading dimension and its batch stride.
     """
-    (a, b), values = op.operands, [op, op.nbytes, *op.domain]
+    (a, b), values = op.operands, list[Operand]([op, op.nbytes, *op.domain])
 
     def add(view: View, rows: int) -> bool:
         down, across = view.strides[rows : rows + 2]

@@ -13,6 +13,7 @@ from oarlock.ir.dtypes import DType
 from oarlock.ir.shapes import numel
 from oarlock.ir.symbolic import Size
 from oarlock.kernels.gpu.kernel import (
+    AllPassed,
     GpuKernel,
     Pack,
     Share,
@@ -103,13 +104,13 @@ def _share(tasks: Sequence[Task], arguments: Arguments) -> Share:
 def packed(chains: Sequence[Sequence[Task]], target: Target) -> list[Launch]:
     """Each task comes in a later launch than the one before it in its chain."""
     bins: list[_Bin] = []
-    by_library: list[Launch] = []
+    apart: list[Launch] = []
     kinds: dict[Hashable, int] = {}  # a kernel is slow to hash, so that is done once
     for chain in sorted(chains, key=len, reverse=True):
         position = 0
         for task in chain:
-            if (op := task.fusions[0].product) is not None and op.by_library:
-                by_library.append(launch_of(task, Arguments()))
+            if (op := task.fusions[0].product) and (op.by_library or not target.fuses_products):
+                apart.append(launch_of(task, AllPassed()))
                 continue
             made, values = task.alone
             code = (made.work, len(values)) if target.has_pointers else task
@@ -120,4 +121,4 @@ def packed(chains: Sequence[Sequence[Task]], target: Target) -> list[Launch]:
                 bins.append(_Bin(target))
                 bins[-1].takes(task, kind)
             position += 1
-    return [*by_library, *(x.launch() for x in bins)]
+    return [*apart, *(x.launch() for x in bins)]

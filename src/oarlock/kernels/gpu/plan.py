@@ -55,7 +55,8 @@ def make_gpu_plan(
         commits = len(fusions) - len(early)
     else:
         for fusion in early:
-            find_rows(fusion, has_loop)
+            if target.fuses_products or not fusion.product:
+                find_rows(fusion, has_loop)
         link(early)
         tiler, launches = Tiler(fusions, set(results), target), []
         for wave in waves(early):
