@@ -122,6 +122,7 @@ def test_deepmd_averages_the_ranks_gradients_and_restarts_on_one(tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr("oarlock.distributed.ranks.Alone.rank", 1)
         second = Trainer(path, Start(init_model=Path("start.dp")))
+    second.rank_context = first.rank_context  # so that it saves
     second.train(1)
     each.append(first_moments(tmp_path))
     assert not np.allclose(*each)
