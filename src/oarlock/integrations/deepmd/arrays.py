@@ -61,7 +61,7 @@ def _places(
     holder = vars(thing) if is_part else thing
     is_frozen = is_frozen or (is_part and not np.any(holder.get("trainable", True)))
     for key, item in enumerate(holder) if isinstance(holder, list) else holder.items():
-        name = key if is_part else attribute
+        name = str(key) if is_part else attribute
         if isinstance(item, np.ndarray):
             is_learned = name in _LEARNED or name.startswith("adam") or name.endswith("_residual")
             yield f"{path}{key}", Place(holder, key, is_learned, is_frozen)

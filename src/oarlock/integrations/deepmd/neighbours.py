@@ -48,7 +48,9 @@ def real_atoms(types: NDArray[Any], positions: NDArray[Any], cell: NDArray[Any] 
     """A frame without the padding, whose type is -1. A cell of zeros is none."""
     cell = np.zeros((3, 3)) if cell is None else np.asarray(cell, float).reshape(3, 3)
     real = types >= 0
-    return Frame(types[real], np.asarray(positions, float).reshape(-1, 3)[real], cell, cell.any())
+    return Frame(
+        types[real], np.asarray(positions, float).reshape(-1, 3)[real], cell, bool(cell.any())
+    )
 
 
 def _extended(
