@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
@@ -54,9 +53,8 @@ class Driver(ABC):
         self.description, self.target = description, target
         self.lock = threading.RLock()
         self.kernels: dict[Any, Any] = {}  # what `build` gave, by kernel, the latest used last
-        faults = empty(self, (4,), dtypes.uint32)
-        self.faults = Pointer(faults.base, 0, faults.dtype)
-        self.faults_argument = self.argument(faults)
+        self.faults = Pointer(self.allocate(4, dtypes.uint32), 0, dtypes.uint32)
+        self.faults_argument: Any = self.faults
         self._unread: list[Check] = []
         self._clear_faults()
 
@@ -100,7 +98,7 @@ class Driver(ABC):
         blocks = [self.allocate(size // 4, dtypes.uint32) for size in sizes]
         return [Pointer(block, 0, dtypes.uint32) for block in blocks], None
 
-    def argument(self, x: DeviceArray) -> Any:
+    def argument(self, x: Any) -> Any:
         """A device array, as a value for a sequence."""
         return Pointer(x.base, x.offset // x.dtype.itemsize, x.dtype)
 
