@@ -2,7 +2,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, groups)
 #define __grid_constant__
 #define __shared__ static
 #define __builtin_assume(fact)

@@ -222,7 +222,8 @@ class CudaC(Dialect):
         words = f"ol::Arguments<{max(arguments, 1)}>"
         return (
             f'#include "{HEADER}"\n'
-            f'extern "C" __global__ void __launch_bounds__({GROUP})\n'
+            # Without the 1, the assembler spills registers to fit more workgroups at once.
+            f'extern "C" __global__ void __launch_bounds__({GROUP}, 1)\n'
             f"{ENTRY}(const __grid_constant__ {words} kernel_arguments) {{\n"
             "using ol::min;\n"  # CUDA's own is ambiguous between an index and a plain number
             f"{''.join(self._shared)}{statements}\n}}\n"

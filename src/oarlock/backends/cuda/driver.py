@@ -98,6 +98,7 @@ class CUDA(CuPyDriver):
         super().__init__(
             f"{model} (compute capability {architecture / 10})", target_of(architecture)
         )
+        self.faults_argument = _address(self.faults)
 
     def _current(self) -> Any:
         """The context in which our GPU is this thread's."""
