@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Calculator", "load"]
 
+SERIES = "3.2."  # the releases of DeePMD-kit whose insides this package knows
+
 _HOMES = {"Calculator": "calculator", "load": "potential"}
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from deepmd.backend.backend import Backend
 
-SERIES = "3.2."
+from oarlock.integrations.deepmd import SERIES
 
 
 class Oarlock(Backend):

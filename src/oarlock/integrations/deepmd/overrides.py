@@ -9,7 +9,7 @@ from importlib import import_module, metadata
 from typing import Any
 
 import oarlock as ol
-from oarlock.integrations.deepmd.backend import SERIES
+from oarlock.integrations.deepmd import SERIES
 from oarlock.ir.symbolic import SymInt
 
 if not (_version := metadata.version("deepmd-kit")).startswith(SERIES):
