@@ -132,7 +132,8 @@ def merged_adam(
     require(all(len(each) == len(param) for each in lists), "each parameter has its own state")
     options = None, beta1, beta2, epsilon, False, 0, multi_precision, use_global_beta_pow, amsgrad
     for tensors in zip(*lists):
-        adam(xp, *(*tensors, *options))
+        arguments: list[Any] = [*tensors, *options]
+        adam(xp, *arguments)
     return param, *state
 
 
