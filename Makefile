@@ -14,18 +14,23 @@ export LAMMPS_ENV ?= .venv/lammps
 PLUGIN := $(LAMMPS_ENV)/oarlockplugin.so
 
 # These run every model family beside DeePMD-kit's PyTorch back end.
-DEEPMD_TESTS := $(addprefix tests/integrations/deepmd/test_,families.py commands.py training.py)
+DEEPMD_TESTS := tests/integrations/deepmd tests/cli/test_deepmd.py
+# These run whole programs: the examples, the benchmarks' workloads and scripts under `oarlock run`.
+PROGRAM_TESTS := tests/examples tests/test_benchmarks.py tests/torch/test_run.py
 
-.PHONY: demo test test-deepmd test-mutation test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
+.PHONY: demo test test-deepmd test-programs test-mutation test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
 
 test: .venv/.test
-	$(BIN)/python -m pytest -n auto $(addprefix --ignore=,$(DEEPMD_TESTS))
+	$(BIN)/python -m pytest -n auto $(addprefix --ignore=,$(DEEPMD_TESTS) $(PROGRAM_TESTS))
 
 test-mutation: .venv/.test
 	EVERY_MUTANT=1 $(BIN)/python -m pytest -s tests/verify/test_mutation.py
+
+test-programs: .venv/.test
+	$(BIN)/python -m pytest -n auto $(PROGRAM_TESTS) $(ARGS)
 
 test-deepmd: .venv/.test
 	$(BIN)/python -m pytest -n auto $(DEEPMD_TESTS) $(ARGS)

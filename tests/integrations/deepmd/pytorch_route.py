@@ -22,7 +22,8 @@ def converted(model):
     data = model.serialize()
     if data["type"] == "linear" and "inner_potential" not in str(data):
         return LinearEnergyModel.deserialize(data)
-    if type(model).__name__.startswith(("NativeSpin", "DPA4")) or "dpa4" in str(data).lower():
+    is_dpa4 = "dpa4" in str(data).lower() or data["type"] == "linear"  # the latter with ZBL
+    if type(model).__name__.startswith(("NativeSpin", "DPA4")) or is_dpa4:
         from deepmd.pt_expt.model import BaseModel as Exportable  # the other cannot read these
 
         return Exportable.deserialize(data)

@@ -31,13 +31,13 @@ SPECIAL = "bessel incomplete_gamma polygamma"
 PRIMITIVES = {
     "float16": SPECIAL,
     "bfloat16": SPECIAL,
-    "float32": f"{SPECIAL} {MATRICES}",
-    "complex64": f"""{MATRICES} fft div pow sqrt exp expm1 log log1p log2 log10 sin cos tan sinh
-        cosh tanh asin acos atan asinh acosh atanh reduce:mul scan:mul linear_scan""",
+    "float32": f"{SPECIAL} {MATRICES} rfft",
+    "complex64": f"""{MATRICES} fft irfft div pow sqrt exp expm1 log log1p log2 log10 sin cos tan
+        sinh cosh tanh asin acos atan asinh acosh atanh reduce:mul scan:mul linear_scan""",
     # No tensor has this dtype, but some operators use it inside.
     "float64": f"""{SPECIAL} {MATRICES} expm1 log2 log10 sinh cosh tanh asin acos atan asinh acosh
         atanh atan2 hypot pow sigmoid erf erfc erfinv lgamma exponent nextafter floor_divide
-        remainder index_put:accumulate overlap_add segment_extreme:max segment_extreme:min""",
+        rfft remainder index_put:accumulate overlap_add segment_extreme:max segment_extreme:min""",
 }
 LINALG = """cholesky cond det eig eigh eigvals eigvalsh inv lstsq matrix_exp matrix_norm
     matrix_power matrix_rank pinv qr slogdet solve solve_triangular svd svdvals"""
