@@ -146,7 +146,7 @@ class Flags(dict[str, Any]):
             ids = _present_gpus() if self.uses_gpus else ["0"] * abs(count)
         if count > len(ids):
             raise ValueError(f"--num_gpus={count}, but there are only the GPUs {','.join(ids)}")
-        return ids[: None if count == -1 else count] * int(abs(each))
+        return list(ids[: None if count == -1 else count] * abs(each))
 
 
 def _listed(text: str) -> list[str]:
