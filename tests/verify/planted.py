@@ -27,6 +27,12 @@ def mistyped(xp, x):
     raise TypeError("float32 is not allowed")
 
 
+def float_only(xp, x):
+    if x.element_size() == 2:
+        raise RuntimeError("not implemented for 'Half'")
+    return xp.sin(x)
+
+
 def saturated(xp, x):
     return xp.softmax(4 * x, -1)
 
@@ -89,6 +95,10 @@ plant("selection", lambda xp, x: xp.sin(x[x > 0]), lambda xp, x: xp.sin(x)[x > 0
 plant("right", lambda xp, x: xp.sin(x))
 plant("scaled", lambda xp, x: xp.sin(x) * 1.001)
 plant("scaled_sum", lambda xp, x: x.sum() * 1.001, total)
+plant("widened", lambda xp, x: xp.sin(x.float()), lambda xp, x: xp.sin(x.float()))
+plant("widened_scaled", lambda xp, x: xp.sin(x.float()) * 1.0005, lambda xp, x: xp.sin(x.float()))
+plant("widened_late", lambda xp, x: xp.sin(x).float(), lambda xp, x: xp.sin(x.float()))
+plant("widened_no_kernel", lambda xp, x: xp.sin(x.float()) * 1.0005, float_only)
 plant("coarse", lambda xp, x: xp.sin(x) * 1.05)
 plant("one_element", one_wrong_element, lambda xp, x: xp.exp(x))
 plant("reordered_sum", lambda xp, x: x.flip(0).cumsum(0)[-1], total)

@@ -146,6 +146,7 @@ def test_lines_are_chosen_by_api_and_count(verify, tmp_path):
     ("arguments", "words"),
     [
         ([], "no cases"),
+        (["--case", "paddle.nn.functional.relu()", "--api", "relu"], "must match a whole name"),
         (["absent.txt"], "absent.txt"),
         (["--case", line("right"), "--device", "abacus"], "--device abacus"),
         (["--case", line("right"), "--rules", "absent.py"], "absent.py"),

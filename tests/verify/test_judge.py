@@ -208,6 +208,13 @@ def test_a_pass_says_when_an_arbiter_decided_it():
     assert "finite differences: gradient of x" in judged("torch_wrong").arbiters
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_float32_result_of_half_inputs_must_have_the_digits_of_float32(dtype):
+    assert judged("widened", dtype=dtype).verdict == "pass"
+    for name in ("widened_scaled", "widened_late", "widened_no_kernel"):
+        assert judged(name, dtype=dtype).verdict == "mismatch"
+
+
 def test_rounding_explains_no_more_than_half_of_the_digits():
     finding = judged("cancelled")
     assert finding.verdict == "reference_error" and "too large to tell" in finding.detail

@@ -109,8 +109,13 @@ def verify(
         given += [line for path in (*(files or []), *flags.files()) for line in lines.read(path)]
         if retest:
             given = _to_retest(retest, folder, given)
-        if not (todo := list(lines.chosen(given, api or [], family or [], first))):
+        if not given:
             raise ValueError("no cases to run: give a file of them, or --case")
+        if not (todo := list(lines.chosen(given, api or [], family or [], first))):
+            raise ValueError(
+                f"none of the {len(given):,} cases is in --family or matches --api. A pattern "
+                "must match a whole name, as '.*_loss' does nn.functional.l1_loss"
+            )
         earlier = results.read(baseline) if baseline else None
         run = Run(
             folder or Path(scratch),

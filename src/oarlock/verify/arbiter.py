@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.verify import chunks
-from oarlock.verify.case import TensorSpec, coarsest, is_inexact, widened
+from oarlock.verify.case import DTYPES, TensorSpec, coarsest, is_inexact, limits, widened
 from oarlock.verify.comparison import Dispute, Tolerance, beyond, picked, precision, typical
 from oarlock.verify.evaluation import Outcome, Trial, evaluator, sources
 from oarlock.verify.frameworks import Framework
@@ -29,8 +29,6 @@ def _nudged(array: Any, salt: int, lowered: np.dtype[Any] | None, reach: int) ->
 
     Ties stay tied, and integers whole.
     """
-    if not is_inexact(array.dtype):
-        return array
     if array.dtype.kind == "c":
         real, imaginary = (_nudged(x.copy(), salt, None, reach) for x in (array.real, array.imag))
         return np.where(array.imag == 0, real, real + 1j * imaginary).astype(array.dtype)
@@ -76,6 +74,7 @@ class Arbiter:
         self.expected = expected
         self.reference, self.call, self.arrays, self.tolerance = reference, call, arrays, tolerance
         self.orders, self.evaluate = orders, evaluator(reference, call, orders)
+        self._nudged_runs: dict[np.dtype[Any], list[Outcome]] = {}
 
     @cached_property
     def wide_arrays(self) -> Arrays:
@@ -111,13 +110,34 @@ class Arbiter:
                 return False
         return True
 
-    def _moved(self, number: int, reach: int) -> Arrays:
-        salt, lowered = seed_of(number), self.tolerance.lowered
-        return {s: _nudged(x, salt, lowered, reach) for s, x in self.arrays.items()}
+    def _moved(self, number: int, reach: int, coarsest_eps: float = math.inf) -> Arrays:
+        moved = dict(self.arrays)
+        for spec, x in self.arrays.items():
+            if is_inexact(x.dtype):
+                dtype = self.tolerance.computed(DTYPES[spec.dtype])
+                if float(limits(dtype).eps) <= coarsest_eps:
+                    lowered = dtype if dtype.itemsize == 2 else None
+                    moved[spec] = _nudged(x, seed_of(number), lowered, reach)
+        return moved
 
-    @cached_property
-    def nudged(self) -> list[Outcome]:
-        return [self.evaluate(self._moved(number, 1)) for number in range(_NUDGES)]
+    def _nudged_for(self, order: int, dtype: np.dtype[Any]) -> list[Outcome]:
+        """Runs on inputs that are as far off as rounding may put them, for a value of `dtype`.
+
+        A float32 result holds half inputs exactly, so those stay. Its gradients have passed through
+        the values of the orders before, and are no finer than they are.
+        """
+        earlier = (
+            x for run in self.expected.orders[:order] for x in sources(self.call, run).values()
+        )
+        kinds = [x.dtype for x in earlier if isinstance(x, np.ndarray) and is_inexact(x.dtype)]
+        if order and self.tolerance.lowered is not None:
+            kinds.append(self.tolerance.lowered)
+        dtype = self.tolerance.computed(coarsest(dtype, *kinds))
+        if dtype not in self._nudged_runs:
+            eps = float(limits(dtype).eps)
+            arrays = (self._moved(number, 1, eps) for number in range(_NUDGES))
+            self._nudged_runs[dtype] = list(map(self.evaluate, arrays))
+        return self._nudged_runs[dtype]
 
     def _neighbours(self) -> Iterator[tuple[Outcome, Outcome]]:
         """Runs on nearby inputs and weights, each with its own float64 run.
@@ -177,7 +197,7 @@ class Arbiter:
         is_open &= ~(np.isinf(ours) & (ours == widened(exact.astype(dtype))))  # both overflow
         if not is_open.any():
             return Ruling(Dispute(0, disputed[:0]))
-        runs = [run for run in map(value, self.nudged) if run is not None]
+        runs = [run for run in map(value, self._nudged_for(order, dtype)) if run is not None]
         for run in runs:  # at a jump, either side is right for an input that is one unit away
             is_open &= beyond(ours, run, usual)
         bound = self._bound(exact, median, effective)

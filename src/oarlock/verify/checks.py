@@ -62,6 +62,7 @@ class Checks:
             terms=max((x.size for x in arrays.values()), default=1),
             scalars=coarsest(*dtypes),
             lowered=DTYPES["float16"] if settings.amp else None,
+            is_autocast=settings.amp,
             atol=settings.atol,
             rtol=settings.rtol,
         )
@@ -72,6 +73,7 @@ class Checks:
         """Why these values cannot tell whether the target is right, if they cannot."""
         self.truths: set[bool] = set()
         """The values that the boolean results have."""
+        self.has_floats = False
         self.is_masked = False
         """Whether a result has zeros among its floats, as where a branch hides an input."""
 
@@ -196,6 +198,7 @@ class Checks:
             if is_numeric(value) and np.size(value) and np.asarray(value).dtype.kind == "b":
                 self.truths |= {bool(np.any(value)), bool(np.all(value))}
             elif isinstance(value, np.ndarray) and is_inexact(value.dtype):
+                self.has_floats = True
                 some = comparison.picked(value, chunks.sample(value.size))
                 self.is_masked |= 0.1 * some.size < np.count_nonzero(some == 0)
         if self._is_outside_domain(results):

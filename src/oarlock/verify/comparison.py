@@ -26,7 +26,9 @@ class Tolerance:
     scalars: np.dtype[Any]
     """The precision of the Python floats that it returns."""
     lowered: np.dtype[Any] | None = None
-    """A half type that the target may compute in and return, where the reference has float32."""
+    """A half type that the target may return where the reference has float32."""
+    is_autocast: bool = False
+    """Whether the target may compute its float32 values in that type too."""
     atol: float | None = None
     rtol: float | None = None
 
@@ -34,9 +36,14 @@ class Tolerance:
     def is_chosen(self) -> bool:
         return self.atol is not None or self.rtol is not None
 
+    def computed(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """The precision in which the target may compute a value of `dtype`."""
+        if self.lowered is None or not self.is_autocast or dtype.name in ("float64", "complex128"):
+            return dtype
+        return coarsest(dtype, self.lowered)
+
     def relative(self, dtype: np.dtype[Any]) -> float:
-        if self.lowered is not None and dtype.name not in ("float64", "complex128"):
-            dtype = coarsest(dtype, self.lowered)
+        dtype = self.computed(dtype)
         eps = float(limits(dtype).eps)
         # Half types are summed in float32, and the errors of a sum add up like a random walk.
         growth = min(eps, _FLOAT32_EPS) * math.sqrt(min(self.terms, _LONGEST_SUM))

@@ -22,13 +22,13 @@ def _numbers(values: Any) -> list[float]:
 class Coverage:
     """The draws that follow the normal one, whose boolean results had the values `truths`."""
 
-    def __init__(self, normal: Trial, truths: set[bool], is_masked: bool) -> None:
+    def __init__(self, normal: Trial, truths: set[bool], has_floats: bool, is_masked: bool) -> None:
         self.truths = set(truths)
         is_compared = setting(normal.rule.compare, normal.a) == "values"
         self.specs = [spec for spec in normal.inputs.values() if spec.size and is_compared]
         masks = [normal.arrays[spec] for spec in self.specs if spec.dtype == "bool"]
         self.is_one_sided = any(mask.all() or not mask.any() for mask in masks)
-        self.has_gradients = bool(normal.variables)
+        self.has_gradients = has_floats and bool(normal.variables)
         self.is_one_sided |= is_masked and self.has_gradients
         declared = setting(normal.rule.branches, normal.a) if self.specs else ()
         self.pivots = [x for x in declared if type(x) in (int, float)]

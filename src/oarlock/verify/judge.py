@@ -107,7 +107,7 @@ class _Draws:
                 break
         if turn and not checks.doubt:
             finding = replace(finding, arbiters=(*finding.arbiters, "rounding: drawn again"))
-        return finding, Coverage(checks.call, checks.truths, checks.is_masked)
+        return finding, Coverage(checks.call, checks.truths, checks.has_floats, checks.is_masked)
 
     def _plans(self, first: Finding, coverage: Coverage) -> Iterator[Plan]:
         done = set()

@@ -146,7 +146,8 @@ def poisson_nll_loss(
 ) -> Any:
     require(input.shape == label.shape and epsilon > 0, "the shapes agree, and epsilon is positive")
     loss = xp.nn.functional.poisson_nll_loss
-    return loss(*_alike(xp, input, label), log_input, full, eps=epsilon, reduction=reduction)
+    # Not promoted first: Paddle, like PyTorch, takes the exponential in the input's dtype.
+    return loss(input, label, log_input, full, eps=epsilon, reduction=reduction)
 
 
 @rule(in_nn("gaussian_nll_loss"), inputs={"variance": positive})
