@@ -49,6 +49,8 @@ def member_of(thing: Any, descriptor: Any) -> Any:
 
 def plain_type(container: Any) -> Any:
     """The class whose methods reach a container's items, whatever a subclass overrides."""
+    if (own := type(container)) is dict or own is list:
+        return own
     kinds = OrderedDict, dict, deque, list, set, tuple, frozenset
     return next(kind for kind in kinds if is_a(container, kind))
 

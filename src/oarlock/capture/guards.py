@@ -1,5 +1,7 @@
 """Writes the function that tests whether a trace serves a call, and finds the call's objects."""
 
+import heapq
+import re
 from collections.abc import Callable
 from math import inf, nan
 from typing import Any
@@ -8,6 +10,27 @@ from oarlock.ir.sizes.expressions import NAMED, SYMBOLS, Expression, in_order
 from oarlock.ir.sizes.spelling import name_of, spell_node
 
 _LONGEST_INLINE = 120  # characters; a longer part of an expression becomes a variable
+_VARIABLE = re.compile(r"\bv\d+\b")
+
+
+def _with_few_variables(lines: list[str]) -> list[str]:
+    """Each variable takes the name of one that is dead.
+
+    CPython maps memory anew at each call of a function that has thousands, and may do so again for
+    every function that this calls.
+    """
+    used = [_VARIABLE.findall(line) for line in lines]
+    last = {name: i for i, names in enumerate(used) for name in names}
+    numbers, free, renamed = dict[str, int](), list[int](), []
+    for i, (line, names) in enumerate(zip(lines, used)):
+        for name in names:
+            if name not in numbers:
+                numbers[name] = heapq.heappop(free) if free else len(numbers)
+        renamed.append(_VARIABLE.sub(lambda match: f"v{numbers[match[0]]}", line))
+        for name in names:
+            if last[name] == i and name in numbers:
+                heapq.heappush(free, numbers.pop(name))
+    return renamed
 
 
 class Source:
@@ -93,6 +116,6 @@ class Guards(Source):
             line = error.__traceback__.tb_lineno - 3
             return min(sum(at < line for at in claim_lines), len(claim_lines) - 1)
 
-        body = [f"    {line}" for line in [*self.lines, f"return {result}"]]
+        body = [f"    {line}" for line in _with_few_variables([*self.lines, f"return {result}"])]
         handler = ["except Exception as error:", f"    return {self.constant(failed)}(error)"]
         return self.defined("bind", parameters, ["try:", *body, *handler])

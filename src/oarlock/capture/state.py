@@ -542,7 +542,7 @@ class State:
         kinds = {type(x.thing) for x in varying}
         pinned = {id(x.thing) for x in self._distinct if x.is_pinned and type(x.thing) in kinds}
         if pinned or len(varying) > len(kinds):
-            ids = "{" + ", ".join(f"id({x.name})" for x in varying) + "}"
+            ids = f"set(map(id, [{', '.join(x.name for x in varying)}]))"
             condition = f"len(ids := {ids}) == {len(varying)}"
             if pinned:
                 condition += f" and ids.isdisjoint({self.guards.constant(pinned)})"

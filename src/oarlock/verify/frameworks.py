@@ -111,6 +111,7 @@ class Torch(Framework):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.device = settings.reference_device if self.is_reference else settings.device
+        self.xp.backends.opt_einsum.enabled = False  # where it is installed, it fails on 0 sizes
         try:
             self.xp.ones(1, device=self.device).item()
         except (RuntimeError, AssertionError, ImportError) as error:

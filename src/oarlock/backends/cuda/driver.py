@@ -7,11 +7,10 @@ that we have queued on another. Whatever device and stream those libraries made 
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
@@ -161,18 +160,17 @@ class CUDA(CuPyDriver):
     def allocate_result(self, count: int, dtype: DType) -> Any:
         return (self._client.lend or self.allocate)(count, dtype)
 
-    def scratch(self, sizes: Sequence[int]) -> tuple[Sequence[Any], Any]:
+    def scratch(self, sizes: Any) -> tuple[Sequence[Any], Any]:
         """All programs share one arena, since their kernels run in order."""
-        if not sizes:
-            return (), None
-        size = sum(sizes)
+        ends = sizes.cumsum()
+        size = int(ends[-1])
         if self._client.lend is not None:
             arena = self._client.lend(size, dtypes.uint8)
         else:
             if size > self._arena_bytes or self._arena is None:
                 self._grow_arena(size)
             arena = self._arena
-        return list(accumulate(sizes[:-1], initial=arena.ptr)), arena
+        return (ends - sizes + arena.ptr).tolist(), arena
 
     def _grow_arena(self, size: int) -> None:
         """With room for sizes that wander, and without leaving the old one in the pool."""
@@ -231,8 +229,8 @@ class CUDA(CuPyDriver):
             module.load(cubin)
             return module.get_function(ENTRY)
 
-    def argument(self, x: DeviceArray) -> Any:
-        return x.base.ptr + x.offset
+    def arguments(self, arrays: Iterable[DeviceArray]) -> list[Any]:
+        return [x.base.ptr + x.offset for x in arrays]
 
     def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[Any]], None]:
         launch = self._launcher.sequence(calls, count)

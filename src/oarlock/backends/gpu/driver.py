@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -93,14 +93,14 @@ class Driver(ABC):
         """Like `allocate`, for what may be given to the library that we work for."""
         return self.allocate(count, dtype)
 
-    def scratch(self, sizes: Sequence[int]) -> tuple[Sequence[Any], Any]:
-        """Arguments for buffers of so many bytes, and what to keep until they are launched."""
-        blocks = [self.allocate(size // 4, dtypes.uint32) for size in sizes]
+    def scratch(self, sizes: Any) -> tuple[Sequence[Any], Any]:
+        """Arguments for buffers of an array's bytes, and what to keep until they are launched."""
+        blocks = [self.allocate(size // 4, dtypes.uint32) for size in sizes.tolist()]
         return [Pointer(block, 0, dtypes.uint32) for block in blocks], None
 
-    def argument(self, x: Any) -> Any:
-        """A device array, as a value for a sequence."""
-        return Pointer(x.base, x.offset // x.dtype.itemsize, x.dtype)
+    def arguments(self, arrays: Iterable[Any]) -> list[Any]:
+        """Device arrays, as values for a sequence."""
+        return [Pointer(x.base, x.offset // x.dtype.itemsize, x.dtype) for x in arrays]
 
     def build_all(self, sources: Sequence[tuple[Dialect, str]]) -> list[Any]:
         return [self.build(*source) for source in sources]

@@ -11,7 +11,7 @@ from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.backends.gpu.driver import Call, Check, Driver
 from oarlock.backends.gpu.grids import passed_as
 from oarlock.backends.gpu.memory import uploaded
-from oarlock.backends.gpu.sizes import compiled
+from oarlock.backends.gpu.sizes import SlotSizes, compiled
 from oarlock.backends.gpu.source import render
 from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import Shape, resolved
@@ -31,7 +31,6 @@ from oarlock.primitives.segments import segment_extreme
 from oarlock.primitives.windows import overlap_add
 
 _KEPT_KERNELS = 2048  # beside those that a program holds; one can take half a MiB
-_ALIGNMENT = 256  # of a slot, in bytes
 
 
 def generates(driver: Driver, node: Node) -> bool:
@@ -72,10 +71,12 @@ class GpuExecutable:
         self._dtypes = [node.dtype for node in results]
 
         named = [*lowered.inputs, *lowered.outputs]
-        self._takers = [_bits if isinstance(op, ScalarInput) else driver.argument for op in named]
+        self._buffers = [i for i, op in enumerate(named) if not isinstance(op, ScalarInput)]
+        self._scalars = [i for i, op in enumerate(named) if isinstance(op, ScalarInput)]
 
-        # A call's values are its arrays, its slots, the faults, its checks' numbers and its sizes.
-        places: dict[Any, int] = {op: i for i, op in enumerate(named)}
+        # A call's values are its buffers, scalars and slots, the faults, its checks' numbers and
+        # its sizes.
+        places: dict[Any, int] = {named[x]: i for i, x in enumerate(self._buffers + self._scalars)}
         places |= {op: len(named) + slot for op, slot in plan.slots.of.items()}
         faults = len(named) + len(plan.slots.sizes)
         first_size, program, sizes = (
@@ -91,22 +92,18 @@ class GpuExecutable:
                 return faults if isinstance(argument, Fault) else faults + 1 + argument.value
             return sizes.setdefault(program.value(argument), first_size + len(sizes))
 
-        def slot_bytes(needs: Sequence[Any]) -> int:
-            most = program.folded("max", map(program.value, [0, *needs]))
-            blocks = program.step("//", most, program.value(-_ALIGNMENT))
-            return program.step("*", blocks, program.value(-_ALIGNMENT))
-
         self._calls = [
             Call(kernel, place(launch.groups), list(map(place, launch.arguments)))
             for launch, kernel in zip(plan.launches, _kernels(driver, plan.launches))
         ]
         for size in counts:
             place(size)
+        self._slots = SlotSizes(program, plan.slots.sizes)
         self._sizes = compiled(
             program,
             [[program.value(resolved(size)) for size in node.shape] for node in results],
             [[program.value(check.size), program.value(check.indices)] for check in lowered.checks],
-            list(map(slot_bytes, plan.slots.sizes)),
+            self._slots.needs,
             sizes,
         )
         self._count = first_size + len(sizes)
@@ -134,7 +131,7 @@ class GpuExecutable:
         self, arrays: Sequence[Any], symbols: Sequence[Any]
     ) -> tuple[list[Any], list[Any], Any]:
         driver, checks = self._driver, []
-        shapes, ranges, slots, sizes = self._sizes(symbols)
+        shapes, ranges, needs, sizes = self._sizes(symbols)
         for check, (size, count) in zip(self.plan.lowered.checks, ranges):
             if count and not size:  # a kernel would go on with index 0, and there is none
                 raise check.failure(empty_axis())
@@ -143,11 +140,12 @@ class GpuExecutable:
             DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)
             for shape, dtype in zip(shapes, self._dtypes)
         ]
-        buffers, scratch = driver.scratch(slots)
+        buffers, scratch = driver.scratch(self._slots(needs)) if needs else ((), None)
         self._check_range(sizes)
         first = driver.expect(checks)
-        given = zip(self._takers, (*arrays, *self._constants, *results))
-        values = [take(x) for take, x in given]
+        given = *arrays, *self._constants, *results
+        values = driver.arguments(map(given.__getitem__, self._buffers))
+        values += [_bits(given[i]) for i in self._scalars]
         values += *buffers, driver.faults_argument, *range(first, first + len(checks)), *sizes
         return results, values, scratch
 

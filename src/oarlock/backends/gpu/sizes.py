@@ -5,10 +5,15 @@ the launches. Python's integers cannot overflow, so a size that is too large is 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any
+
+import numpy as np
 
 from oarlock.ir.sizes.expressions import FUNCTIONS, INFIX
 from oarlock.ir.sizes.programs import CONSTANT, SYMBOL, SizeProgram
+
+_ALIGNMENT = 256  # of a slot, in bytes
 
 
 def compiled(program: SizeProgram, *groups: Iterable[Any]) -> Callable[[Sequence[Any]], Any]:
@@ -34,3 +39,25 @@ def compiled(program: SizeProgram, *groups: Iterable[Any]) -> Callable[[Sequence
 
     exec("\n".join([*lines, f" return {spelled(groups)}"]), names)
     return names["sizes"]  # type: ignore[no-any-return]
+
+
+class SlotSizes:
+    """From the values of `needs`, the bytes of each slot: its largest buffer's, aligned.
+
+    A step has a thousand slots, whose buffers have only a hundred different sizes.
+    """
+
+    def __init__(self, program: SizeProgram, slots: Sequence[Sequence[Any]]) -> None:
+        steps = [program.value(size) for sizes in slots for size in sizes]
+        self.needs = list(dict.fromkeys(steps))
+        places = {step: i for i, step in enumerate(self.needs)}
+        self._order = np.array([places[step] for step in steps], np.intp)
+        self._starts = np.array([0, *accumulate(map(len, slots))][:-1], np.intp)
+        self._roomy = (1 << 61) // max(len(slots), 1)  # so that their sum cannot overflow
+
+    def __call__(self, needs: Sequence[int]) -> Any:
+        fits = max(max(needs), -min(needs)) < self._roomy
+        sizes = np.array(needs, np.int64 if fits else object).take(self._order)
+        return (
+            np.maximum(np.maximum.reduceat(sizes, self._starts), 0) + _ALIGNMENT - 1
+        ) & -_ALIGNMENT

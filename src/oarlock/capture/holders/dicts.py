@@ -36,7 +36,8 @@ class Items(Slots):
         name, spelled = self.found.name, self.state.spelled(key)
         if type(self.thing) is dict:
             return f"{name}[{spelled}]"
-        return f"dict.get({name}, {spelled}, {self.state.guards.constant(MISSING)})"
+        constant = self.state.guards.constant
+        return f"{constant(dict.get)}({name}, {spelled}, {constant(MISSING)})"
 
     def label(self, key: Any) -> str:
         if self.found.prefix is not None:
@@ -93,8 +94,11 @@ class Items(Slots):
         base, state, name = plain_type(self.thing), self.state, self.found.name
         guards, keys, values = state.guards, list(self.before), list(self.before.values())
         are_same, is_many = guards.constant(all_same), len(keys) > MANY
-        found_keys = guards.let(f"[*{guards.constant(base.keys)}({name})]")
-        found_values = guards.let(f"[*{guards.constant(base.values)}({name})]")
+        if type(self.thing) is dict:
+            found_keys, found_values = guards.let(f"[*{name}]"), guards.let(f"[*{name}.values()]")
+        else:
+            found_keys = guards.let(f"[*{guards.constant(base.keys)}({name})]")
+            found_values = guards.let(f"[*{guards.constant(base.values)}({name})]")
         if all(type(key) is str for key in keys):
             self._require(f"{found_keys} == {guards.constant(keys)}", f"has keys {shown(keys)}")
         elif all(map(is_constant, keys)):

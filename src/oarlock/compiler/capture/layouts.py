@@ -76,13 +76,23 @@ class Question:
     steps: list[tuple[Any, Params]]
     evaluate: Evaluator
     guesses: list[Any]  # of each symbol, for those that have no value before the program runs
+    # The symbols that the latest answer depended on, the strides and their values, and the answer.
+    _latest: tuple[Sequence[int], Any, Any] = ((), None, None)
 
     def __call__(self, memory: Any, symbols: Sequence[Any]) -> Any:
         """The answer in a call, where the root is the input `memory`, or else is fresh."""
+        used, facts, answer = self._latest
+        strides = None if memory is None else memory.strides
+        if facts != [strides, *map(symbols.__getitem__, used)]:
+            answer = self._answer(memory, symbols, used := [])
+            self._latest = used, [strides, *map(symbols.__getitem__, used)], answer
+        return answer
+
+    def _answer(self, memory: Any, symbols: Sequence[Any], used: list[int]) -> Any:
         known = [guess if n is None else n for n, guess in zip(symbols, self.guesses)]
 
         def value_of(size: Any) -> Any:
-            size = resolved(size)
+            used.extend(symbols_in(size := resolved(size)))
             return size if isinstance(size, int) else self.evaluate(size, known)
 
         shape = evaluated(self.shape, value_of)

@@ -50,6 +50,7 @@ from oarlock.ops.conversion import asarray
 from oarlock.primitives.movement import UNWRITABLE
 from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import Tensor, wrap
+from oarlock.tensor.outside import borrowed
 
 PACKAGES = Packages()
 
@@ -94,6 +95,8 @@ def _functions(hooks: Any) -> Iterator[Any]:
 
 
 def _on_host(array: Any) -> Tensor:
+    if type(array) is np.ndarray and array.flags.carray and array.dtype in dtypes.ALL:
+        return wrap(borrowed(array))  # as below, which would take a guard ten times as long
     with changed(device="cpu"):
         return asarray(array)
 

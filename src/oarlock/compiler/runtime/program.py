@@ -119,7 +119,13 @@ class _Runner:
             plans = self._native[id(schedule.last)]
             self.entry = plans if plans.first.has_limits else plans.first
         read = [*schedule.outputs, *(node for step in steps for node in _reads(step))]
-        self._constants = {node: node.data for node in read if node.data is not None}
+        # A call's values are a list, which begins with its arrays.
+        given, made = set(schedule.inputs), (x for step in self._steps for x in _made(step))
+        others = [x for x in dict.fromkeys([*read, *made]) if x not in given]
+        self._places = places = {x: i for i, x in enumerate([*schedule.inputs, *others])}
+        self._constants = [x.data for x in others]
+        self._reads = {id(step): [places[x] for x in _reads(step)] for step in steps}
+        self._copied = [(i, x) for i, x in enumerate(schedule.outputs) if not schedule.is_native[i]]
         self._params = {x: reader(x.params) for x in self._steps if isinstance(x, Node)}
         self._driven = {x: Driven(x, Program) for x in self._params if "bodies" in x.params}
         self._checks = dict(self._checks_by_count())
@@ -136,12 +142,12 @@ class _Runner:
                 yield step.size.symbol, [(check, evaluator([check])) for check in own]
                 pending = {check: line for check, line in pending.items() if check not in own}
 
-    def _last_uses(self, needed: Sequence[Node]) -> list[list[Node]]:
+    def _last_uses(self, needed: Sequence[Node]) -> list[list[int]]:
         seen, dead = set(needed), []
         for step in reversed(self._steps):
             dead.append([node for node in dict.fromkeys(_reads(step)) if node not in seen])
             seen.update(dead[-1])
-        return dead[::-1]
+        return [[self._places[node] for node in nodes] for nodes in reversed(dead)]
 
     def suits(self, symbols: Sequence[Any]) -> bool:
         return all(size <= 0 for size in self._excess(symbols))
@@ -158,32 +164,36 @@ class _Runner:
         if self._agree is not None:
             self._agree(symbols, arrays)
         target, schedule = self._target, self._schedule
-        values = self._constants | dict(zip(schedule.inputs, arrays))
+        values, places = [*arrays, *self._constants], self._places
         for step, dead in zip(self._steps, self._dead):
+            operands = [values[i] for i in self._reads[id(step)]]
             if isinstance(step, Node) and step in self._driven:
-                operands = [values[node] for node in step.operands]
-                values[step] = self._driven[step](symbols, operands, self._params[step](symbols))
+                params = self._params[step](symbols)
+                values[places[step]] = self._driven[step](symbols, operands, params)
             elif isinstance(step, Node):
-                operands = [values[node] for node in step.operands]
                 try:
-                    values[step] = reference(step, operands, self._params[step](symbols))
+                    values[places[step]] = reference(step, operands, self._params[step](symbols))
                 except (IndexError, ValueError) as error:
                     raise type(error)(f"{step.primitive}: {error}, at {step.line}") from None
             elif isinstance(step, Count):
-                self._found(step, np.asarray(values[step.node]).item(), symbols)
+                self._found(step, np.asarray(operands[0]).item(), symbols)
             else:
-                operands = [target.operand(values[node]) for node in step.inputs]
-                values.update(zip(step.outputs, native(self._native[id(step)], operands, symbols)))
-            for node in dead:
-                del values[node]
+                operands = target.operands(operands)
+                for node, x in zip(step.outputs, native(self._native[id(step)], operands, symbols)):
+                    values[places[node]] = x
+            operands = x = None
+            for i in dead:
+                values[i] = None
 
         # What Python made is copied first, since it may be a view of an input that is written.
-        outputs = zip(schedule.outputs, schedule.is_native)
-        results = [None if done else target.fresh(values[x], x.device) for x, done in outputs]
+        copies = [(i, target.fresh(values[places[x]], x.device)) for i, x in self._copied]
+        results: list[Any] = []
         if (last := schedule.last) is not None:
-            operands = [target.operand(values[node]) for node in last.inputs]
-            made = iter(native(self._native[id(last)], operands, symbols))
-            results = [next(made, None) if result is None else result for result in results]
+            operands = target.operands(map(values.__getitem__, self._reads[id(last)]))
+            results = native(self._native[id(last)], operands, symbols)
+        results += [None] * (len(schedule.outputs) - len(copies) - len(results))  # written natively
+        for i, copy in copies:
+            results.insert(i, copy)
         for position, result in zip(schedule.writes, results[self._kept :]):
             if result is not None:
                 np.copyto(arrays[position], result)
@@ -250,3 +260,9 @@ def _reads(step: Node | Count | Native) -> Sequence[Node]:
     if isinstance(step, Node):
         return step.operands
     return [step.node] if isinstance(step, Count) else step.inputs
+
+
+def _made(step: Node | Count | Native) -> Sequence[Node]:
+    if isinstance(step, Native):
+        return step.outputs
+    return [step] if isinstance(step, Node) else []

@@ -1,17 +1,19 @@
 """Where a program's native segments run: on the CPU, or on the GPU that its tensors are on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.backends import eager, numpy
 from oarlock.backends.cpu import host
+from oarlock.backends.gpu.arrays import DeviceArray
 from oarlock.backends.gpu.devices import driver_of
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params, changed
 from oarlock.ir.graph import Graph, Node, pick
 from oarlock.ir.packing import Packed
+from oarlock.primitives.creation import scalar
 
 
 class Cpu:
@@ -47,9 +49,9 @@ class Cpu:
         """For a call with these `symbols`, if they are all known."""
         return str(executable.describe(*how))
 
-    def operand(self, value: Any) -> Any:
-        """`value` as a segment takes it."""
-        return np.asarray(value, order="C")
+    def operands(self, values: Iterable[Any]) -> list[Any]:
+        """`values` as a segment takes them."""
+        return [np.asarray(x, order="C") for x in values]
 
     def run(self, node: Node, operands: Sequence[Any], params: Params) -> Any:
         """A node that is not native."""
@@ -92,7 +94,14 @@ class Gpu(Cpu):
     def describe(self, executable: Any, symbols: Sequence[Any] | None, *how: Any) -> str:
         return str(executable.describe(symbols))
 
-    def operand(self, value: Any) -> Any:
+    def operands(self, values: Iterable[Any]) -> list[Any]:
+        driver, made = self._driver, self._operand
+        return [
+            x if type(x) is DeviceArray and x.driver is driver and x.flags.c_contiguous else made(x)
+            for x in values
+        ]
+
+    def _operand(self, value: Any) -> Any:
         if value.device == self.device:
             return self._eager.contiguous(value)
         is_passed = value.device == "cpu" and not value.shape
@@ -100,6 +109,8 @@ class Gpu(Cpu):
 
     def run(self, node: Node, operands: Sequence[Any], params: Params) -> Any:
         assert node.primitive is not None
+        if node.primitive is scalar:
+            return super().run(node, operands, params)
         with changed(device=node.device):
             return eager.run(node.primitive, operands, params)
 
