@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 CUDA_EXTRA ?= cuda
 # MACE pins an e3nn that the other models refuse, so they take two more environments.
 export MODEL_ENVS ?= .venv/models
-MODELS_mace := mace-torch==0.3.16 symmetrix-xl==0.1.1
+MODELS_mace := mace-torch==0.3.16 symmetrix-xl==0.1.1 -e ".[nvrtc,webgpu]"
 MODELS_nequip := nequip==0.19.1 sevenn==0.13.0 deepxde==1.15.0
 MODELS := $(MODEL_ENVS)/mace/.ready $(MODEL_ENVS)/nequip/.ready
 # LAMMPS comes from conda-forge, by micromamba.
@@ -18,7 +18,7 @@ DEEPMD_TESTS := tests/integrations/deepmd tests/cli/test_deepmd.py
 # These run whole programs: the examples, the benchmarks' workloads and scripts under `oarlock run`.
 PROGRAM_TESTS := tests/examples tests/test_benchmarks.py tests/torch/test_run.py
 
-.PHONY: demo test test-deepmd test-programs test-mutation test-models test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
+.PHONY: demo test test-deepmd test-programs test-mutation test-models test-mace-gpu test-simulators test-webgpu test-gpu test-gpu-quick conformance generate lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/force_field.py
@@ -41,6 +41,12 @@ test-models: $(MODELS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_nequip.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_sevennet.py $(ARGS)
 	$(MODEL_ENVS)/nequip/bin/python -m pytest tests/torch/models/test_deepxde.py $(ARGS)
+
+# On the stand-in for CUDA, on WebGPU, and through NVRTC.
+test-mace-gpu: $(MODEL_ENVS)/mace/.ready
+	rm -rf build/mace
+	GALLIVM_PERF=nopt $(MODEL_ENVS)/mace/bin/python -m tests.backends.cuda.posing tests/torch/models/test_mace_on_gpus.py --record-cuda=build/mace $(ARGS)
+	$(MODEL_ENVS)/mace/bin/python -m tests.backends.cuda.compile_recorded build/mace
 
 test-simulators: .venv/.test $(MODELS) $(PLUGIN)
 	$(BIN)/python -m pytest tests/simulators/test_lammps.py tests/simulators/test_deepmd.py $(ARGS)

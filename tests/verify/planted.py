@@ -141,6 +141,7 @@ plant("hang", lambda xp, x: time.sleep(600))
 plant("blow_up", lambda xp, x: np.empty(1 << 32))
 plant("corrupt", lambda xp, x: os.write(2, b"malloc(): corrupted top size") and time.sleep(600))
 plant("hoard", hoard)
+plant("late_death", lambda xp, x: x, lambda xp, x: os.write(2, b"free(): invalid") and os.abort())
 plant("torch_segfault", lambda xp, x: x, lambda xp, x: ctypes.string_at(0))
 
 

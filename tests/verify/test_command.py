@@ -37,6 +37,7 @@ def test_a_crash_or_a_blow_up_costs_one_case(verify, tmp_path):
         line("right"): "pass",
         line("segfault"): "crash",
         line("exit"): "crash",
+        line("late_death"): "crash",
         line("torch_segfault"): "reference_error",
         line("blow_up"): "out_of_memory",
         line("right", [1 << 30]): "too_large",
@@ -50,9 +51,9 @@ def test_a_crash_or_a_blow_up_costs_one_case(verify, tmp_path):
     assert {case: row["verdict"] for case, row in found.items()} == wanted
     assert result.exit_code == 1
     assert "Segmentation fault, in the target" in found[line("segfault")]["detail"]
-    assert (found["paddle.abs(1 2)"]["line"], found["paddle.abs(1 2)"]["column"]) == (7, 14)
+    assert (found["paddle.abs(1 2)"]["line"], found["paddle.abs(1 2)"]["column"]) == (8, 14)
     crashes = (tmp_path / "api_config_crash.txt").read_text().splitlines()
-    assert sorted(crashes) == [line("exit"), line("segfault")]
+    assert sorted(crashes) == [line("exit"), line("late_death"), line("segfault")]
 
 
 def test_a_hang_costs_one_case(verify, tmp_path):

@@ -200,7 +200,9 @@ class _Worker:
             return None
         if code == -signal.SIGKILL or "bad_alloc" in detail:
             return Finding("out_of_memory", detail)
-        return Finding("reference_error" if stage.startswith("the reference") else "crash", detail)
+        # The target runs first, and the heap that it has damaged may fail in the reference.
+        is_reference = stage.startswith("the reference") and not _CORRUPTION.search(detail)
+        return Finding("reference_error" if is_reference else "crash", detail)
 
 
 class Pool:
