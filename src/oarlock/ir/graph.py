@@ -86,6 +86,11 @@ def residuals_among(nodes: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(y for x in costly for y in x.builder.picks(x) or [x]))
 
 
+def is_mostly_zeros(array: Any) -> bool:
+    """Whether a table of its non-zeros pays, even if it is too large to write out."""
+    return bool(8 * np.count_nonzero(array) <= array.size)
+
+
 class Builder:
     """Makes nodes. Equal requests get the same node, which eliminates common subexpressions."""
 
@@ -115,9 +120,7 @@ class Builder:
         is_fixed = all(isinstance(size, int) for size in x.shape)
         if not is_fixed or type(array) is not np.ndarray or array.size > _LARGEST_SPARSE:
             return
-        if array.size <= _LARGEST_STEADY or (
-            array.ndim > 2 and 8 * np.count_nonzero(array) <= array.size
-        ):
+        if array.size <= _LARGEST_STEADY or (array.ndim > 2 and is_mostly_zeros(array)):
             self.steady[x] = np.array(array, order="C")
 
     def node(self, value: Value) -> Node:

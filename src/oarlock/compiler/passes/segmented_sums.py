@@ -16,7 +16,7 @@ from typing import Any
 
 from oarlock.backends.cpu import host
 from oarlock.compiler.passes.rebuilding import Rebuilder
-from oarlock.ir import dtypes
+from oarlock.compiler.passes.unrolling.rules import SUMMED
 from oarlock.ir.graph import Graph, Node, ancestors
 from oarlock.ir.shapes import estimate, numel, replaced, same
 from oarlock.ir.sizes.programs import symbols_in
@@ -69,7 +69,7 @@ def sum_by_segments(graph: Graph) -> Graph:
 
 
 def _is_row_sum(node: Node) -> bool:
-    if node.primitive is not index_put or node.dtype not in (dtypes.float32, dtypes.float64):
+    if node.primitive is not index_put or node.dtype not in SUMMED:
         return False
     _, _, index, *others = node.operands
     is_by_rows = node.params["axis"] == 0 and not others and len(index.shape) == 1

@@ -25,15 +25,15 @@ from oarlock.compiler.passes.simplify.zeros import signed_nodes
 from oarlock.compiler.passes.unrolling import matrices_in
 from oarlock.compiler.passes.unrolling.rules import SUMMED, is_sparse
 from oarlock.ir.dispatch import changed
-from oarlock.ir.graph import Builder, Graph, Node, ancestors
+from oarlock.ir.graph import Builder, Graph, Node, ancestors, is_mostly_zeros
 from oarlock.ir.shapes import estimate, numel
 from oarlock.ir.symbolic import Size, never_negative
+from oarlock.ir.verifier import graph_pass
 from oarlock.primitives.elementwise import Elementwise, add
 from oarlock.primitives.indexing import gather, index_put
 from oarlock.primitives.matmul import matmul
 
 _LEAST_GAIN = 2
-_FEWEST_ZEROS = 8  # for each non-zero, in a constant that is too large to write out
 
 Limits = list[tuple[Size, Size]]
 
@@ -47,8 +47,7 @@ def is_sparse_factor(data: Any) -> bool:
     """Whether a constant is worth writing out, or making a table of."""
     if data is None or data.dtype not in SUMMED or data.size < 2:
         return False
-    is_mostly_zeros = 0 < np.count_nonzero(data) * _FEWEST_ZEROS <= data.size
-    return is_sparse(data) or bool(is_mostly_zeros and np.isfinite(data).all())
+    return is_sparse(data) or bool(is_mostly_zeros(data) and data.any() and np.isfinite(data).all())
 
 
 def reorder_contractions(graph: Graph) -> tuple[Graph, Limits]:
@@ -62,7 +61,12 @@ def reorder_contractions(graph: Graph) -> tuple[Graph, Limits]:
     if not (choices := _chosen(graph.nodes(), roots, sparse)):
         return graph, []
     limits = [limit for choice in choices for limit in choice.limits]
-    return _Reorderer(graph, [choice.cluster for choice in choices], sparse).run(), limits
+
+    @graph_pass
+    def reorder(graph: Graph) -> Graph:
+        return _Reorderer(graph, [choice.cluster for choice in choices], sparse).run()
+
+    return reorder(graph), limits
 
 
 def residuals(costly: Iterable[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:

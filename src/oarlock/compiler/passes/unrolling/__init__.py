@@ -11,6 +11,7 @@ constants, as in tensor products, and leaves a graph with none as it is.
 
 from collections.abc import Iterable, Iterator
 
+from oarlock.compiler.passes.rebuilding import Rebuilder
 from oarlock.compiler.passes.simplify.zeros import signed_nodes
 from oarlock.compiler.passes.unrolling.alignment import BATCHES, is_batch_of_gemms
 from oarlock.compiler.passes.unrolling.grids import Grid, Irregular
@@ -22,8 +23,7 @@ from oarlock.compiler.passes.unrolling.rules import (
     is_sparse,
 )
 from oarlock.ir import dtypes
-from oarlock.ir.dispatch import changed
-from oarlock.ir.graph import Builder, Graph, Node
+from oarlock.ir.graph import Graph, Node
 from oarlock.ir.shapes import same
 from oarlock.ir.verifier import graph_pass
 from oarlock.primitives.elementwise import Elementwise
@@ -49,40 +49,30 @@ def unroll(graph: Graph) -> Graph:
     is_on_cpu = all(node.device == "cpu" for node in nodes)
     if not is_on_cpu or not any(is_sparse(x.data) for x in matrices_in(nodes)):
         return graph
-    unroller = _Unroller(graph)
     BATCHES.set([a.shape[0] for a, b in products if is_batch_of_gemms(a, b)])
-    with changed(record=unroller.builder.record, trace=None, device="cpu"):
-        for node in nodes:
-            unroller.visit(node)
-            if len(unroller.builder) > len(nodes) + _MOST_ADDED:
-                return graph
-        inputs, outputs, effects = (
-            list(map(unroller.whole, listed))
-            for listed in (graph.inputs, graph.outputs, graph.effects)
-        )
-        counts = [(size, unroller.whole(node)) for size, node in graph.counts]
-    return Graph(graph.scope, inputs, outputs, counts, effects)
+    try:
+        return _Unroller(graph).run()
+    except _TooLarge:
+        return graph
 
 
-class _Unroller:
+class _TooLarge(Exception):
+    pass
+
+
+class _Unroller(Rebuilder):
     def __init__(self, graph: Graph) -> None:
-        self.builder = Builder(graph.scope)
-        self._signed = signed_nodes(graph)
+        super().__init__(graph)
+        self._signed, self._most = signed_nodes(graph), len(graph.nodes()) + _MOST_ADDED
         self._counted = {node for _, node in graph.counts}
         self._unrolled: dict[Node, Unrolled] = {}
-        self._whole: dict[Node, Node] = {}
         self._staying: set[Node] = set()
-        for node in graph.inputs:
-            self.builder.line = node.line
-            self._whole[node] = self.builder.input(node.shape, node.dtype, node.device)
 
     def visit(self, node: Node) -> None:
-        self.builder.line = node.line
-        if node.data is not None:
-            self._whole[node] = self.builder.node(node.data)
-        elif node.primitive is not None and not self._by_rule(node):
-            operands = tuple(map(self.whole, node.operands))
-            self._whole[node] = self.builder.add_like(node, operands, node.params, node.shape)
+        if not self._by_rule(node):
+            self.keep(node)
+        if len(self.builder) > self._most:
+            raise _TooLarge
         if node in self._counted:  # what relies on its size must come after it
             self.whole(node)
 
@@ -112,10 +102,10 @@ class _Unroller:
 
     def _grid(self, node: Node) -> Unrolled:
         if node not in self._unrolled:
-            self._unrolled[node] = Grid.of(self._whole[node])
+            self._unrolled[node] = Grid.of(self.values[node])
         return self._unrolled[node]
 
     def whole(self, node: Node) -> Node:
-        if node not in self._whole:
-            self._whole[node] = self._unrolled[node].whole()
-        return self._whole[node]
+        if node not in self.values:
+            self.values[node] = self._unrolled[node].whole()
+        return self.values[node]
