@@ -5,11 +5,12 @@
 #define __launch_bounds__(threads, groups)
 #define __grid_constant__
 #define __shared__ static
-#define __builtin_assume(fact)
+#define __builtin_assume(fact) if (!(fact)) fail_access()
+#define __isGlobal(first) (first && (unsigned long)first % sizeof(*first) == 0)
 
 struct Coordinates { unsigned x, y; };
 extern "C" Coordinates threadIdx, blockIdx, gridDim;
-extern "C" void __syncthreads(), fail_assertion();
+extern "C" void __syncthreads(), fail_assertion(), fail_access();
 #define assert(fact) if (!(fact)) fail_assertion()
 
 #define UNARY(name)                                     \

@@ -24,6 +24,7 @@ class Gpu:
         self.counts = Counter()  # of kernels, and of products by dtype
         self.streams = []  # of the work so far, without repeats in a row
         self.waits = 0  # of the host
+        self._reading = []  # of page-locked memory: the piece, the address and its bytes
         self._pieces, self._seen = 0, defaultdict(int)  # the latest piece that a stream follows
 
     def queue(self, stream):
@@ -34,6 +35,17 @@ class Gpu:
 
     def position(self, stream):
         return self._seen[stream]
+
+    def note_reading(self, address, size):
+        self._reading.append((self._pieces, address, ctypes.string_at(address, size)))
+
+    def wait_for(self, position):
+        """Until now, the GPU might not have read what the pieces up to there copy."""
+        self.waits += 1
+        done = [x for x in self._reading if x[0] <= position]
+        del self._reading[: len(done)]
+        for _, address, data in done:
+            assert ctypes.string_at(address, len(data)) == data, "a copy's source changed too soon"
 
     def follow(self, stream, position):
         self._seen[stream] = max(self._seen[stream], position)

@@ -1,6 +1,7 @@
 """Runs CUDA C on the CPU, through g++. It checks a kernel's text, and says nothing of a GPU.
 
-Arithmetic that C leaves undefined, and a barrier that only some threads reach, are errors.
+Arithmetic that C leaves undefined, a misaligned buffer, and a barrier that only some threads reach
+are errors.
 """
 
 import ctypes

@@ -43,7 +43,8 @@ def installed():
     )
     module = Namespace(load=len, get_function=lambda name: Namespace(ptr=1))
     runtime = dict.fromkeys(
-        vars(stand_in.cupy.cuda.runtime).keys() - {"getDeviceProperties"}, lambda *args: 0
+        vars(stand_in.cupy.cuda.runtime).keys() - {"getDeviceProperties", "hostAlloc"},
+        lambda *args: 0,
     )
     parts = {"Device": lambda number: Device(compute_capability="90"), "Module": lambda: module}
     with (

@@ -100,13 +100,30 @@ def _record(event, stream):
 
 
 def _synchronize(stream):
-    _gpu().waits += 1
+    _gpu().wait_for(_gpu().position(stream))
+
+
+def _synchronize_event(event):
+    if _events[event][1]:
+        _gpu().wait_for(_events[event][1])
+
+
+_locked = []
+
+
+def _allocate_locked(size, flags):
+    _locked.append(np.empty(size, np.uint8))
+    return _locked[-1].ctypes.data
 
 
 def _memcpy(target, source, size, kind, stream):
     assert all(type(x) is int for x in (target, source, size)) and kind in (1, 2)
     _gpu().queue(stream)
     ctypes.memmove(target, source, size)
+    if any(0 <= source - x.ctypes.data <= x.size - size for x in _locked):
+        _gpu().note_reading(source, size)
+    else:  # the driver may wait before it copies ordinary memory
+        _gpu().waits += 1
 
 
 class CUDARuntimeError(RuntimeError):
@@ -177,6 +194,7 @@ class Module:
 
 class ndarray(np.ndarray):
     def __new__(cls, shape, dtype, memptr):
+        assert not memptr.ptr % dtype.itemsize, "misaligned address"
         return device.at(memptr.ptr, shape, dtype, owner=memptr).view(cls)
 
     def __getitem__(self, key):
@@ -215,6 +233,12 @@ def _factorization(function):
     return _function(call)
 
 
+def _rfft(a, axis):
+    is_copied = axis % a.ndim != a.ndim - 1
+    assert is_copied or not a.ctypes.data % (2 * a.itemsize), "CUFFT_INVALID_VALUE"
+    return np.fft.rfft(a, axis=axis)
+
+
 def _eigh(a):
     values, vectors = np.linalg.eigh(a)
     return values, -vectors  # cuSOLVER's signs are not LAPACK's
@@ -248,7 +272,7 @@ cupy = Namespace(
     **{name: getattr(np, name) for name in ("int32", "uint64", "float64")},  # vesin asks for these
     get_default_memory_pool=lambda: _default_pool,
     **_functions(np, "arange concatenate isfinite stack where"),
-    fft=Namespace(**_functions(np.fft, "fftn ifftn rfft irfft")),
+    fft=Namespace(**_functions(np.fft, "fftn ifftn irfft"), rfft=_function(_rfft)),
     linalg=Namespace(
         **_functions(np.linalg, "cholesky eigvalsh qr slogdet solve", _factorization),
         eigh=_factorization(_eigh),
@@ -270,6 +294,8 @@ cupy = Namespace(
             memcpyAsync=_memcpy,
             eventCreateWithFlags=_create_event,
             eventRecord=_record,
+            eventSynchronize=_synchronize_event,
+            hostAlloc=_allocate_locked,
             streamSynchronize=_synchronize,
             streamWaitEvent=lambda stream, event: _gpu().follow(stream, _events[event][1]),
         ),

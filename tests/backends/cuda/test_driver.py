@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from oarlock.backends.cuda import driver, launcher, nvrtc
+from oarlock.backends.cuda import driver, launcher, nvrtc, staging
 from oarlock.backends.cuda.dialect import CudaC
 from oarlock.backends.gpu import eager
 from oarlock.backends.gpu.arrays import DeviceArray
@@ -50,6 +50,26 @@ def test_every_group_runs_however_the_grid_is_folded(cuda, monkeypatch, widest):
     cuda.launch(kernel, [out._replace(start=1), 11, -(2**40)], 11)
     cuda.launch(kernel, [out, 1, 5], 0)
     assert cuda.read(out, 12).tolist() == [0, *range(-(2**40), 11 - 2**40)]
+
+
+def test_uploads_of_any_size_arrive_though_their_sources_change_at_once(cuda):
+    sizes = 3, staging.HALF_BYTES - 300, 999, 2 * staging.HALF_BYTES + 5, 1
+    arrays = [np.random.default_rng(n).integers(1, 255, n, np.uint8) for n in sizes]
+    sent = []
+    for source in map(np.copy, arrays):
+        sent.append(uploaded(cuda, source))
+        source.fill(0)
+    for x, wanted in zip(sent, arrays):
+        assert np.array_equal(cuda.read(pointer_to(x), x.size), wanted)
+
+
+def test_the_stand_in_notices_a_source_that_changes_before_it_is_read(standing_in, monkeypatch):
+    monkeypatch.setattr(staging, "HALF_BYTES", 256)
+    cuda = driver.CUDA()
+    monkeypatch.setattr(standing_in.cuda.runtime, "eventSynchronize", lambda event: None)
+    uploaded(cuda, np.arange(99))
+    with pytest.raises(AssertionError, match="changed too soon"):
+        cuda.wait()
 
 
 def test_other_threads_share_the_queue(cuda):
@@ -143,6 +163,7 @@ def test_without_a_gpu_the_cause_is_named(standing_in, monkeypatch, status, advi
 
 def test_a_gpu_that_is_too_old_is_refused(standing_in, monkeypatch):
     monkeypatch.setattr(stand_in.Device, "compute_capability", "61")
+    monkeypatch.setattr(nvrtc, "architectures", lambda: [50, 61, 70, 90])  # as CUDA 12's does
     with pytest.raises(RuntimeError, match=r"compute capability 6\.1.*webgpu"):
         driver.CUDA()
 
@@ -178,6 +199,7 @@ def test_the_compilers_complaint_is_shown():
     [
         ("int x = 2147483647; x += 1;", "add_overflow"),
         ("u32 x = 1u << threadIdx.x;", "shift_out_of_bounds"),
+        ("int x[2]; *ol::buffer<int>((u64)x + 1) = 0;", "misaligned"),
         ("if (threadIdx.x) __syncthreads();", "only some"),
     ],
 )

@@ -91,6 +91,26 @@ def test_fused_steps_give_the_cpus_results(check):
     check("cuda")
 
 
+def test_a_step_that_takes_arrays_from_the_host_does_not_wait(cuda):
+    table = np.array([2, 0, 1])
+    step = ol.compile(lambda x, host: (x[ol.asarray(table)] * host.cuda()).sum())
+    x, host = ol.arange(3.0, device="cuda"), ol.tensor([1.0, 10, 100])
+    step(x, host)
+    waits = device.gpus[0].waits
+    first = step(x, host)
+    second = step(x, host.mul_(2))
+    assert device.gpus[0].waits == waits
+    assert (first.item(), second.item()) == (102, 204)
+
+
+@both_modes
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_transform_of_a_slice_that_starts_at_an_odd_element(run, dtype):
+    x = integers(9).astype(dtype)
+    (found,) = on_cuda(run(lambda x: [ol.fft.rfft(x[1:])]), x)
+    np.testing.assert_allclose(found, np.fft.rfft(x[1:]), atol=1e-5)
+
+
 @both_modes
 def test_long_reductions_and_scans(run):
     x = integers(3, 40_000).astype("float32")

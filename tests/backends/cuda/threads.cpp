@@ -53,6 +53,7 @@ void run_group(bool has_barriers) {
 extern "C" {
 void __syncthreads() { pause_thread(); }
 void fail_assertion() { complaint = "device-side assert triggered"; }
+void fail_access() { complaint = "misaligned address"; }
 
 // In place of any call, where only the time to make it matters.
 int succeed() { return 0; }

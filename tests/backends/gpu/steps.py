@@ -67,6 +67,18 @@ def an_optimizer_on_parameters_of_many_sizes(device):
     np.testing.assert_allclose(trained(device, ol.compile), trained("cpu", lambda f: f), 0, 1e-5)
 
 
+def more_inputs_change_places_than_one_kernel_can_name(device):
+    @ol.compile
+    def rotate(history):
+        oldest = history[0].clone()
+        for x, newer in zip(history, [*history[1:], oldest]):
+            x.copy_(newer)
+
+    history = [ol.tensor([i], device=device) for i in range(30)]
+    rotate(history)
+    assert [x.item() for x in history] == [*range(1, 30), 0]
+
+
 def a_step_of_message_passing(device):
     (weights, positions, species, *edges, energy, forces), *_ = message_passing.data(
         np.random.default_rng(0)
@@ -86,4 +98,5 @@ CHECKS = (
     rows_through_products_and_sums,
     many_totals_of_one_row,
     an_optimizer_on_parameters_of_many_sizes,
+    more_inputs_change_places_than_one_kernel_can_name,
 )

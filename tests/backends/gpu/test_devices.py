@@ -214,6 +214,21 @@ def test_a_loop_past_the_range_of_positions_is_refused(device):
 
 
 @on_gpus
+def test_memory_is_allocated_under_the_drivers_lock(device, monkeypatch):
+    driver, owned = driver_of(device), []
+    allocate = driver.allocate
+
+    def noting(*args):
+        owned.append(driver.lock._is_owned())
+        return allocate(*args)
+
+    monkeypatch.setattr(driver, "allocate", noting)
+    x = ol.ones(1).expand(3).to(device)
+    assert ol.complex(x, x).tolist() == [1 + 1j] * 3
+    assert owned and all(owned)
+
+
+@on_gpus
 def test_threads_share_a_device(device):
     function, results = ol.compile(lambda x: (x * x).sum()), {}
 

@@ -20,16 +20,18 @@ from oarlock.backends.cpu import host
 from oarlock.backends.cuda.dialect import ENTRY, CudaC
 from oarlock.backends.cuda.launcher import Launcher
 from oarlock.backends.cuda.routines import CuPyDriver
+from oarlock.backends.cuda.staging import Staging
 from oarlock.backends.gpu.arrays import DeviceArray, empty
 from oarlock.backends.gpu.dialect import Dialect
-from oarlock.backends.gpu.driver import Call, Check, Pointer
+from oarlock.backends.gpu.driver import Call, Check, Pointer, Queuer
 from oarlock.ir import dtypes
 from oarlock.ir.dtypes import DType
 from oarlock.kernels.gpu.target import Target
 
 _MOST_BYTES = 1 << 62  # more would overflow in the pool
+_OLDEST = 70  # CUDA 12 compiles for older GPUs too, but not `__grid_constant__`
 _DEFAULT_STREAM = 0
-_TO_DEVICE, _TO_HOST = 1, 2  # `cudaMemcpyKind`
+_TO_HOST = 2  # `cudaMemcpyKind`
 _NO_TIMING = 2  # an event's flag
 _INSTALL = (
     "install the extra with `pip install 'oarlock[cuda]'`, or `oarlock[cuda12]` beside a PyTorch "
@@ -69,7 +71,7 @@ class CUDA(CuPyDriver):
 
             from oarlock.backends.cuda import nvrtc
 
-            known = nvrtc.architectures()
+            known = [x for x in nvrtc.architectures() if x >= _OLDEST]
         except (ImportError, RuntimeError) as error:
             raise RuntimeError(f"device 'cuda' needs CuPy and NVRTC; {_INSTALL}") from error
         self.name, self.number = f"cuda:{number}" if number else "cuda", number
@@ -82,7 +84,7 @@ class CUDA(CuPyDriver):
             raise RuntimeError(_unavailable(error)) from None
         if architecture not in known:
             raise RuntimeError(
-                f"the {model} has compute capability {architecture / 10}, and this NVRTC compiles "
+                f"the {model} has compute capability {architecture / 10}, and kernels can be built "
                 f"for {min(known) / 10} to {max(known) / 10}; use device='webgpu', or upgrade "
                 "nvidia-cuda-nvrtc if the GPU is newer"
             )
@@ -91,7 +93,8 @@ class CUDA(CuPyDriver):
         self._client, self._last_stream, self._is_marked = _Client(), _DEFAULT_STREAM, False
         self._arena, self._arena_bytes = None, 0
         with self._device:
-            self._done = self._runtime.eventCreateWithFlags(_NO_TIMING)
+            self._done, *events = (self._runtime.eventCreateWithFlags(_NO_TIMING) for _ in range(3))
+            self._staging = Staging(self._runtime, events)
         # CuPy's default pool could hand a block to another stream while ours still works on it.
         self._pool = cupy.cuda.MemoryPool()
         super().__init__(
@@ -160,7 +163,7 @@ class CUDA(CuPyDriver):
     def allocate_result(self, count: int, dtype: DType) -> Any:
         return (self._client.lend or self.allocate)(count, dtype)
 
-    def scratch(self, sizes: Any) -> tuple[Sequence[Any], Any]:
+    def scratch(self, sizes: Any) -> tuple[Any, Any]:
         """All programs share one arena, since their kernels run in order."""
         ends = sizes.cumsum()
         size = int(ends[-1])
@@ -170,7 +173,7 @@ class CUDA(CuPyDriver):
             if size > self._arena_bytes or self._arena is None:
                 self._grow_arena(size)
             arena = self._arena
-        return (ends - sizes + arena.ptr).tolist(), arena
+        return ends - sizes + arena.ptr, arena
 
     def _grow_arena(self, size: int) -> None:
         """With room for sizes that wander, and without leaving the old one in the pool."""
@@ -200,19 +203,17 @@ class CUDA(CuPyDriver):
         )
 
     def write(self, memory: Any, array: Any) -> None:
-        self._copy(memory.ptr, array.ctypes.data, array.nbytes, _TO_DEVICE)
+        with self._current():
+            self._staging.send(memory.ptr, array.ctypes.data, array.nbytes, self._queue())
 
     def read(self, first: Pointer, count: int) -> Any:
-        array = np.empty(count, first.dtype)
-        self._copy(array.ctypes.data, _address(first), array.nbytes, _TO_HOST)
-        return array
-
-    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
-        stream = self._queue()
-        if size:
+        array, stream = np.empty(count, first.dtype), self._queue()
+        if count:
+            places = array.ctypes.data, _address(first)
             with self._device:
-                self._runtime.memcpyAsync(target, source, size, kind, stream)
+                self._runtime.memcpyAsync(*places, array.nbytes, _TO_HOST, stream)
                 self._runtime.streamSynchronize(stream)
+        return array
 
     def build(self, dialect: Dialect, source: str) -> Any:
         return self._loaded(self._compile(source))
@@ -232,14 +233,14 @@ class CUDA(CuPyDriver):
     def arguments(self, arrays: Iterable[DeviceArray]) -> list[Any]:
         return [x.base.ptr + x.offset for x in arrays]
 
-    def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[Any]], None]:
-        launch = self._launcher.sequence(calls, count)
-        return lambda values: launch(values, self._queue())
+    def sequence(self, calls: Sequence[Call], count: int, slots: int) -> Queuer:
+        launch = self._launcher.sequence(calls, count, slots)
+        return lambda values, scratch: launch(values, scratch, self._queue())
 
     def launch(self, kernel: Any, arguments: Sequence[int | Pointer], groups: int) -> None:
         words = [_address(x) if isinstance(x, Pointer) else x for x in arguments]
         call = Call(kernel, len(words), list(range(len(words))))
-        self.sequence([call], len(words) + 1)([*words, groups])
+        self.sequence([call], len(words) + 1, 0)([*words, groups], ())
 
     def submit(self) -> None:
         """A kernel starts as soon as it is launched."""

@@ -94,8 +94,11 @@ class Launcher:
         )
         return blas, handle
 
-    def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[int], int], None]:
-        """A function of `count` values and a stream. Only one thread may be in it."""
+    def sequence(self, calls: Sequence[Call], count: int, slots: int) -> Callable[..., None]:
+        """A function of `count` values, an array of `slots` more, and a stream.
+
+        Only one thread may be in it.
+        """
         rows, places, sides = list[tuple[Any, ...]](), list[int](), list[int]()
         for kernel, groups, arguments in calls:
             if isinstance(kernel, LibraryProduct):
@@ -106,16 +109,20 @@ class Launcher:
             else:
                 rows.append((kernel.ptr, len(places), *[0] * 6))
             places += groups, *(arguments or [groups])  # a parameter cannot be empty
-        given, words = np.zeros(count, np.int64), np.zeros(len(places), np.int64)
+        given, words = np.zeros(count + slots, np.int64), np.zeros(len(places), np.int64)
         table, order = np.array(rows, np.int64), np.array(places, np.intp)
         pack, memory, entry = struct.Struct(f"{count}q").pack_into, given.data, _entry()
         device, rest = ctypes.addressof(self._device), (table.ctypes.data, len(rows))
-        first_word, sides = words.ctypes.data, list(set(sides))
+        first_word, sides, addresses = words.ctypes.data, list(set(sides)), given[count:]
 
-        def launch(values: Sequence[int], stream: int, kept: Any = (calls, table)) -> None:
+        def launch(
+            values: Sequence[int], scratch: Any, stream: int, kept: Any = (calls, table)
+        ) -> None:
             if sides:
                 self._ready_blas(max(map(values.__getitem__, sides)), stream)
             pack(memory, 0, *values)
+            if slots:
+                addresses[:] = scratch
             given.take(order, None, words, "clip")
             if status := entry(device, stream, *rest, first_word):
                 self.check(status)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends import numpy
-from oarlock.backends.gpu.arrays import DeviceArray, empty
-from oarlock.backends.gpu.driver import Driver, Pointer
+from oarlock.backends.gpu.arrays import DeviceArray
+from oarlock.backends.gpu.driver import Driver
+from oarlock.backends.gpu.memory import downloaded, uploaded
 from oarlock.ir import dtypes
 from oarlock.ir.dispatch import Params
 from oarlock.ir.dtypes import DType
@@ -37,7 +38,8 @@ def _fft(cupy: Any, x: Any, *, axes: tuple[int, ...], inverse: bool) -> Any:
 
 
 def _rfft(cupy: Any, x: Any, *, axis: int) -> Any:
-    return cupy.fft.rfft(x, axis=axis)
+    """cuFFT needs real numbers to be aligned as complex ones are, which a slice need not be."""
+    return cupy.fft.rfft(x.copy() if x.data.ptr % (2 * x.itemsize) else x, axis=axis)
 
 
 def _irfft(cupy: Any, x: Any, *, axis: int, size: int) -> Any:
@@ -159,16 +161,5 @@ def _on_device(cupy: Any, name: str, operands: Sequence[DeviceArray], params: Pa
 def _on_host(
     driver: Driver, primitive: Primitive, operands: Sequence[DeviceArray], params: Params
 ) -> Any:
-    driver.raise_fault()  # a bad index may be why these operands are not ordinary
-    arrays = [
-        driver.read(Pointer(x.base, x.offset // x.itemsize, x.dtype), x.size).reshape(x.shape)
-        for x in operands
-    ]
-    out = numpy.run(primitive, arrays, params)
-    return tuple(_sent(driver, x) for x in out) if type(out) is tuple else _sent(driver, out)
-
-
-def _sent(driver: Driver, array: Any) -> DeviceArray:
-    result = empty(driver, array.shape, array.dtype)
-    driver.write(result.base, array.reshape(-1))
-    return result
+    out = numpy.run(primitive, list(map(downloaded, operands)), params)
+    return tuple(uploaded(driver, x) for x in out) if type(out) is tuple else uploaded(driver, out)

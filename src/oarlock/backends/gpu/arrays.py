@@ -118,4 +118,5 @@ ARRAYS = (np.ndarray, DeviceArray)
 
 
 def empty(driver: Driver, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-    return DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)
+    with driver.lock:
+        return DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)

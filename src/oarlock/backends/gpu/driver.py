@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from oarlock.backends.gpu.dialect import Dialect
 from oarlock.ir import dtypes
@@ -14,6 +14,8 @@ from oarlock.kernels.gpu.target import Target
 from oarlock.primitives.indexing import out_of_range
 
 _MOST_UNREAD_CHECKS = 1 << 14
+
+Queuer: TypeAlias = Callable[[Sequence[Any], Any], None]
 
 
 class Pointer(NamedTuple):
@@ -67,7 +69,10 @@ class Driver(ABC):
 
     @abstractmethod
     def write(self, memory: Any, array: Any) -> None:
-        """Copy a flat, contiguous NumPy array to the start of `memory`, after all queued work."""
+        """Copy a flat, contiguous NumPy array to the start of `memory`, after all queued work.
+
+        The array may change as soon as this returns.
+        """
 
     @abstractmethod
     def read(self, first: Pointer, count: int) -> Any:
@@ -93,7 +98,7 @@ class Driver(ABC):
         """Like `allocate`, for what may be given to the library that we work for."""
         return self.allocate(count, dtype)
 
-    def scratch(self, sizes: Any) -> tuple[Sequence[Any], Any]:
+    def scratch(self, sizes: Any) -> tuple[Any, Any]:
         """Arguments for buffers of an array's bytes, and what to keep until they are launched."""
         blocks = [self.allocate(size // 4, dtypes.uint32) for size in sizes.tolist()]
         return [Pointer(block, 0, dtypes.uint32) for block in blocks], None
@@ -105,11 +110,15 @@ class Driver(ABC):
     def build_all(self, sources: Sequence[tuple[Dialect, str]]) -> list[Any]:
         return [self.build(*source) for source in sources]
 
-    def sequence(self, calls: Sequence[Call], count: int) -> Callable[[Sequence[Any]], None]:
-        """A function that takes `count` values, and queues those calls that have any workgroups."""
+    def sequence(self, calls: Sequence[Call], count: int, slots: int) -> Queuer:
+        """A function that queues those calls that have any workgroups.
+
+        It takes `count` values, and then the `slots` more that `scratch` gave.
+        """
         return partial(self._launch_all, calls)
 
-    def _launch_all(self, calls: Sequence[Call], values: Sequence[Any]) -> None:
+    def _launch_all(self, calls: Sequence[Call], values: Sequence[Any], scratch: Any) -> None:
+        values = [*values, *scratch]
         for kernel, groups, places in calls:
             if values[groups]:
                 self.launch(kernel, [values[i] for i in places], values[groups])

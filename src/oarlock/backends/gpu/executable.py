@@ -74,16 +74,11 @@ class GpuExecutable:
         self._buffers = [i for i, op in enumerate(named) if not isinstance(op, ScalarInput)]
         self._scalars = [i for i, op in enumerate(named) if isinstance(op, ScalarInput)]
 
-        # A call's values are its buffers, scalars and slots, the faults, its checks' numbers and
-        # its sizes.
+        # A call's values are its buffers and scalars, the faults, its checks' numbers, its sizes
+        # and its slots.
         places: dict[Any, int] = {named[x]: i for i, x in enumerate(self._buffers + self._scalars)}
-        places |= {op: len(named) + slot for op, slot in plan.slots.of.items()}
-        faults = len(named) + len(plan.slots.sizes)
-        first_size, program, sizes = (
-            faults + 1 + len(lowered.checks),
-            SizeProgram(),
-            dict[int, int](),
-        )
+        faults, program, sizes = len(named), SizeProgram(), dict[int, int]()
+        first_size = faults + 1 + len(lowered.checks)
 
         def place(argument: Any) -> int:
             if isinstance(argument, Op):
@@ -92,12 +87,16 @@ class GpuExecutable:
                 return faults if isinstance(argument, Fault) else faults + 1 + argument.value
             return sizes.setdefault(program.value(argument), first_size + len(sizes))
 
+        passed = (x for launch in plan.launches for x in (launch.groups, *launch.arguments))
+        for argument in (*passed, *counts):
+            if not isinstance(argument, Op):
+                place(argument)
+        count = first_size + len(sizes)
+        places |= {op: count + slot for op, slot in plan.slots.of.items()}
         self._calls = [
             Call(kernel, place(launch.groups), list(map(place, launch.arguments)))
             for launch, kernel in zip(plan.launches, _kernels(driver, plan.launches))
         ]
-        for size in counts:
-            place(size)
         self._slots = SlotSizes(program, plan.slots.sizes)
         self._sizes = compiled(
             program,
@@ -106,9 +105,9 @@ class GpuExecutable:
             self._slots.needs,
             sizes,
         )
-        self._count = first_size + len(sizes)
+        self._counts = count, len(plan.slots.sizes)
         with driver.lock:
-            self._launch = driver.sequence(self._calls, self._count)
+            self._launch = driver.sequence(self._calls, *self._counts)
 
     def _check_range(self, sizes: Sequence[int]) -> None:
         if sizes and (largest := max(max(sizes), -min(sizes))) > self._most:
@@ -123,13 +122,13 @@ class GpuExecutable:
         An input that is 0-d and on the host is a NumPy array.
         """
         with self._driver.lock:
-            results, values, _scratch = self._prepare(arrays, symbols)
-            self._launch(values)
+            results, values, slots, _kept = self._prepare(arrays, symbols)
+            self._launch(values, slots)
         return results
 
     def _prepare(
         self, arrays: Sequence[Any], symbols: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], Any]:
+    ) -> tuple[list[Any], list[Any], Any, Any]:
         driver, checks = self._driver, []
         shapes, ranges, needs, sizes = self._sizes(symbols)
         for check, (size, count) in zip(self.plan.lowered.checks, ranges):
@@ -140,24 +139,24 @@ class GpuExecutable:
             DeviceArray(driver, driver.allocate_result(math.prod(shape), dtype), dtype, shape)
             for shape, dtype in zip(shapes, self._dtypes)
         ]
-        buffers, scratch = driver.scratch(self._slots(needs)) if needs else ((), None)
+        slots, kept = driver.scratch(self._slots(needs)) if needs else ((), None)
         self._check_range(sizes)
         first = driver.expect(checks)
         given = *arrays, *self._constants, *results
         values = driver.arguments(map(given.__getitem__, self._buffers))
         values += [_bits(given[i]) for i in self._scalars]
-        values += *buffers, driver.faults_argument, *range(first, first + len(checks)), *sizes
-        return results, values, scratch
+        values += driver.faults_argument, *range(first, first + len(checks)), *sizes
+        return results, values, slots, kept
 
     def timed(self, arrays: Sequence[Any], symbols: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The results, and each launch's interval, as a CPU gives it. Each is waited for."""
         driver, timings = self._driver, []
         with driver.lock:
-            results, values, _scratch = self._prepare(arrays, symbols)
+            results, values, slots, _kept = self._prepare(arrays, symbols)
             driver.wait()
             for launch, call in zip(self.plan.launches, self._calls):
-                start, began = driver.sequence([call], self._count), time.monotonic_ns()
-                start(values)
+                start, began = driver.sequence([call], *self._counts), time.monotonic_ns()
+                start(values, slots)
                 driver.wait()
                 timings.append((None, launch, 0, began, time.monotonic_ns()))
         return results, timings

@@ -48,7 +48,9 @@ def make_gpu_plan(
     cutter = Cutter(ops, [*results, *lowered.commits], target, eager)
     fused = fuse([op for op in ops if op not in in_place], demand, MOST_OPS)
     early = [fusion for group in fused for fusion in cutter.fusions(group)]
-    late = [list(cutter.fusions(group, commits=True)) for group in groups]
+    # A group may be cut into several kernels, so it reads every old value before it writes any.
+    in_order = (sorted(group, key=lambda op: op.into is not None) for group in groups)
+    late = [list(cutter.fusions(group, commits=True)) for group in in_order]
     fusions = [*early, *(fusion for chain in late for fusion in chain)]
     if eager:
         launches = [launch_of(Task([fusion]), AllPassed()) for fusion in fusions]
