@@ -68,6 +68,12 @@ def fuse(
     return _ordered(pieces, sources)
 
 
+def loop_levels(ops: Sequence[Op]) -> dict[Op, int]:
+    """How many loops `fuse` would put before each op's."""
+    inside = set(ops)
+    return _levels(ops, {op: _sources(op, inside) for op in ops})
+
+
 def _levels(ops: Sequence[Op], sources: _Sources) -> dict[Op, int]:
     """How many loops must end before each op's begins."""
     level: dict[Op, int] = {}
