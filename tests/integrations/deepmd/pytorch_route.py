@@ -3,6 +3,7 @@
 They take seconds to import, so only the tests that use them do it.
 """
 
+import copy
 import sys
 from types import SimpleNamespace
 
@@ -30,6 +31,28 @@ def converted(model):
     if hasattr(model, "backbone_model"):
         return SpinEnergyModel.deserialize(data)
     return BaseModel.deserialize(data)
+
+
+def from_input(definition):
+    """As `dp --pt train` builds it, with all weights moved off their first values."""
+    from deepmd.pt.model.model import get_model, sezm_model
+
+    sezm_model._select_neighbor_builder = lambda *_: SimpleNamespace(build=_neighbours)
+    model, generator = get_model(copy.deepcopy(definition)), torch.Generator().manual_seed(0)
+    for x in model.parameters():
+        x.data += 0.1 * torch.randn(x.shape, generator=generator, dtype=x.dtype)
+    return model.eval()
+
+
+def _neighbours(*arguments, return_mode):
+    """DeePMD-kit's plain search. Its DPA4 asks for one from a package that tests don't have."""
+    from deepmd.dpmodel.utils.default_neighbor_list import DefaultNeighborList
+    from deepmd.pt_expt.utils.edge_schema import edge_schema_from_extended
+
+    coord, types, *rest = DefaultNeighborList().build(*arguments)
+    return edge_schema_from_extended(
+        coord.reshape(len(types), -1, 3), types, *rest, scatter_to_local=True
+    )
 
 
 def weights(torch_model):

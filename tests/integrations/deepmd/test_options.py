@@ -6,7 +6,9 @@ import pytest
 import yaml
 
 from oarlock.integrations.deepmd import options
-from tests.integrations.deepmd import water
+from tests.integrations.deepmd import families, water
+
+EXCLUDING = families.standard(families.DPA1) | {"pair_exclude_types": [[0, 0]]}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,22 @@ def test_an_unsupported_option_is_refused_by_name(tmp_path, name, value):
     path = water.write_input(tmp_path, **{name.replace(".", "__"): value})
     with pytest.raises(ValueError, match=f"not supported: {name}"):
         options.read(path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"loss": {"type": "ener_spin", "relative_f": 0.1}}, "loss.relative_f"),
+        ({"model": families.definition("spin") | {"use_srtab": "a"}}, "model.use_srtab"),
+        (
+            {"model": families.definition("linear"), "model__models": [EXCLUDING, families.TABLE]},
+            "model.models.pair_exclude_types",
+        ),
+    ],
+)
+def test_an_option_that_would_be_passed_over_is_refused(tmp_path, changes, name):
+    with pytest.raises(ValueError, match=f"not supported: {name}"):
+        options.read(water.write_input(tmp_path, **changes))
 
 
 def test_an_optimizer_is_checked_in_its_older_spelling(tmp_path):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 # Beside these, every array is learned whose name begins with "adam" or ends with "_residual".
 _LEARNED = {
     *("w", "b", "idt", "weight", "bias", "bias0", "weight_m", "weight_m0", "channel_basis"),
-    *("focus_compete_bias", "residual_scale", "spin_gate", "spin_scale"),
+    *("focus_compete_bias", "residual_scale", "spin_gate", "spin_scale", "projectors"),
     *("film_scale_strength_log", "film_shift_strength_log"),
 }
 
@@ -48,7 +48,8 @@ def parts(thing: Any) -> Iterator[Any]:
 
 
 def _is_part(thing: Any) -> bool:
-    return type(thing).__module__.startswith("deepmd.dpmodel") and hasattr(thing, "__dict__")
+    modules = (kind.__module__ for kind in type(thing).__mro__)
+    return any(x.startswith("deepmd.dpmodel") for x in modules) and hasattr(thing, "__dict__")
 
 
 def _places(

@@ -43,8 +43,8 @@ class Calculator(calculator.Calculator):
 
     def __getstate__(self) -> dict[str, Any]:
         """With the model itself, since its file may change or be out of a worker's reach."""
-        potential = self._potential
-        return vars(self) | {"_potential": (potential.model().serialize(), str(potential.device))}
+        data = models.serialized(self._potential.model())
+        return vars(self) | {"_potential": (data, str(self._potential.device))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         data, device = state["_potential"]

@@ -83,7 +83,7 @@ def _change_bias(arguments: Namespace) -> None:
         size = model.atomic_model.max_out_size
         wanted = [DataRequirementItem(key, size, high_prec=True), *models.inputs(model)]
         data = Dataset({"systems": systems, "batch_size": 1}, elements, wanted)
-        samples = statistics.sampled(data, arguments.numb_batch or min(data.systems.nbatches))
+        samples = statistics.sampled(data, arguments.numb_batch or None)
         statistics.shift_bias(model, samples, anew=arguments.mode == "set")
     log.info(f"the bias of {elements} goes from {before.ravel()} to {model.get_out_bias().ravel()}")
     named = Path(arguments.output) if arguments.output else None

@@ -42,7 +42,7 @@ class Dataset:
 
     def __init__(self, section: Options, type_map: list[str], wanted: Sequence[Any]) -> None:
         self._wanted = {item.key.replace("atomic_", "atom_"): item for item in wanted}
-        self._type_map, self._closest = type_map, section.get("min_pair_dist")
+        self._type_map, self.min_pair_dist = type_map, section.get("min_pair_dist")
         given, patterns = section["systems"], section.get("rglob_patterns")
         found = [self._opened(x, patterns) for x in ([given] if isinstance(given, str) else given)]
         # DeePMD-kit's order is the file system's, which a copy of the data does not keep.
@@ -71,7 +71,9 @@ class Dataset:
         for _ in range(_TRIES):
             if batches := [x for _ in range(self._draws) if (x := self._drawn()) is not None]:
                 return _joined(batches)
-        raise ValueError(f"min_pair_dist = {self._closest} leaves no frame in {_TRIES} batches")
+        raise ValueError(
+            f"min_pair_dist = {self.min_pair_dist} leaves no frame in {_TRIES} batches"
+        )
 
     def batches_in_an_epoch(self) -> float:
         total: int = compute_total_numb_batch(self.systems.nbatches, self.systems.sys_probs)
@@ -87,6 +89,26 @@ class Dataset:
         with reading(self.paths[index]):
             for raw, row in itertools.islice(rows, 0, limit or None, stride):
                 yield self._batch(raw, index, [row])
+
+    def arrays(self, index: int, batches: int | None) -> dict[str, Any] | None:
+        """So many of a system's batches as one, or else each frame once, by DeePMD-kit's names."""
+        system, size = self.systems.get_sys(index), self.systems.batch_size[index]
+        draws: Iterator[dict[str, Any]]
+        draws = (self.systems.get_batch(index) for _ in range(math.ceil(system.nframes / size)))
+        if batches is None or batches * size >= system.nframes:
+            draws, batches = system.sets(), None
+        with reading(self.paths[index]):
+            kept = ((raw, rows) for raw in draws if (rows := self._kept(raw, index)))
+            if not (found := list(itertools.islice(kept, batches))):
+                return None
+        joined = {
+            key: min(raw[key] for raw, _ in found)
+            if key.startswith("find_")
+            else np.concatenate([raw[key][rows] for raw, rows in found])
+            for key in found[0][0].keys() - {"natoms_vec", "default_mesh"}
+        }
+        joined["box"] *= system.pbc  # an open system may have a box.npy all the same
+        return joined | {"natoms_vec": self.systems.natoms_vec[index]}
 
     def spread(self, atoms: int) -> Iterator[tuple[str, Frame]]:
         """Evenly spaced frames, with their systems: about so many `atoms`, and one from each."""
@@ -192,10 +214,15 @@ class Dataset:
     def _drawn(self, index: int | None = None) -> Batch | None:
         with reading(self.paths if index is None else self.paths[index]):
             raw = self.systems.get_batch(index)
-        system, rows = self.systems.get_sys(self.systems.pick_idx), list(range(len(raw["type"])))
-        if self._closest:
-            rows = [i for i in rows if not len(pairs(system.frame(raw, i), self._closest)[0])]
+        rows = self._kept(raw, self.systems.pick_idx)
         return self._batch(raw, self.systems.pick_idx, rows) if rows else None
+
+    def _kept(self, raw: dict[str, Any], index: int) -> list[int]:
+        """The frames that have no pair of atoms closer than `min_pair_dist`."""
+        system, rows = self.systems.get_sys(index), list(range(len(raw["type"])))
+        if not self.min_pair_dist:
+            return rows
+        return [i for i in rows if not len(pairs(system.frame(raw, i), self.min_pair_dist)[0])]
 
     def _batch(self, raw: dict[str, Any], index: int, rows: list[int]) -> Batch:
         system, real = self.systems.get_sys(index), raw["type"][rows] >= 0

@@ -67,9 +67,8 @@ class ModelFile:
 
 def serialized(model: Any) -> Options:
     if isinstance(model, dict):
-        return {"model_dict": {key: x.serialize() for key, x in model.items()}}
-    data: Options = model.serialize()
-    return data
+        return {"model_dict": {key: models.serialized(x) for key, x in model.items()}}
+    return models.serialized(model)
 
 
 def deserialized(data: Options) -> Any:
@@ -142,6 +141,8 @@ def exported(path: str) -> Options:
     if "model_dict" in content["model"]:
         raise ValueError(f"{path} has several branches: freeze one with --head, and convert that")
     content.pop("oarlock", None)
+    if content["model"].get("type") == "linear":  # all know this alias, and PyTorch's only this
+        content["model"]["type"] = "linear_ener"
     traverse_model_dict(content, np.asarray)  # HDF5 gives scalars, which YAML cannot hold
     return content
 

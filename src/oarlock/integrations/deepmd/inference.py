@@ -58,6 +58,9 @@ class DeepEval(deep_eval.DeepEval):
         """The whole file's, and not only the branch's."""
         return self._definition
 
+    def serialize(self) -> dict[str, Any]:
+        return files.serialized(self.dp)
+
     @cached_property
     def _potential(self) -> Potential | None:
         try:

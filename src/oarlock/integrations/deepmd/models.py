@@ -2,20 +2,24 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 from deepmd.dpmodel.atomic_model import DPAtomicModel, LinearEnergyAtomicModel
+from deepmd.dpmodel.fitting.base_fitting import BaseFitting
 from deepmd.dpmodel.fitting.dpa4_ener import _resolve_auto_neuron
 from deepmd.dpmodel.model import model as factory
 from deepmd.dpmodel.model import model_factory
 from deepmd.dpmodel.model.base_model import BaseModel
 from deepmd.dpmodel.model.spin_model import SpinModel
+from deepmd.dpmodel.utils.network import EmbeddingNet
 from deepmd.utils.bridging import expand_bridging_method
 from deepmd.utils.data import DataRequirementItem
+from deepmd.utils.spin import normalize_spin_use_spin
 
+from oarlock.integrations.deepmd import cases, sezm
 from oarlock.integrations.deepmd.options import Options
 
 _TENSORS = {"dipole": "dipole", "polarizability": "polar"}
@@ -53,15 +57,30 @@ def inputs(model: Any) -> list[Any]:
     return items
 
 
+def learned(model: Any) -> Any:
+    """The atomic model with the descriptor, if only one has any: also beside a table or ZBL."""
+    atomic = model.atomic_model
+    found = [x for x in getattr(atomic, "models", ()) if isinstance(x, DPAtomicModel)]
+    return found[0] if len(found) == 1 else atomic
+
+
 def new(definition: Options) -> Any:
     """With random weights, and no statistics."""
-    with _any_linear_parts():
+    with _any_linear_parts(), _any_cases():
         return built("model", _new, expand_bridging_method(copy.deepcopy(definition)))
 
 
+def serialized(model: Any) -> Options:
+    # DeePMD-kit zeroes the nets of excluded pairs first. But those of `se_e3` belong to two
+    # neighbours, and still serve the centres that do not exclude them.
+    with mock.patch.object(EmbeddingNet, "clear", lambda _: None):
+        data: Options = model.serialize()
+    return data
+
+
 def deserialized(data: Options) -> Any:
-    with _any_linear_parts():
-        return BaseModel.deserialize(data)
+    with _any_linear_parts(), _any_cases():
+        return BaseModel.deserialize(sezm.portable(data))
 
 
 def built(what: str, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -86,14 +105,32 @@ def _new(definition: Options) -> Any:
                 use_aparam_as_mask=False,
                 **inputs,
             )
-    if (selected := definition.get("fitting_net", {}).pop("sel_type", None)) is not None:
-        others = set(range(len(definition["type_map"]))) - set(np.ravel(selected).tolist())
-        definition["atom_exclude_types"] = sorted({*others, *definition["atom_exclude_types"]})
+    definition.get("fitting_net", {}).pop("sel_type", None)  # which is in atom_exclude_types too
     if "descriptor" in definition and definition.get("spin", {}).get("scheme") == "deepspin":
-        return model_factory.get_spin_model(
-            definition, standard_model_factory=factory.get_standard_model, spin_model=SpinModel
-        )
+        return _with_virtual_atoms(definition)
     return factory.get_model(definition)
+
+
+def _with_virtual_atoms(definition: Options) -> Any:
+    """With the PyTorch back end's reading of the options, which the portable factory lacks."""
+    spin, descriptor = definition["spin"], definition["descriptor"]
+    spin["use_spin"] = normalize_spin_use_spin(spin["use_spin"], definition["type_map"])
+    if descriptor.get("env_protection") == 0:  # a small spin puts two atoms very close
+        descriptor["env_protection"] = 0.01
+    if descriptor["type"] == "dpa4":
+        descriptor["sel"] = 2 * int(np.sum(descriptor["sel"])) + 1
+    elif spin["allow_missing_label"]:
+        raise ValueError("spin.allow_missing_label needs DPA4")
+    model = model_factory.get_spin_model(
+        definition, standard_model_factory=factory.get_standard_model, spin_model=SpinModel
+    )
+    model.spin.allow_missing_label = spin["allow_missing_label"]
+    return model
+
+
+def _any_cases() -> AbstractContextManager[Any]:
+    kinds = dict.fromkeys(["dpa4_ener", "sezm_ener"], cases.Fitting)
+    return mock.patch.dict(BaseFitting.get_plugins(), kinds)
 
 
 @contextmanager

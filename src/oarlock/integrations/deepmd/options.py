@@ -33,7 +33,6 @@ LACKING: dict[str, Any] = {
     "model.fitting_net.atom_ener": [],
     "model.fitting_net.rcond": None,
     "model.fitting_net.use_aparam_as_mask": False,
-    "model.fitting_net.case_film_embd": False,
     "training.change_bias_after_training": False,
     "training.tensorboard": False,
     "training.profiling": False,
@@ -55,6 +54,13 @@ KINDS = {
     "loss.type": "ener ener_spin tensor dos property",
     "optimizer.type": "adam adamw hybridmuon",
 }
+
+# Options that every back end takes there, and then passes over.
+_IDLE_IN_PARTS = ("atom_exclude_types", "pair_exclude_types", "use_srtab", "spin")
+_IDLE_WITH_SPINS = ("start_pref_pf", "limit_pref_pf", "relative_f")
+
+# A model's options that have no default, so that one model may have them and another not.
+_WITHOUT_DEFAULT = {"use_srtab", "smin_alpha", "spin", "temperature"}
 
 # What lies between a section and its options, in an input with branches or parts.
 _NESTING = re.compile(r"\.(model_dict|data_dict)\.[^.]+|(?<=^loss)_dict\.[^.]+|\.(models|list)\b")
@@ -99,8 +105,10 @@ def read(path: Path, edit: Callable[[Options], Options] = lambda model: model) -
         _refuse(list(_other_kinds(options)))
         kept = options["training"].get("max_ckpt_keep")
         options = _completed(options)
-        _refuse([*_other_kinds(options), *_lacking(options)])
+        _refuse([*_other_kinds(options), *_lacking(options), *_idle(options)])
         _check_values(options)
+        for model in branches(options["model"]).values():
+            _exclude_unselected(model)
         # Without its default: only an input that names it deletes an earlier run's checkpoints.
         options["training"]["max_ckpt_keep"] = kept
     except (AssertionError, ValueError, ArgumentError, yaml.YAMLError) as error:
@@ -119,11 +127,11 @@ def is_automatic(value: Any) -> bool:
 
 
 def differences(ours: Any, theirs: Any, name: str) -> Iterator[str]:
-    """The options that both have with unequal values, but for those that only a new model uses."""
+    """The options with unequal values, but for those that only a new model uses."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         unused = {"seed", "data_stat_nbatch", "info", "shared_dict", "finetune_head"}
-        for key in (ours.keys() & theirs.keys()) - unused:
-            yield from differences(ours[key], theirs[key], f"{name}.{key}")
+        for key in (ours.keys() & theirs.keys() | _WITHOUT_DEFAULT) - unused:
+            yield from differences(ours.get(key), theirs.get(key), f"{name}.{key}")
     elif name.endswith((".list", ".models")) and len(ours) == len(theirs):
         for i, pair in enumerate(zip(ours, theirs)):
             yield from differences(*pair, f"{name}[{i}]")
@@ -178,6 +186,13 @@ def _check_values(options: Options) -> None:
             data = section.get(name) or {}
             if data.get("sys_probs") is not None and data["auto_prob"] != "prob_sys_size":
                 raise ValueError(f"training.{name} has both sys_probs and auto_prob: keep one")
+
+
+def _exclude_unselected(model: Options) -> None:
+    """Only the TensorFlow back end reads `sel_type`, and the others rebuild models from inputs."""
+    if (selected := model.get("fitting_net", {}).get("sel_type")) is not None:
+        others = set(range(len(model["type_map"]))) - {x for _, x in leaves(selected)}
+        model["atom_exclude_types"] = sorted({*others, *model["atom_exclude_types"]})
 
 
 def _implied_type_map(model: Options) -> list[str] | None:
@@ -237,6 +252,19 @@ def _lacking(options: Options) -> Iterator[str]:
         if plain in LACKING and value not in (LACKING[plain], None):
             yield name if isinstance(value, float) else f"{name} = {json.dumps(value)}"
         yield from (x for x in LACKING if plain.startswith(f"{x}."))
+
+
+def _idle(options: Options) -> Iterator[str]:
+    for model in branches(options["model"]).values():
+        parts = model.get("models", [])
+        if not any(x["type"] == "inner_potential" for x in parts):  # which checks its sibling's
+            found = (key for key in _IDLE_IN_PARTS if any(x.get(key) for x in parts))
+            yield from (f"model.models.{key} in a part of a linear model" for key in found)
+        if "use_srtab" in model and (parts or "spin" in model):
+            yield f"model.use_srtab beside {'models' if parts else 'spin'}"
+    for loss in options.get("loss_dict", {SINGLE: options.get("loss")}).values():
+        if loss["type"] == "ener_spin":
+            yield from (f"loss.{key} in ener_spin" for key in _IDLE_WITH_SPINS if loss.get(key))
 
 
 def _refuse(options: list[str]) -> None:

@@ -1,19 +1,23 @@
 """Makes the branches of a multi-task model hold the same objects where the input links them."""
 
+import itertools
+from collections.abc import Collection
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from deepmd.dpmodel.utils.env_mat_stat import merge_env_stat
 from deepmd.dpmodel.utils.multi_task import apply_shared_links, set_descriptor_component
 
-from oarlock.integrations.deepmd import arrays, spins
+from oarlock.integrations.deepmd import arrays
+from oarlock.integrations.deepmd.models import learned
 from oarlock.integrations.deepmd.options import Options
 
 
 def share(models: dict[str, Any], links: Options, chances: dict[str, float] | None) -> None:
     """With the tasks' `chances`, a shared part also gets the statistics of all their data."""
     apply_shared_links(
-        {key: spins.backbone(model) for key, model in models.items()},
+        {key: _linkable(learned(model)) for key, model in models.items()},
         links,
         share_descriptor=_descriptor,
         share_fitting=_fitting,
@@ -22,13 +26,27 @@ def share(models: dict[str, Any], links: Options, chances: dict[str, float] | No
     )
 
 
-def number_cases(models: dict[str, Any], definitions: dict[str, Options]) -> None:
-    """Tell a shared fitting net which task it serves. DeePMD-kit counts them in sorted order."""
-    for number, key in enumerate(sorted(models)):
-        if size := definitions[key].get("fitting_net", {}).get("dim_case_embd"):
-            if size < len(models):
-                raise ValueError(f"dim_case_embd is {size}, but there are {len(models)} tasks")
-            models[key].set_case_embd(number)
+def number_cases(models: dict[str, Any], new: Collection[str]) -> None:
+    """Tell a shared fitting net which task it serves. DeePMD-kit counts them in sorted order.
+
+    Only the tasks whose fitting nets are `new` get a number: the others were trained with theirs.
+    """
+    fittings = {key: getattr(learned(models[key]), "fitting_net", None) for key in sorted(models)}
+    cases = {key: x for key, x in fittings.items() if x is not None and x.dim_case_embd}
+    taken = {i for key in cases.keys() - new for i in np.flatnonzero(cases[key].case_embd)}
+    free = (i for i in itertools.count() if i not in taken)
+    for key, number in zip([key for key in cases if key in new], free):
+        if number < (size := cases[key].dim_case_embd):
+            cases[key].set_case_embd(number)
+        elif all(x.case_embd.any() for other, x in cases.items() if other != key) and taken:
+            continue  # zeros tell it from the pretrained tasks, which fill all places
+        else:
+            raise ValueError(f"dim_case_embd is {size}, but there are {len(models)} tasks")
+
+
+def _linkable(atomic: Any) -> Any:
+    """What DeePMD-kit asks of a model to link its parts. One with ZBL lacks it."""
+    return SimpleNamespace(atomic_model=atomic, get_descriptor=lambda: atomic.descriptor)
 
 
 def _descriptor(

@@ -10,19 +10,17 @@ import json
 import logging
 import re
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import numpy as np
-from deepmd.utils.model_stat import make_stat_input
+from deepmd.dpmodel.utils.batch import normalize_batch
 from deepmd.utils.stat_file import StatFileSpec, open_stat_file
 
 from oarlock.integrations.deepmd import neighbours, spins
 from oarlock.integrations.deepmd.data import Dataset
 from oarlock.integrations.deepmd.options import Options, leaves
 from oarlock.integrations.deepmd.potential import Potential
-from oarlock.integrations.deepmd.system import reading
+from oarlock.integrations.deepmd.system import PARAMETERS, reading
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +57,11 @@ def fit(model: Any, definition: Options, data: Dataset, training: Options) -> No
             log.warning(f'{name} {doubt}: using it, since the mode is "read" and its bias fits')
 
 
-def sampled(data: Dataset, batches: int) -> list[dict[str, Any]]:
-    """So many batches of each system, as DeePMD-kit's statistics take them."""
-    samples: list[dict[str, Any]] = make_stat_input(data.systems, batches)
+def sampled(data: Dataset, batches: int | None) -> list[dict[str, Any]]:
+    """Up to so many batches of each system, or all, as DeePMD-kit's statistics take them."""
+    found = (data.arrays(index, batches) for index in range(len(data.paths)))
+    if not (samples := [normalize_batch(x) for x in found if x is not None]):
+        raise ValueError(f"min_pair_dist = {data.min_pair_dist} leaves no frame")
     for sample in samples:
         for key in sample.keys() & {"coord", "spin", "aparam"} if "spin" in sample else ():
             sample[key] = sample[key].reshape(*sample["atype"].shape, -1)  # as spin models need
@@ -70,33 +70,37 @@ def sampled(data: Dataset, batches: int) -> list[dict[str, Any]]:
 
 def shift_bias(model: Any, samples: list[dict[str, Any]], *, anew: bool) -> None:
     """Fit the bias to what the model leaves of the labels, or `anew` to the labels themselves."""
+    atomic, kept = model.atomic_model, 0.0
     # A property's statistics also scale its output, which a fit of the residuals would undo.
-    anew = anew or model.get_var_name() is not None
-    potential = None if anew else Potential(spins.backbone(model))
+    if not anew and model.get_var_name() is None:
+        potential, kept = Potential(model), atomic.get_out_bias()
+        samples = [_residuals(potential, sample) for sample in samples]
+    if spins.backbone(model) is model:  # the other kind does this itself
+        samples = atomic._make_wrapped_sampler(lambda: samples)()  # with the excluded types
+    atomic.set_out_bias(np.zeros_like(atomic.get_out_bias()))
+    with reading("the statistics of the data"):
+        model.change_out_bias(samples, "set-by-statistic")
+    # Atomic labels give NaN for an element that the data lacks.
+    atomic.set_out_bias(kept + np.nan_to_num(atomic.get_out_bias()))
 
-    def predicted(coord: Any, atype: Any, box: Any, **given: Any) -> dict[str, Any]:
-        assert potential is not None
-        values = np.zeros((*atype.shape, model.atomic_model.max_out_size))
-        for i, real in enumerate(atype >= 0):
-            frame = neighbours.real_atoms(atype[i], coord[i], box[i])
-            own = {
-                key: x[i] if key == "fparam" else x[i].reshape(len(real), -1)[real]
-                for key, x in given.items()
-                if x is not None
-            }
-            outputs = potential.predict(potential.graph([frame._replace(parameters=own)]))
-            values[i, real] = outputs[potential.names.atomic].numpy()
-        return {potential.names.key: values}
 
-    if potential and model.has_spin():  # a virtual atom without a spin lies on its own
-        potential.layers.neighbourhood = replace(
-            potential.layers.neighbourhood, allows_overlap=True
-        )
-    with (
-        reading("the statistics of the data"),
-        mock.patch.object(model.atomic_model, "_get_forward_wrapper_func", lambda: predicted),
-    ):
-        model.change_out_bias(samples, "set-by-statistic" if anew else "change-by-statistic")
+def _residuals(potential: Potential, sample: dict[str, Any]) -> dict[str, Any]:
+    """With the model's outputs taken from its labels."""
+    names, types = potential.names, sample["atype"]
+    total, each = names.key, f"atom_{names.key}"
+    left = {key: sample[key].astype(float) for key in sample.keys() & {total, each}}
+    for i, real in enumerate(types >= 0 if left else ()):
+        frame = neighbours.real_atoms(types[i], sample["coord"][i], sample["box"][i])
+        given = {
+            key: sample[key][i] if key == "fparam" else sample[key][i].reshape(len(real), -1)[real]
+            for key in sample.keys() & PARAMETERS
+        }
+        outputs = potential.predict(potential.graph([frame._replace(parameters=given)]))
+        if total in left:
+            left[total][i] -= outputs[names.total].numpy()[0]
+        if each in left:
+            left[each][i].reshape(len(real), -1)[real] -= outputs[names.atomic].numpy()
+    return sample | left
 
 
 def _compute(model: Any, samples: list[dict[str, Any]], cache: Any) -> None:
@@ -119,6 +123,8 @@ def _doubt(cache: Any, model: Any, definition: Options, data: Dataset) -> str | 
 def _source(definition: Options, data: Dataset) -> Any:
     """DeePMD-kit itself tells entries apart by the type map, the cutoffs and the limits."""
     options = sorted((x for x in leaves(definition) if _MATTERS.search(x[0])), key=lambda x: x[0])
+    if data.min_pair_dist:
+        options.append(("min_pair_dist", data.min_pair_dist))
     text = json.dumps([sorted(survey.digest for survey in data.surveys), options])
     return np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8)
 

@@ -113,9 +113,9 @@ class Tasks:
                     user = part, sections[key]["training_data"], model["type_map"]
                     alike.setdefault(repr([part["descriptor"], user[2]]), []).append(user)
         for users in alike.values():
-            data, *others = (
-                Dataset(section, type_map, []).systems for _, section, type_map in users
-            )
+            # Each keeps the files that it converted for as long as it lives.
+            datasets = [Dataset(section, type_map, []) for _, section, type_map in users]
+            data, *others = (x.systems for x in datasets)
             data.data_systems += [system for x in others for system in x.data_systems]
             first, _, type_map = users[0]
             with neighbours.searched_quickly():
@@ -134,7 +134,8 @@ class Tasks:
                     samples = statistics.sampled(task.data, definitions[key]["data_stat_nbatch"])
                     pretrained.give(key, task.model, definitions[key], samples)
             if self.is_multi_task:
-                sharing.number_cases(self.models, definitions)
+                new = [x for x in definitions if not (pretrained and pretrained.has_fitting(x))]
+                sharing.number_cases(self.models, new)
                 sharing.share(self.models, links, None if pretrained else self.chances)
         if ranks.size > 1:
             own = None if ranks.rank else files.serialized(self.models)
