@@ -67,7 +67,7 @@ class _Modulated(dpa4_ener.GLUFittingNet):
 
     def __init__(self, data: dict[str, Any], seed: Any, trainable: bool) -> None:
         plain = dpa4_ener.GLUFittingNet.deserialize(data | {"case_film_embd": False})
-        vars(self).update(vars(plain), case_film_embd=True, trainable=trainable)
+        self.__dict__.update(vars(plain), case_film_embd=True, trainable=trainable)
         hidden, code = 32 * math.ceil(self.dim_case_embd / 8), 4 * self.descriptor_dim
         seed = child_seed(seed, len(self.neuron))
         self.case_layers = [
