@@ -1,11 +1,13 @@
 """Each kind of model gives the numbers of DeePMD-kit's PyTorch back end, from the same weights."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from deepmd.entrypoints.convert_backend import convert_backend
 
 import oarlock as ol
-from oarlock.integrations.deepmd import files
+from oarlock.integrations.deepmd import files, options
 from oarlock.integrations.deepmd.potential import Potential
 from tests.integrations.deepmd import families, pytorch_route
 
@@ -59,10 +61,22 @@ def test_one_trace_serves_frames_of_any_size(folder, monkeypatch, name):
     assert potential.predict.stats().traces == 1
 
 
+def spelled_alike(data):
+    """The PyTorch back end names the default precision, and has None for no `atom_ener`."""
+    if isinstance(data, dict):
+        own = {key: spelled_alike(x) for key, x in data.items()}
+        own |= {"precision": "float64"} if own.get("precision") == "default" else {}
+        return own | ({"atom_ener": None} if own.get("atom_ener") == [] else {})
+    return list(map(spelled_alike, data)) if isinstance(data, list | tuple) else data
+
+
 def test_a_model_goes_there_and_back_unchanged(folder, name):
+    """The families that TorchScript cannot hold take minutes to export, and so go only to YAML."""
     model = families.model(name)
-    files.ModelFile(model, {}).write(folder / "first.dp")
-    convert_backend(INPUT="first.dp", OUTPUT="there.yaml")
-    convert_backend(INPUT="there.yaml", OUTPUT="back.dp")
-    first, back = (files.read(folder / x).model.serialize() for x in ("first.dp", "back.dp"))
-    np.testing.assert_equal(back, first)
+    files.ModelFile(model, options.read(Path("input.json"))["model"]).write(folder / "first.dp")
+    is_scripted = not name.startswith(("dpa4", "linear", "native"))
+    for there, spelled in [("there.yaml", dict), *[("there.pth", spelled_alike)] * is_scripted]:
+        convert_backend(INPUT="first.dp", OUTPUT=there)
+        convert_backend(INPUT=there, OUTPUT="back.dp")
+        first, back = (files.read(folder / x).model.serialize() for x in ("first.dp", "back.dp"))
+        np.testing.assert_equal(spelled(back), spelled(first), there)

@@ -28,6 +28,7 @@ from oarlock.kernels.passes.regions import Region
 _LONGEST_TILE = 40 * GRAIN
 BLAS_TILE = 22 * GRAIN  # BLAS repacks the weights at each call
 _WORTH_PACKING = 2  # times the bytes that BLAS repacks, in a tile of very wide rows
+_WORTH_REREADING = 4  # times the bytes of the matrices that it reads, in what a tile makes
 _MINOR_PRODUCT = 64  # one with this many times less work than another has no say in the tile
 
 
@@ -114,5 +115,8 @@ def _tile_rows(region: Region, tiled: TiledRegion, machine: Machine) -> int:
         # Every tile reads the weights and updates their gradients, from wherever those fit.
         matrices = {op if op.per_chunk else op.operands[1].op: op for op in products}.values()
         size = sum(map(_matrix_bytes, matrices))
-        rows = max(rows, -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps))
+        wanted = -(-(GRAIN if size <= machine.cache_bytes else 4 * GRAIN) // steps)
+        # Rows as wide as an atom's attention move far more than that, and must stay in the cache.
+        moved = sum(map(estimate, tiled.row_bytes.values()))
+        rows = max(rows, min(wanted, -(-_WORTH_REREADING * size // max(moved, 1))))
     return rows - rows % GRAIN if rows >= GRAIN else max(rows, 1)
