@@ -32,6 +32,12 @@ def test_the_quick_form_fails_too_and_keeps_each_runs_results(tool, tmp_path, mo
     assert "device 'cuda'" in (first / "device.log").read_text()
 
 
+def test_the_quick_form_names_the_packages_that_it_lacks(tool, tmp_path, monkeypatch):
+    monkeypatch.setitem(tool["main"].__globals__, "TOOLS", ("pytest>=1", "not_installed>=2"))
+    with pytest.raises(SystemExit, match=r"lacks 'not_installed>=2'\. .*pip download"):
+        tool["main"]([str(tmp_path)])
+
+
 def test_the_quick_form_ends_within_eight_minutes(tool, tmp_path):
     steps = tool["steps"](tmp_path)
     assert sum(seconds + tool["GRACE"] for _, seconds, _ in steps) < 8 * 60

@@ -51,6 +51,7 @@ def target_of(architecture: int) -> Target:
         blas=dtypes.FLOATING - ({dtypes.bfloat16} if architecture < 80 else set()),
         adds_float64=True,
         has_pointers=True,
+        rounds_as_written=True,
     )
 
 

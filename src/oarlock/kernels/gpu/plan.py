@@ -5,12 +5,13 @@
 %3 = div(%1[r, c], %2[r])                   [%3], a thread for each element
 """
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from oarlock.kernels.gpu.fusions import MOST_OPS, Cutter, find_rows, link
 from oarlock.kernels.gpu.kernel import AllPassed, loops_of
 from oarlock.kernels.gpu.launches import Launch, launch_of, packed
+from oarlock.kernels.gpu.rematerialization import rematerialize
 from oarlock.kernels.gpu.target import Target
 from oarlock.kernels.gpu.tasks import Task, Tiler
 from oarlock.kernels.gpu.waves import waves
@@ -26,6 +27,10 @@ class GpuPlan(NamedTuple):
     launches: list[Launch]
     commits: int  # how many of the last launches overwrite inputs
     slots: Slots  # sizes are in bytes
+
+
+def _computed(roots: Sequence[Op]) -> list[Op]:
+    return [op for op in reachable(roots) if not isinstance(op, Input)]
 
 
 def make_gpu_plan(
@@ -44,8 +49,12 @@ def make_gpu_plan(
 
     groups, results = commit_groups(lowered.commits, lowered.outputs), lowered.outputs
     in_place = {op for group in groups for op in group}
-    ops = [op for op in reachable([*results, *lowered.commits]) if not isinstance(op, Input)]
-    cutter = Cutter(ops, [*results, *lowered.commits], target, eager)
+    roots = [*results, *lowered.commits]
+    if target.rounds_as_written and not eager:
+        last_read = (view.op for op in in_place for view in op.reads)
+        rematerialize([op for op in _computed(roots) if op not in in_place], {*results, *last_read})
+    ops = _computed(roots)
+    cutter = Cutter(ops, roots, target, eager)
     fused = fuse([op for op in ops if op not in in_place], demand, MOST_OPS)
     early = [fusion for group in fused for fusion in cutter.fusions(group)]
     # A group may be cut into several kernels, so it reads every old value before it writes any.

@@ -17,4 +17,5 @@ class Target:
     blas: frozenset[DType]  # what a library multiplies
     adds_float64: bool  # atomically
     has_pointers: bool  # so that a kernel can pick its buffers from a table as it runs
+    rounds_as_written: bool = False  # so that a value that is computed again has the same bits
     fuses_products: bool = True  # or else all programs share a few kernels for them
