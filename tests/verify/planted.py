@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from oarlock.verify import Unsupported, rule
-from oarlock.verify.constraints import between
+from oarlock.verify.constraints import between, indices
 
 
 def plant(name, target, reference=lambda xp, x: xp.sin(x), **options):
@@ -170,3 +170,95 @@ plant("never_nan", lambda xp, x: x < x, lambda xp, x: x.isnan())
 plant("mask_ignored", lambda xp, x: xp.ones_like(x).float(), lambda xp, x: x.float())
 plant("no_ceiling", lambda xp, x: x.relu(), lambda xp, x: x.clamp(0, 6), branches=(0, 6))
 plant("last_is_off", last_is_off, lambda xp, x: x.clone())
+
+
+def lost_context(xp, x):
+    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+def overflowed(xp, x):
+    raise RuntimeError("ResourceExhaustedError: Fail to alloc memory of 18446744071562067968 size")
+
+
+def one_slope_lost(xp, x):
+    return xp.sin(xp.where(xp.arange(x.numel()).reshape(x.shape) == 137, x.detach(), x))
+
+
+def halved_derivative(xp, x):
+    return xp.sin((x + x.detach()) / 2)
+
+
+def small_fault(xp, x):
+    """Among PyTorch's errors, it is neither the largest nor at an even step from that."""
+    extra = (xp.arange(x.numel()).reshape(x.shape) == 137) * 0.01 * (x - x.detach())
+    return xp.sin(x) + extra
+
+
+def kept(xp, x):
+    return x * (xp.rand(x.shape) < 0.5) * 2
+
+
+def with_gradient_of(value, other):
+    return value.detach() + (other - other.detach())
+
+
+def normed(xp, x, epsilon=1e-6):
+    return x * xp.rsqrt((x * x).mean(-1, keepdim=True) + epsilon)
+
+
+def floored(xp, x, eps=1e-8):
+    return x / x.abs().sum(-1, keepdim=True).clamp(min=eps)
+
+
+def spread(xp, x, index):
+    return xp.zeros(1000).index_add(0, index, x)
+
+
+def spread_once(xp, x, index):
+    return xp.zeros(1000).index_copy(0, index, x)
+
+
+def unused_place(xp, x, index):
+    y = spread(xp, x, index % 64)[:64]
+    return xp.where(xp.arange(64) == 7, y.detach(), y)
+
+
+DAMAGE = []
+
+
+def damage(xp, x):
+    DAMAGE.append(x)
+    return xp.sin(x)
+
+
+def fragile(xp, x):
+    return os.abort() if DAMAGE else xp.sin(x)
+
+
+plant("lost_context", lost_context, lost_context)
+plant("overflowed", overflowed)
+plant("broken_half", reject, float_only)
+plant("no_half", float_only, float_only)
+plant("one_slope_lost", one_slope_lost, sine_without_derivative)
+plant("right_but_one", small_fault, halved_derivative)
+plant("surrogate", lambda xp, x: xp.sin(x), halved_derivative, surrogate=True)
+plant("loose_threshold", lambda xp, x: x * (x >= 0.5), lambda xp, x: x * (x > 0.5), branches=[0.5])
+plant("half_up", lambda xp, x: (x + 0.5).floor(), lambda xp, x: x.round(), branches=[0.5, 2.5])
+for _name, _target in {
+    "dropout": kept,
+    "unscaled_backward": lambda xp, x: with_gradient_of(y := kept(xp, x), y / 2),
+    "redrawn_backward": lambda xp, x: with_gradient_of(kept(xp, x), kept(xp, x)),
+}.items():
+    plant(_name, _target, kept, compare="distribution")
+plant("no_epsilon", lambda xp, x, epsilon=1e-6: normed(xp, x, 0), normed)
+plant("no_floor", lambda xp, x, eps=1e-8: floored(xp, x, 0), floored)
+plant("spread_once", spread_once, spread, inputs={"index": indices(1000)})
+plant(
+    "unused_place",
+    unused_place,
+    lambda xp, x, index: spread(xp, x, index)[:64],
+    inputs={"index": indices(64)},
+)
+plant("damage", damage)
+plant("fragile", fragile)
+plant("damaged_reference", damage, fragile)

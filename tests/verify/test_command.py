@@ -11,10 +11,11 @@ from unittest import mock
 
 import psutil
 import pytest
+from numpy._core import _multiarray_tests
 
 from oarlock.cli import paddle_flags
 from oarlock.verify import registry, results, workers
-from oarlock.verify.fingerprints import Fingerprints
+from oarlock.verify.fingerprints import Fingerprints, Loaded
 from oarlock.verify.settings import Settings
 
 
@@ -265,7 +266,8 @@ def test_workers_import_a_module_and_a_change_to_it_repeats_the_cases(verify, tm
 
 def test_a_new_build_of_the_target_or_a_new_flag_changes_the_fingerprint(tmp_path, monkeypatch):
     def fingerprint():
-        return Fingerprints(Settings(target="some_framework", target_only=True)).of(line("right"))
+        settings = Settings(target="some_framework", target_only=True)
+        return Fingerprints(settings, Loaded()).of(line("right"))
 
     monkeypatch.syspath_prepend(tmp_path)
     (library := tmp_path / "some_framework" / "libs" / "libkernels.so").parent.mkdir(parents=True)
@@ -351,3 +353,53 @@ def test_a_worker_sees_its_gpu_alone_from_its_start(tmp_path):
         pytest.raises(ValueError, match="GPU 5"),
     ):
         pool.check()
+
+
+def test_a_reference_that_dies_only_after_the_target_is_the_targets_crash(verify):
+    result = verify("--case", line("damaged_reference"), "--no-shrink")
+    assert "1 crash" in result.output and "survives without the target" in result.output
+
+
+def test_a_crash_that_does_not_recur_fails_the_run(verify, tmp_path):
+    result = verify(cases(tmp_path, line("damage"), line("fragile")), "--out", tmp_path)
+    assert "2 pass" in result.output and "did not recur" in result.output and result.exit_code == 1
+    assert "1 crashes did not recur" in (tmp_path / "summary.md").read_text()
+
+
+def test_a_retest_that_is_stopped_loses_no_case(verify, tmp_path):
+    options = "--out", tmp_path, "--no-shrink"
+    verify(cases(tmp_path, *(line("scaled", [n]) for n in (2, 3, 4))), *options)
+    assert "1 cases" in verify("--retest", "faults", "--fail-fast", *options).output
+    assert "2 cases that it was to repeat" in (tmp_path / "summary.md").read_text()
+    assert "3 cases: 3 mismatch" in verify("--retest", "faults", *options).output
+    assert len(rows(tmp_path)) == 3 and not (tmp_path / results.UNFINISHED).exists()
+
+
+def test_a_retest_needs_the_modules_of_the_first_run(verify, tmp_path):
+    verify("--case", line("scaled"), "--out", tmp_path, "--import", "json", "--no-shrink")
+    result = verify("--retest", "faults", "--out", tmp_path)
+    assert result.exit_code == 2 and "had --import json" in result.output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's libraries")
+@pytest.mark.parametrize("option", ["--import", "--rules"])
+def test_a_rebuilt_library_repeats_the_cases_wherever_it_is(verify, tmp_path, option):
+    (library := tmp_path / "build" / "libkernel.so").parent.mkdir()
+    built = Path(_multiarray_tests.__file__).read_bytes()
+    (tmp_path / "kernel.py").write_text(f"import ctypes\nctypes.CDLL({str(library)!r})")
+    arguments = "--case", line("right"), "--out", tmp_path / "out", option, tmp_path / "kernel.py"
+    for content, is_repeated in ((built, False), (built, False), (built + b"\0", True)):
+        library.unlink(missing_ok=True)
+        library.write_bytes(content)
+        assert ("since the baseline" in verify(*arguments).output) == is_repeated
+
+
+def test_a_rule_that_another_module_registers_is_repeated_when_it_changes(verify, tmp_path, mine):
+    (tmp_path / "my_factor.py").write_text(
+        "from oarlock.verify import custom_op\n"
+        "def add(function): custom_op('mine', reference=lambda xp, x: 2 * x)(function)"
+    )
+    for factor, code in ((2, 0), (3, 1)):
+        mine.write_text(f"import my_factor\nmy_factor.add(lambda xp, x: {factor} * x)")
+        arguments = "--case", CUSTOM, "--out", tmp_path / "out", "--rules", mine, "--no-shrink"
+        assert verify(*arguments).exit_code == code

@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.verify import lines
-from oarlock.verify.frameworks import Oarlock
+from oarlock.verify.frameworks import Framework, Oarlock
 from oarlock.verify.judge import judge
 from oarlock.verify.settings import Settings
 
@@ -290,3 +290,90 @@ def test_compiled_pytorch_runs_no_part_of_a_call_eagerly(monkeypatch):
     assert judged("scaled_gradient", **options).verdict == "grad_mismatch"
     assert judged("invalid", **options).verdict == "both_reject"
     assert "Dynamo cannot trace" in judged("finite", **options).detail
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "verdict"),
+    [
+        ("lost_context", "float32", "target_error"),
+        ("broken_half", "float16", "target_error"),
+        ("no_half", "float16", "both_reject"),
+    ],
+)
+def test_a_reference_that_fails_for_another_reason_excuses_no_error(name, dtype, verdict):
+    assert judged(name, dtype=dtype).verdict == verdict
+
+
+def test_a_size_that_overflows_is_a_fault_even_in_a_case_that_barely_fits():
+    line = 'paddle.planted.overflowed(Tensor([100000],"int8"), )'
+    assert judge(line, Settings(), memory=1 << 20).verdict == "out_of_memory"
+
+
+@pytest.mark.parametrize("name", ["one_slope_lost", "right_but_one", "surrogate"])
+def test_finite_differences_hide_no_wrong_element(name):
+    assert judged(name, (20, 30), "float64").verdict == "grad_mismatch"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("name", ["loose_threshold", "half_up"])
+def test_rounding_does_not_excuse_the_wrong_side_of_a_branch(name, dtype):
+    finding = judged(name, dtype=dtype)
+    assert (finding.verdict, finding.draw) == ("mismatch", "at_branches")
+
+
+def test_the_gradients_of_random_operators_are_compared():
+    assert judged("dropout", (4, 200)).compared == ("distribution", "gradients by distribution")
+    for name in ("unscaled_backward", "redrawn_backward"):
+        assert judged(name, (4, 200)).verdict == "grad_mismatch"
+
+
+@pytest.mark.parametrize(
+    ("call", "draw"),
+    [
+        ('no_epsilon(Tensor([4, 64],"float32"), )', "small"),
+        ('no_epsilon(Tensor([4, 64],"bfloat16"), )', "small"),
+        ('no_floor(Tensor([8, 2],"float32"), )', "tiny"),
+        ('spread_once(Tensor([3],"float32"), Tensor([3],"int64"), )', "duplicates"),
+        ('unused_place(Tensor([24],"float32"), Tensor([24],"int64"), )', "redrawn"),
+    ],
+)
+def test_the_default_draws_reach_epsilons_duplicates_and_what_indices_hide(call, draw):
+    finding = judge(f"paddle.planted.{call}", Settings())
+    assert finding.verdict.endswith("mismatch") and finding.draw == draw, finding
+
+
+@pytest.mark.parametrize(
+    ("line", "wrong"),
+    [
+        (
+            'paddle.allclose(Tensor([20],"float32"), Tensor([20],"float32"), atol=0.001, )',
+            {"atol": 0.0},
+        ),
+        ('paddle.logit(Tensor([20],"float32"), 0.001, )', {"eps": None}),
+        (
+            'paddle.nn.functional.embedding(Tensor([9],"int64"), Tensor([4, 2],"float32"), '
+            "scale_grad_by_freq=True, )",
+            {"scale_grad_by_freq": False},
+        ),
+    ],
+)
+def test_a_target_that_ignores_an_argument_is_caught(line, wrong, monkeypatch):
+    def call(self, rule, case, bound):
+        bound.arguments.update(wrong)
+        return Framework.call(self, rule, case, bound)
+
+    assert judge(line, Settings()).verdict == "pass"
+    monkeypatch.setattr(Oarlock, "call", call)
+    assert judge(line, Settings()).verdict.endswith("mismatch")
+
+
+def test_a_known_difference_of_values_excuses_no_error(monkeypatch):
+    monkeypatch.setattr(Oarlock, "call", lambda self, rule, case, bound: refuse_nan(*bound.args))
+
+    def refuse_nan(x):
+        if ol.isnan(x).any():
+            raise RuntimeError("a bad index")
+        return ol.sign(x)
+
+    line = 'paddle.sign(Tensor([4],"float32"), )'
+    assert judge(line, Settings(values="edge")).verdict == "target_error"

@@ -84,6 +84,19 @@ def test_the_float64_run_excuses_nothing_when_it_is_another_computation():
     assert judge(line, Settings()).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        ('hardshrink(Tensor([3],"float32"), 0.5, )', "mismatch"),
+        ('gumbel_softmax(Tensor([20, 10],"float64"), hard=True, )', "grad_mismatch"),
+        ('cosine_similarity(Tensor([4, 5],"float64"), Tensor([4, 5],"float64"), )', "pass"),
+        ('normalize(Tensor([1],"float32"), axis=0, epsilon=1e-10, )', "grad_mismatch"),
+    ],
+)
+def test_thresholds_epsilons_and_random_gradients(call, verdict):
+    assert judge(f"paddle.nn.functional.{call}", PADDLE).verdict == verdict
+
+
 def test_paddles_kernels_agree_with_their_rules():
     found = {x.text: judge(x.text, PADDLE) for x in lines.read(HERE / "kernel_cases.txt")}
     assert {line: finding for line, finding in found.items() if finding.verdict != "pass"} == {}

@@ -134,7 +134,8 @@ def verify(
     if verdicts.isdisjoint((*results.FAULTS, "pass", "known_difference")):
         typer.echo("error: nothing was tested: no case had results to compare", err=True)
         raise typer.Exit(1)
-    raise typer.Exit(not verdicts.isdisjoint((*results.FAULTS, "parse_error")))
+    has_crashed = any(row.has_stray_crash for row in rows)
+    raise typer.Exit(has_crashed or not verdicts.isdisjoint((*results.FAULTS, "parse_error")))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from oarlock.verify.case import DTYPES, TensorSpec, coarsest, is_inexact, limits
 from oarlock.verify.comparison import Dispute, Tolerance, beyond, picked, precision, typical
 from oarlock.verify.evaluation import Outcome, Trial, evaluator, sources
 from oarlock.verify.frameworks import Framework
-from oarlock.verify.values import Arrays, seed_of
+from oarlock.verify.values import Arrays, held, seed_of
 
 _NUDGES = 3
 _NEIGHBOURS = 12
@@ -117,7 +117,10 @@ class Arbiter:
                 dtype = self.tolerance.computed(DTYPES[spec.dtype])
                 if float(limits(dtype).eps) <= coarsest_eps:
                     lowered = dtype if dtype.itemsize == 2 else None
-                    moved[spec] = _nudged(x, seed_of(number), lowered, reach)
+                    nudged = _nudged(x, seed_of(number), lowered, reach)
+                    # On a branch only one side is right, unless autocast rounds the input off it.
+                    kept = held(self.call.pivots, dtype)
+                    moved[spec] = np.where(np.isin(widened(x), kept), x, nudged) if kept else nudged
         return moved
 
     def _nudged_for(self, order: int, dtype: np.dtype[Any]) -> list[Outcome]:
@@ -226,7 +229,8 @@ class Arbiter:
             return 0
         sizes = (typical(self.arrays[spec]) for spec in self.call.variables.values())
         terms = min([1, *filter(None, sizes)]) ** -order
-        return (np.abs(exact) < 1e-12 * terms) * min(self.tolerance.relative(dtype) * terms, 0.1)
+        allowed = min(self.tolerance.relative(dtype) * terms, 0.1 / self.call.scale**order)
+        return (np.abs(exact) < 1e-12 * terms) * allowed
 
     def _objective(self, order: int, arrays: Arrays) -> Any:
         """The terms of the sum whose gradient is of that order, or None if it is not in float64."""
@@ -244,14 +248,50 @@ class Arbiter:
 
     def slopes(self, order: int, spec: TensorSpec, at: int, step: complex) -> list[float] | None:
         """The slopes on either side of one input element, over `step`."""
+        step *= self.call.scale
+        changes = self._changes(order, spec, at, (-step, 0, step))
+        return changes and [change / abs(step) for change in changes]
+
+    def _changes(
+        self, order: int, spec: TensorSpec, at: Any, offsets: Iterable[Any]
+    ) -> list[float] | None:
+        """How the objective changes from each offset of the elements `at` to the next."""
         if not self.is_faithful:
             return None
         runs = []
-        for offset in (-step, 0, step):
+        for offset in offsets:
             moved = self.wide_arrays[spec].copy()
             moved.reshape(-1)[at] += offset
             runs.append(self._objective(order, self.wide_arrays | {spec: moved}))
         if any(run is None or run.shape != runs[0].shape for run in runs):
             return None
-        slopes = [float(np.sum(after - before)) / abs(step) for before, after in pairwise(runs)]
-        return slopes if np.all(np.isfinite(slopes)) else None
+        changes = [float(np.sum(after - before)) for before, after in pairwise(runs)]
+        return changes if np.all(np.isfinite(changes)) else None
+
+    def suspect(self, order: int, spec: TensorSpec, among: Any, gradient: Any, step: float) -> int:
+        """The position `among` those at which finite differences are likeliest to deny `gradient`.
+
+        One difference along a random direction checks many elements, so a bisection finds it.
+        """
+        rng, claimed = np.random.default_rng(self.call.seed), picked(gradient, among)
+        if not np.isfinite(claimed).all():
+            return int(among[np.argmin(np.isfinite(claimed))])
+        real, imaginary = rng.uniform(0.5, 1, (2, among.size)) * rng.choice(
+            [-1, 1], (2, among.size)
+        )
+        steps = (
+            step * self.call.scale * (real + 1j * imaginary if claimed.dtype.kind == "c" else real)
+        )
+
+        def misfit(part: Any) -> float:
+            change = self._changes(order, spec, among[part], (-steps[part], steps[part]))
+            return change[0] / 2 - np.vdot(claimed[part], steps[part]).real if change else 0
+
+        part = np.arange(among.size)
+        whole = misfit(part)
+        while part.size > 1:
+            first, second = np.array_split(part, 2)
+            share = misfit(first)
+            is_first = abs(share) >= abs(whole - share)
+            part, whole = (first, share) if is_first else (second, whole - share)
+        return int(among[part[0]])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,20 @@ from oarlock.verify import chunks, comparison
 from oarlock.verify.arbiter import Arbiter
 from oarlock.verify.case import DTYPES, TensorSpec, coarsest, is_inexact, leaves, widened
 from oarlock.verify.comparison import Dispute, Tolerance, is_numeric
-from oarlock.verify.distributions import distribution_difference, repeats
+from oarlock.verify.distributions import distribution_difference, gradient_difference, repeats
 from oarlock.verify.evaluation import Outcome, Trial, Values, evaluator, gradient_name, sources
 from oarlock.verify.frameworks import framework
 from oarlock.verify.registry import Invalid, Unsupported, setting
-from oarlock.verify.results import Finding
+from oarlock.verify.results import CUDA_ERROR, Finding
 from oarlock.verify.settings import Settings
 from oarlock.verify.values import Plan, drawn
 
 _PROBES = 4
 _STEP = 1e-6
 _JUMP = 1e4  # a steeper slope over one step is taken for a discontinuity
-_NO_HALF = re.compile(r"Half|BFloat16|float16|low precision", re.IGNORECASE)
-_NO_DERIVATIVE = ("infinities", "nan", "at_branches")
+# Oarlock's errors list the operands, as `float16[2, 3]`, whatever is wrong with them.
+_NO_HALF = re.compile(r"Half|float16(?!\[)|low precision", re.IGNORECASE)
+_MOST_ORDERS = {"infinities": 0, "nan": 0, "at_branches": 0, "tiny": 0, "small": 1}
 
 
 def said(error: BaseException | None) -> str:
@@ -54,9 +56,11 @@ class Checks:
             # No values are valid if the shapes are not, and then both sides should reject any.
             self.invalid = error
             arrays = drawn(replace(call.rule, inputs={}), call.arguments, call.seed, plan)
-        self.call = call = replace(call, arrays=arrays)
-        has_gradients = call.edge not in _NO_DERIVATIVE and not call.rule.no_grad
-        self.orders = self.target.orders if has_gradients and call.variables else 0
+        self.call = call = replace(call, arrays=arrays, pivots=plan.pivots, scale=plan.scale)
+        self.mode = setting(call.rule.compare, call.a)
+        most = _MOST_ORDERS.get(call.edge, 2) if self.mode == "values" else call.edge == "normal"
+        has_gradients = call.variables and not call.rule.no_grad
+        self.orders = min(self.target.orders, int(most)) if has_gradients else 0
         dtypes = [x.dtype for x in arrays.values() if is_inexact(x.dtype)] or [DTYPES["float32"]]
         self.tolerance = Tolerance(
             terms=max((x.size for x in arrays.values()), default=1),
@@ -74,13 +78,15 @@ class Checks:
         self.truths: set[bool] = set()
         """The values that the boolean results have."""
         self.has_floats = False
-        self.is_masked = False
-        """Whether a result has zeros among its floats, as where a branch hides an input."""
+        self.zeros: Values = {}
+        """Where a sample of each result's floats is 0, as where a branch hides an input."""
 
     def finding(self) -> Finding:
         finding = self._unexcused()
-        known, is_disagreement = self.call.rule.known, finding.verdict.endswith(("match", "error"))
-        if is_disagreement and known and (reason := known(self.call.a)):
+        is_excusable = finding.verdict.endswith("match") or finding.verdict == "reference_error"
+        if finding.verdict == "target_error" and not self.call.rule.is_built_in:
+            is_excusable = not re.search(CUDA_ERROR, finding.detail)  # ours are all about values
+        if is_excusable and (known := self.call.rule.known) and (reason := known(self.call.a)):
             return Finding("known_difference", f"{reason} ({finding.detail})")
         return finding
 
@@ -90,6 +96,8 @@ class Checks:
         self.target.seed(call.seed >> 33)
         self.run_target = evaluator(self.target, call, self.orders, self.settings.amp)
         actual = _checked(self.run_target(call.arrays))
+        if re.search(CUDA_ERROR, str(actual.error)):  # it sticks, so the reference would fail too
+            return Finding("target_error", said(actual.error))
         if self.settings.stable and actual.orders and (change := self._change(actual)):
             return Finding("unstable", f"in a second run on the same values, {change}")
         if self.settings.target_only:
@@ -97,7 +105,7 @@ class Checks:
                 return Finding("target_error", said(actual.error))
             return Finding("pass", "it ran, and no comparison was asked for")
         self.announce(f"the reference, on {call.edge} values")
-        expected = self._expected(accepted=bool(actual.orders))
+        expected = self._expected(bool(actual.orders) or not _NO_HALF.search(str(actual.error)))
         if not expected.orders:
             return self._rejected(actual, expected.error)
         if self.invalid:
@@ -105,7 +113,9 @@ class Checks:
         if not actual.orders:
             return Finding("target_error", said(actual.error))
         fault = self._forward(actual.orders[0], expected.orders[0])
-        for order in range(1, self.orders + 1):
+        if not fault and self.mode == "distribution":
+            fault = self._distributions(expected)
+        for order in range(1, self.orders + 1) if self.mode == "values" else ():
             if not fault and not self.excuse:
                 fault = self._backward(order, actual, expected)
         if fault:
@@ -118,7 +128,7 @@ class Checks:
         return Finding(verdict, self.excuse, compared=tuple(self.compared), arbiters=arbiters)
 
     def _change(self, first: Outcome) -> str | None:
-        if setting(self.call.rule.compare, self.call.a) == "shape":
+        if self.mode == "shape":
             return None
         self.target.seed(self.call.seed >> 33)
         second = _checked(self.run_target(self.call.arrays))
@@ -130,10 +140,11 @@ class Checks:
     def _rejected(self, actual: Outcome, error: Exception | None) -> Finding:
         """The verdict on a call that the reference rejects."""
         if not actual.orders:
-            if (
-                isinstance(error, AttributeError | NameError | ImportError)
-                and self.target.runs_rules
-            ):
+            # With Paddle as the target, a rule meets a tuple for a tensor as an AttributeError.
+            is_misspelt = isinstance(error, AttributeError) and (
+                self.target.runs_rules or isinstance(error.obj, ModuleType)
+            )
+            if is_misspelt or isinstance(error, NameError | ImportError):
                 return Finding("reference_error", said(error))
             return Finding("both_reject", said(actual.error))
         results = sources(self.call, actual.orders[0]).values()
@@ -144,13 +155,13 @@ class Checks:
             return Finding("mismatch", f"values where the reference rejects: {said(error)}")
         return Finding("reference_error", f"only the reference rejects it: {said(error)}")
 
-    def _expected(self, accepted: bool) -> Outcome:
+    def _expected(self, may_widen: bool) -> Outcome:
         reference, self.arrays = framework("reference", self.settings), self.call.arrays
         reference.seed(self.call.seed >> 34)
         self.run_reference = evaluator(reference, self.call, self.orders)
         expected = _checked(self.run_reference(self.arrays))
         halves = {s: x for s, x in self.arrays.items() if is_inexact(x.dtype) and x.itemsize == 2}
-        if accepted and halves and expected.error and _NO_HALF.search(str(expected.error)):
+        if may_widen and halves and expected.error and _NO_HALF.search(str(expected.error)):
             self.arrays = self.arrays | {spec: x.astype(np.float32) for spec, x in halves.items()}
             self.tolerance = replace(self.tolerance, lowered=next(iter(halves.values())).dtype)
             expected = _checked(self.run_reference(self.arrays))
@@ -183,10 +194,8 @@ class Checks:
         results = {name: x for name, x in sources(call, expected).items() if x is not None}
         if not results:
             return Finding("reference_error", "nothing to compare: no result and no write")
-        self.compared.append(mode := setting(call.rule.compare, call.a))
-        if mode == "distribution":
-            return self._distributions([name for name, x in expected.items() if is_numeric(x)])
-        if mode == "shape":
+        self.compared.append(self.mode)
+        if self.mode != "values":
             return None
         for name, value in expected.items():
             if is_numeric(value) and (wrong := self._wrong(0, name, actual[name], value)):
@@ -194,13 +203,12 @@ class Checks:
                 if not comparison.are_complex_infinities(actual[name], value, wrong):
                     return Finding("mismatch", detail)
                 self.excuse = f"which parts of a complex infinity are NaN is not defined ({detail})"
-        for value in results.values():
+        for name, value in results.items():
             if is_numeric(value) and np.size(value) and np.asarray(value).dtype.kind == "b":
                 self.truths |= {bool(np.any(value)), bool(np.all(value))}
             elif isinstance(value, np.ndarray) and is_inexact(value.dtype):
                 self.has_floats = True
-                some = comparison.picked(value, chunks.sample(value.size))
-                self.is_masked |= 0.1 * some.size < np.count_nonzero(some == 0)
+                self.zeros[name] = comparison.picked(value, chunks.sample(value.size)) == 0
         if self._is_outside_domain(results):
             return Finding("reference_error", "nothing to compare: every result is NaN")
         return None
@@ -217,20 +225,41 @@ class Checks:
             )
         )
 
-    def _distributions(self, names: list[str]) -> Finding | None:
-        first = self.run_reference(self.arrays).orders[0]
+    def _distributions(self, once: Outcome) -> Finding | None:
+        first, reached = once.orders[0], len(once.orders)
         count = repeats(sum(map(np.size, sources(self.call, first).values())), self.tolerance.terms)
         self.announce(f"repeated draws, on {self.call.edge} values")
         ours = [_checked(self.run_target(self.call.arrays)) for _ in range(count)]
-        if error := next((outcome.error for outcome in ours if outcome.error), None):
-            return Finding("target_error", said(error))
+        if short := next((outcome for outcome in ours if len(outcome.orders) < reached), None):
+            return Finding(
+                "target_error", "in the gradients: " * len(short.orders) + said(short.error)
+            )
         theirs = [self.run_reference(self.arrays) for _ in range(count)]
-        for name in names:
+        for name in (name for name, x in first.items() if is_numeric(x)):
             actual, expected = ([o.orders[0][name] for o in side] for side in (ours, theirs))
             dtype = np.asarray(actual[0]).dtype
             slack = self.tolerance.relative(dtype) if is_inexact(dtype) else 0
             if detail := distribution_difference(actual, expected, slack):
                 return Finding("mismatch", f"{name}: {detail}")
+        return self._random_gradients(ours, theirs) if reached > 1 else None
+
+    def _random_gradients(self, ours: list[Outcome], theirs: list[Outcome]) -> Finding | None:
+        """Its product with the result shows a backward pass that draws a mask of its own."""
+        first, lowered = theirs[0].orders, self.tolerance.lowered
+        if detail := comparison.form_difference(ours[0].orders[1], first[1], lowered):
+            return Finding("grad_mismatch", detail)
+        for name, gradient in ours[0].orders[1].items():
+            slack = min(self.tolerance.relative(gradient.dtype) ** 0.5, 1 / 16)
+            found = {name: [[o.orders[1][name] for o in side] for side in (ours, theirs)]}
+            if isinstance(y := first[0].get("result"), np.ndarray) and y.shape == gradient.shape:
+                found[f"{name} times the result"] = [
+                    [widened(o.orders[1][name]) * widened(o.orders[0]["result"]) for o in side]
+                    for side in (ours, theirs)
+                ]
+            for label, (actual, expected) in found.items():
+                if detail := gradient_difference(actual, expected, slack):
+                    return Finding("grad_mismatch", f"{label}: {detail}")
+        self.compared.append("gradients by distribution")
         return None
 
     def _backward(self, order: int, actual: Outcome, expected: Outcome) -> Finding | None:
@@ -250,21 +279,34 @@ class Checks:
         if not has_reference:
             return self._by_differences(order, label, ours, specs, expected.error)
         for name, spec in specs.items():
+            if order == 1 and self.call.rule.branches:  # a saturated result need not be 0
+                self.zeros[name] = comparison.picked(theirs[name], chunks.sample(spec.size)) == 0
             wrong = self._wrong(order, name, ours[name], theirs[name])
             if not wrong:
                 continue
             detail = comparison.value_difference(name, ours[name], theirs[name], wrong)
-            positions = comparison.worst_first(ours[name], theirs[name], wrong)
-            for at in positions[:: -(-len(positions) // _PROBES)]:
-                reason = ""
+            reason = ""
+            if not setting(self.call.rule.surrogate, self.call.a):
                 with suppress(MemoryError):  # with no room for an excuse, the fault stands
-                    reason = self._excused(order, spec, at, ours[name], theirs[name])
-                if not reason:
-                    return Finding("grad_mismatch", detail)
-                self.excuse = f"{reason} ({detail})"
-                self.arbiters.append(f"finite differences: {name}")
+                    reason = self._all_excused(order, spec, ours[name], theirs[name], wrong)
+            if not reason:
+                return Finding("grad_mismatch", detail)
+            self.excuse = f"{reason} ({detail})"
+            self.arbiters.append(f"finite differences: {name}")
         self.compared.append(label)
         return None
+
+    def _all_excused(
+        self, order: int, spec: TensorSpec, ours: Any, theirs: Any, wrong: Dispute
+    ) -> str:
+        """Where PyTorch is wrong at many elements, the target may yet be wrong at one of them."""
+        positions = comparison.worst_first(ours, theirs, wrong)
+        for at in positions[:: -(-len(positions) // _PROBES)]:
+            if not (reason := self._excused(order, spec, at, ours, theirs)):
+                return ""
+        at = self.arbiter.suspect(order, spec, positions, ours, _STEP)
+        is_wrong = self._probe(order, spec, at, ours) == "wrong"
+        return self._excused(order, spec, at, ours, theirs) if is_wrong else reason
 
     def _probe(
         self, order: int, spec: TensorSpec, at: int, gradient: Any, step: float = _STEP
@@ -302,7 +344,11 @@ class Checks:
         """Check gradients that PyTorch does not have."""
         rng = np.random.default_rng(self.call.seed)
         for name, spec in specs.items():
-            for at in rng.choice(spec.size, min(spec.size, _PROBES), replace=False):
+            if not spec.size:
+                continue
+            some = rng.choice(spec.size, min(spec.size, chunks.CHUNK), replace=False)
+            suspect = self.arbiter.suspect(order, spec, some, ours[name], _STEP)
+            for at in dict.fromkeys([suspect, *some[:_PROBES]]):
                 answer = self._probe(order, spec, at, ours[name])
                 if answer == "wrong" or (answer == "jump" and order == 1):
                     found = f"{name}: element {at} is {np.ravel(ours[name])[at]!s}"

@@ -55,11 +55,11 @@ def between(low: Any, high: Any) -> Constraint:
 
 @Elementwise
 def positive(draw: Draw) -> Any:
-    """At least 0.1, or 1 for integers. Complex values are left as they are."""
+    """At least 0.1 of the draw's scale, or 1 for integers. Complex values are left as they are."""
     values = draw.values
     if values.dtype.kind in "biu":
         return np.maximum(np.abs(values), 1)
-    return values if values.dtype.kind == "c" else np.abs(values) + 0.1
+    return values if values.dtype.kind == "c" else np.abs(values) + 0.1 * draw.scale
 
 
 @Elementwise

@@ -1,6 +1,7 @@
 """Whether two random operators draw from the same distribution."""
 
 from collections.abc import Sequence
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,33 @@ def _rows(draws: Sequence[Any]) -> Any:
     return np.concatenate([rows.real, rows.imag], 1) if rows.dtype.kind == "c" else rows
 
 
+def _excess(first: Any, second: Any, size: int) -> float:
+    """By how many standard errors the calls' `first` shares exceed the `second`."""
+    error = np.sqrt(sum(s.var(ddof=1) / len(s) for s in (first, second)) + 0.01 / size)
+    return float((first.mean() - second.mean()) / error)
+
+
+def gradient_difference(actual: Sequence[Any], expected: Sequence[Any], slack: float) -> str:
+    """Like `distribution_difference`, for values that rounding may move by much of their size.
+
+    A gradient may cancel to noise, or be the same in every call. So one side's share under a level
+    is only held to be at most the other side's under a slightly higher level.
+    """
+    sides = ours, theirs = _rows(actual), _rows(expected)
+    if not theirs.size or not np.isfinite(theirs).all():
+        return ""
+    if not np.isfinite(ours).all():
+        return "some draws are not finite"
+    for level in np.quantile(theirs, _QUANTILES, method="nearest"):
+        margin = slack * (abs(level) + max(np.median(np.abs(theirs)), 1))
+        for low, (one, other) in product((level - 2 * margin, level + margin), permutations(sides)):
+            shares = (one <= low).mean(1), (other <= low + margin).mean(1)
+            if _excess(*shares, theirs.size) > _STANDARD_ERRORS:
+                found, wanted = (f"{np.mean(rows <= low):.1%}" for rows in sides)
+                return f"{found} of the draws are at most {low:.4g}, expected {wanted}"
+    return ""
+
+
 def distribution_difference(actual: Sequence[Any], expected: Sequence[Any], slack: float) -> str:
     """How the draws differ, or "" if they don't. `slack` is the relative rounding of a value.
 
@@ -39,8 +67,7 @@ def distribution_difference(actual: Sequence[Any], expected: Sequence[Any], slac
     for level in (*(levels + margins), *(levels - margins)):
         for weights in (1, signs):
             shares = [((rows <= level) * weights).mean(1) for rows in (ours, theirs)]
-            error = np.sqrt(sum(s.var(ddof=1) / len(s) for s in shares) + 0.01 / theirs.size)
-            if abs(shares[0].mean() - shares[1].mean()) > _STANDARD_ERRORS * error:
+            if abs(_excess(shares[0], shares[1], theirs.size)) > _STANDARD_ERRORS:
                 if weights is signs:
                     return f"the draws up to {level:.4g} are at other positions"
                 found, wanted = (f"{share.mean():.1%}" for share in shares)

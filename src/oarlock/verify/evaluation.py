@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +37,10 @@ class Trial:
     seed: int
     jitter: int = 0
     """If not 0, it seeds a small change to the weights."""
+    pivots: Sequence[float] = ()
+    """The values at which the call may take another branch. Inputs that have them are exact."""
+    scale: float = 1
+    """The size that its floats were drawn at."""
 
     @cached_property
     def a(self) -> SimpleNamespace:
@@ -55,7 +59,7 @@ class Trial:
     @cached_property
     def variables(self) -> dict[str, TensorSpec]:
         """The inputs that require grad."""
-        if not setting(self.rule.grad, self.a) or setting(self.rule.compare, self.a) != "values":
+        if not setting(self.rule.grad, self.a) or setting(self.rule.compare, self.a) == "shape":
             return {}
         return {
             name: spec

@@ -3,9 +3,11 @@
 import ast
 import hashlib
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +19,41 @@ _HERE = Path(__file__).resolve().parent
 _INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 _UNREAD = ("__pycache__", "include")
 _NATIVE = {".so", ".dylib", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h"}
+_VARIABLES = (
+    "FLAGS_",
+    "OARLOCK_",
+    "TORCH",
+    "PYTORCH_",
+    "ATEN_",
+    "NVIDIA_TF32",
+    "CUBLAS_",
+    "CUDNN_",
+)
+_LARGEST_READ = 1 << 24
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The files that a worker took code from as it started, wherever they are."""
+
+    shared: tuple[Path, ...] = ()
+    """Every native library, such as a device's plugin, and the modules that `--import` brought."""
+    by_rules: tuple[Path, ...] = ()
+    """The modules that the user's rules brought."""
+
+
+def module_files() -> set[Path]:
+    """Those of the modules that this process has imported."""
+    modules = (vars(x) for x in list(sys.modules.values()) if isinstance(x, type(sys)))
+    return {Path(file) for names in modules if isinstance(file := names.get("__file__"), str)}
+
+
+def library_files() -> set[Path]:
+    """Those of the native libraries that this process has loaded, where the system tells."""
+    with suppress(OSError):
+        regions = (x.split(maxsplit=5) for x in Path("/proc/self/maps").read_bytes().splitlines())
+        return {Path(os.fsdecode(x[5])) for x in regions if len(x) == 6 and b"x" in x[1]}
+    return set()
 
 
 def _digest(parts: Iterable[object]) -> str:
@@ -41,6 +78,18 @@ def _stamps(paths: Iterable[Path | os.DirEntry[str]]) -> Iterator[object]:
                 yield path.name, status.st_size, status.st_mtime_ns
             elif path.name not in _UNREAD and path.name[:1] != "." and Path(path) != _HERE:
                 yield from _stamps(os.scandir(path))
+
+
+def _contents(paths: Iterable[Path]) -> list[str]:
+    """A user's library may be linked again, or get another name, each time that it is loaded."""
+    found = set()
+    for path in paths:
+        with suppress(OSError):
+            if path.stat().st_size > _LARGEST_READ or any(map(path.is_relative_to, _INSTALLED)):
+                found.add(_digest(_stamps([path])))
+            else:
+                found.add(hashlib.blake2b(path.read_bytes()).hexdigest())
+    return sorted(found)
 
 
 def _imported(file: Path) -> Iterator[Path]:
@@ -75,7 +124,7 @@ def _with_imports(file: Path) -> list[Path]:
     return found
 
 
-def _module_files(module: str) -> Iterator[Path]:
+def _neighbours(module: str) -> Iterator[Path]:
     """A module's files, with the sources and libraries beside it that may be its kernels."""
     for place in [Path(module)] if module.endswith(".py") else _located(module):
         if place.is_file():
@@ -88,13 +137,16 @@ def _module_files(module: str) -> Iterator[Path]:
 class Fingerprints:
     """Of the rule's file and those it imports, both frameworks, `--import` and the tester."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, loaded: Loaded) -> None:
         frameworks = {settings.target, *["torch"] * (not settings.target_only)}
         paths = {path for name in frameworks for path in _located(name)}
-        paths.update(path for module in settings.imports for path in _module_files(module))
-        flags = sorted(item for item in os.environ.items() if item[0].startswith("FLAGS_"))
+        paths.update(path for module in settings.imports for path in _neighbours(module))
+        flags = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
         tester = (path.read_bytes() for path in sorted(_HERE.glob("*.py")))
-        self._shared = _digest([*_stamps(paths), *flags, *tester])
+        self._shared = _digest([*_stamps(paths), *_contents(loaded.shared), *flags, *tester])
+        # A rule may be registered by a function of another file than its own.
+        own = (path for file in settings.rules for path in _with_imports(Path(file)))
+        self._of_users = _contents({*own, *loaded.by_rules})
         self._by_file: dict[Path, str] = {}
 
     def of(self, line: str) -> str:
@@ -102,5 +154,6 @@ class Fingerprints:
             return self._shared
         if rule.source not in self._by_file:
             texts = (path.read_bytes() for path in _with_imports(rule.source) if path.is_file())
-            self._by_file[rule.source] = _digest([self._shared, *texts])
+            others = [] if rule.is_built_in else self._of_users
+            self._by_file[rule.source] = _digest([self._shared, *texts, *others])
         return self._by_file[rule.source]

@@ -107,20 +107,21 @@ class _Draws:
                 break
         if turn and not checks.doubt:
             finding = replace(finding, arbiters=(*finding.arbiters, "rounding: drawn again"))
-        return finding, Coverage(checks.call, checks.truths, checks.has_floats, checks.is_masked)
+        return finding, Coverage(checks.call, checks.truths, checks.has_floats, checks.zeros)
 
     def _plans(self, first: Finding, coverage: Coverage) -> Iterator[Plan]:
         done = set()
-        for plan in coverage.plans() if first.verdict == "pass" else ():
+        for plan in coverage.plans() if first.verdict in ("pass", "known_difference") else ():
             done.add(plan.edge)
-            yield plan
+            if plan.scale == 1 or not self.settings.amp:  # small products underflow in float16
+                yield plan
         if self.settings.values == "edge" and self.call.case.tensors:
             yield from (Plan(edge) for edge in EDGES if edge not in done)
 
     def _further(self, plan: Plan, coverage: Coverage) -> Finding:
         checks = self._checks(plan)
         finding = replace(checks.finding(), draw=plan.edge)
-        coverage.truths |= checks.truths
+        coverage.add(checks.truths, checks.zeros)
         return finding
 
     def finding(self) -> Finding:

@@ -71,13 +71,17 @@ def write(folder: Path, rows: Sequence[Row], archive: Archive) -> None:
 
 
 def to_retest(folder: Path, names: Sequence[str]) -> list[Line]:
-    """The cases with those verdicts or in those lists, which may be PaddleAPITest's own."""
+    """The cases with those verdicts or in those lists, which may be PaddleAPITest's own.
+
+    With them are those that an earlier run left unfinished.
+    """
     known = list(dict.fromkeys([*VERDICTS, "faults", *_LISTS]))
     if unknown := [name for name in names if name not in known]:
         raise Refusal(f"--retest takes {', '.join(known)}, and not {unknown[0]!r}")
+    owed = list(map(Line, results.unfinished(folder)))
     if (folder / results.JOURNAL).exists():
         rows = results.read(folder)
         chosen = {id(row) for name in names for row in _members(name, rows)}
-        return [Line(row.case, row.file, row.line) for row in rows if id(row) in chosen]
+        return [Line(row.case, row.file, row.line) for row in rows if id(row) in chosen] + owed
     files = filter(Path.exists, (_path(folder, name) for name in names))
     return list({line.text: line for file in files for line in lines.read(file)}.values())

@@ -85,7 +85,7 @@ def _by_api(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _parts(
-    rows: Sequence[Row], settings: Settings, before: Sequence[Row] | None, outdated: int
+    rows: Sequence[Row], settings: Settings, before: Sequence[Row] | None, outdated: int, owed: int
 ) -> Iterator[str]:
     against = "" if settings.target_only else f" against {_release('torch')}"
     yield f"## `oarlock verify`: {_release(settings.target)}{against}\n"
@@ -97,6 +97,10 @@ def _parts(
         yield f"Options: {', '.join(options)}.\n"
     if outdated:
         yield f"**{outdated} verdicts are from before a change to their rule or a framework.**\n"
+    if owed:
+        yield f"**The run was stopped, and {owed} cases that it was to repeat have no verdict.**\n"
+    if crashes := sum(row.has_stray_crash for row in rows):
+        yield f"**{crashes} crashes did not recur in a new process.**\n"
     if arbitrated := sum(row.verdict == "pass" and bool(row.arbiters) for row in rows):
         yield f"An arbiter decided {arbitrated} of the passes.\n"
     if before is not None:
@@ -125,5 +129,6 @@ def write(
     path = folder / results.SUMMARY
     if path.exists() and (old := path.read_bytes()) != _sealed(old.rpartition(b"<!--")[0]):
         archive.take([path])
-    text = "".join(f"{part}\n" for part in _parts(rows, settings, before, outdated))
+    parts = _parts(rows, settings, before, outdated, len(results.unfinished(folder)))
+    text = "".join(f"{part}\n" for part in parts)
     atomic.replace(path, _sealed(text.encode()))

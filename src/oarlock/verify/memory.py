@@ -1,6 +1,7 @@
 """How much memory a case needs."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,18 @@ from oarlock.verify.values import Elementwise
 
 _CONSTRAINT = 24  # bytes an element, for the float64 arrays of a constraint that takes it whole
 _GENEROUS = 256  # bytes an element that leave room for any temporaries, and for the arbiters
+_ABSURD = 1 << 50
+_REQUEST = re.compile(
+    r"alloc(?:ate| memory of) (?:more than )?(\d+(?:\.\d*)?) ?(?:([KMGTPE])i?B|bytes|size)",
+    re.IGNORECASE,
+)
+
+
+def _requested(detail: str) -> float:
+    """The bytes of the allocation that failed, if the error tells."""
+    if not (match := _REQUEST.search(detail)):
+        return 0
+    return float(match[1]) * 1024.0 ** " KMGTPE".index((match[2] or " ").upper())
 
 
 def _bytes(spec: TensorSpec) -> int:
@@ -72,8 +85,12 @@ def too_large(call: Trial, settings: Settings, orders: int, memory: float) -> Fi
 
 
 def exhausted(call: Trial, settings: Settings, memory: float, detail: str) -> Finding:
-    """The finding on a case that ran out of memory. It is a fault only if there was ample."""
+    """The finding on a case that ran out of memory. It is a fault only if there was ample.
+
+    Or if one request was for more than any machine has, as when a size overflows in 32 bits.
+    """
     sizes = [x.size for x in (*call.case.tensors, *(_results(call, settings) or ()))]
-    if (sum(sizes) + _asked(call)) * _GENEROUS <= memory:
+    ample = (sum(sizes) + _asked(call)) * _GENEROUS
+    if ample <= memory or _requested(detail) > max(ample, _ABSURD):
         return Finding("out_of_memory", detail)
     return _refusal(f"it ran out of memory ({detail})", memory)

@@ -65,6 +65,7 @@ class Rule:
     static: Sequence[str] = ()
     constant: Sequence[str] = ()
     grad: bool | Callable[[Any], bool] = True
+    surrogate: bool | Callable[[Any], bool] = False
     no_grad: bool = False
     writes: bool = False
     compare: str | Callable[[Any], str] = "values"

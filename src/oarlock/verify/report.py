@@ -37,6 +37,10 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
             draw = f" [{row.draw}]" if row.draw not in (None, "normal") else ""
             yield f"  {verdict}{draw}: {printable(row.detail)}"
             yield f"    {f'{place}: ' if row.column else ''}{printable(row.case)}"
+    for row in rows:
+        if row.has_stray_crash:
+            yield f"a crash that did not recur, of this case or one before: {printable(row.case)}"
+            yield f"  {printable(row.detail)}"
     yield f"{len(rows)} cases: {counted(rows)}"
     yield f"{len(passing)} of {len(groups.keys() - {''})} APIs pass on every case"
 

@@ -1,7 +1,7 @@
 """Verdicts, and the folder that keeps them."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -14,7 +14,9 @@ from oarlock.verify.settings import Refusal, Settings
 
 FORMAT = 1
 JOURNAL, REPORT, SUMMARY = "results.jsonl", "report.html", "summary.md"
+UNFINISHED = "results.unfinished"
 CUDA_ERROR = r"(?i)cuda error|illegal memory access"
+STRAY_CRASH = "a process that had run other cases died here"
 _ROW_START = b'{"case": '
 FAULTS = (
     "mismatch",
@@ -71,6 +73,11 @@ class Row:
         """The API, and with it the name of a custom operator."""
         return name_in(self.case) or self.api
 
+    @property
+    def has_stray_crash(self) -> bool:
+        """Whether a process died in it, though a new one did not: the fault is of no one case."""
+        return STRAY_CRASH in self.detail and self.verdict not in FAULTS
+
 
 def _row(text: bytes, place: str) -> Row:
     try:
@@ -93,16 +100,36 @@ def read(folder: Path) -> list[Row]:
     return [_row(text, f"{path}:{n}") for n, text in enumerate(lines, 1) if text.strip()]
 
 
+def unfinished(folder: Path) -> list[str]:
+    """The lines that a run set out to repeat, and was stopped before it did."""
+    if not (path := folder / UNFINISHED).exists():
+        return []
+    try:
+        owed = Counter(map(str, json.loads(path.read_bytes())))
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"{path} cannot be read as a list of lines: {error}") from None
+    owed -= Counter(row.case for row in read(folder)) if (folder / JOURNAL).exists() else Counter()
+    return list(owed.elements())
+
+
 class Journal:
     """Appends each row as soon as it is known, after those of an earlier, like run."""
 
-    def __init__(self, folder: Path, settings: Settings, archive: Archive) -> None:
+    def __init__(self, folder: Path, settings: Settings, archive: Archive, is_retest: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self.record, self.archive = folder / JOURNAL, folder / "settings.json", archive
         self.rows = read(folder) if self.path.exists() else []
         if self.rows and self.record.exists():
-            _check_settings(self.record, settings)
+            _check_settings(self.record, settings, is_retest)
         self.settings = f"{json.dumps(asdict(settings), indent=2)}\n".encode()
+
+    def owe(self, lines: Iterable[str]) -> None:
+        """Record that `lines` are to be repeated, so that a run that stops does not lose them."""
+        path = self.path.with_name(UNFINISHED)
+        if owed := list(dict.fromkeys([*unfinished(path.parent), *lines])):
+            atomic.replace(path, json.dumps(owed, indent=0).encode())
+        else:
+            path.unlink(missing_ok=True)
 
     def begin(self, replaced: Collection[int], derived: Iterable[Path]) -> None:
         """Make ready to append, without the rows at the places `replaced`.
@@ -131,11 +158,16 @@ class Journal:
         self.rows.append(row)
 
 
-def _check_settings(record: Path, settings: Settings) -> None:
+def _check_settings(record: Path, settings: Settings, is_retest: bool) -> None:
     try:
         earlier = asdict(Settings()) | dict(json.loads(record.read_bytes()))
     except (TypeError, ValueError) as error:
         raise Refusal(f"{record} cannot be read as settings: {error}") from None
+    for key, option in (("rules", "--rules"), ("imports", "--import")):
+        if is_retest and earlier[key] and not getattr(settings, key):  # a fault would be no_rule
+            raise Refusal(
+                f"the run in {record.parent} had {option} {earlier[key][0]}: give it again"
+            )
     for key, value in asdict(settings).items():
         if key not in ("rules", "imports") and earlier[key] != value:  # fingerprints cover those
             raise Refusal(

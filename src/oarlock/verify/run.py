@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +34,28 @@ class Run:
     archive: Archive = field(default_factory=Archive)
     earlier: list[Row] | None = field(default=None, init=False)
     """The rows that the folder had, if this run replaces some."""
-
-    @cached_property
-    def fingerprints(self) -> Fingerprints:
-        return Fingerprints(self.settings)
+    fingerprints: Fingerprints = field(init=False)
 
     def is_outdated(self, row: Row) -> bool:
         return row.fingerprint != self.fingerprints.of(row.case)
 
     def rows(self, lines: Sequence[Line]) -> Generator[Row, None, None]:
         """A row for each line: first those of an earlier run into the folder that still hold."""
-        journal = Journal(self.folder, self.settings, self.archive)
+        journal = Journal(self.folder, self.settings, self.archive, self.retest)
+        memory = self.memory or workers.default_memory(self.jobs)
+        with workers.Pool(self.settings, self.jobs, self.gpus, memory, self.timeout) as pool:
+            # A run that cannot start leaves the folder as it was.
+            self.fingerprints = Fingerprints(self.settings, pool.check())
+            kept, left = self._resumed(journal, lines)
+            jobs = [self._job(line, self.fingerprints.of(line.text)) for line in left]
+            yield from kept
+            for row in pool.completed(jobs):
+                journal.append(row)
+                yield row
+            journal.owe(())
+
+    def _resumed(self, journal: Journal, lines: Sequence[Line]) -> tuple[list[Row], list[Line]]:
+        """The rows that still hold and the lines that have none. Outdated rows move aside."""
         missing, replaced, kept = Counter(line.text for line in lines), set(), []
         for place, row in enumerate(journal.rows):
             if row.case in missing and (self.retest or self.is_outdated(row)):
@@ -57,19 +67,14 @@ class Run:
         for line in reversed(lines):
             if missing[line.text]:
                 missing[line.text] -= 1
-                left.append((line, self.fingerprints.of(line.text)))
-        memory = self.memory or workers.default_memory(self.jobs)
-        with workers.Pool(self.settings, self.jobs, self.gpus, memory, self.timeout) as pool:
-            if left:
-                pool.check()  # a run that cannot start leaves the folder as it was
-            if replaced:
-                self.earlier = list(journal.rows)
-            pages = (self.folder / name for name in (REPORT, SUMMARY))
-            journal.begin(replaced, [*pages, *lists.paths(self.folder)])
-            yield from kept
-            for row in pool.completed(itertools.starmap(self._job, reversed(left))):
-                journal.append(row)
-                yield row
+                left.append(line)
+        if replaced:
+            self.earlier = list(journal.rows)
+        repeated = [journal.rows[place].case for place in sorted(replaced)]
+        journal.owe([line.text for line in lines] if self.retest else repeated)
+        pages = (self.folder / name for name in (REPORT, SUMMARY))
+        journal.begin(replaced, [*pages, *lists.paths(self.folder)])
+        return kept, left[::-1]
 
     def _job(self, line: Line, fingerprint: str) -> workers.Job[Row]:
         start = time.monotonic()

@@ -39,6 +39,8 @@ class Draw:
     """Which of its parameter's tensors this is."""
     edge: str
     """The name of the draw, such as "normal" or one of `EDGES`."""
+    scale: float = 1
+    """What the floats in `values` have been multiplied by, to come near an epsilon."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,6 +66,8 @@ class Plan:
     """Tells apart the draws of one name."""
     pivots: Sequence[float] = ()
     """The values at which the call may take another branch."""
+    scale: float = 1
+    """A factor for all floats."""
 
 
 def seed_of(*parts: object) -> int:
@@ -84,7 +88,7 @@ def uniform(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[An
     return array
 
 
-def _held(values: Sequence[float], dtype: np.dtype[Any]) -> list[Any]:
+def held(values: Sequence[float], dtype: np.dtype[Any]) -> list[Any]:
     """Those of `values` that `dtype` has exactly."""
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
@@ -101,8 +105,8 @@ def around(pivots: Sequence[float], dtype: np.dtype[Any], exactly: bool) -> list
             step = 0.37 * min(gap, max(1, abs(pivot) / 2))
             sides += [x for x in (pivot - step, pivot + step) if np.isfinite(dtype.type(x))]
         else:
-            sides += _held([math.ceil(pivot) - 1, math.floor(pivot) + 1], dtype)
-    return (_held(pivots, dtype) if exactly else []) + sides
+            sides += held([math.ceil(pivot) - 1, math.floor(pivot) + 1], dtype)
+    return (held(pivots, dtype) if exactly else []) + sides
 
 
 def _give_pivots(flat: Any, plan: Plan, rng: np.random.Generator) -> None:
@@ -147,10 +151,13 @@ def _give_edge(array: Any, plan: Plan, rng: np.random.Generator) -> None:
     if plan.edge == "mirrored":
         for piece in chunks.pieces(flat):
             piece[:] = ~piece if kind == "b" else 9 - piece if kind == "u" else -piece
+    elif plan.edge in ("small", "tiny"):
+        for piece in chunks.pieces(flat) if is_inexact(flat.dtype) else ():
+            piece[:] = widened(piece) * plan.scale
     elif plan.edge == "all_zero":
         flat[:] = 0
     elif plan.edge == "equal":
-        flat[:] = 1 if kind == "b" else next(filter(None, _held(plan.pivots, flat.dtype)), 1)
+        flat[:] = 1 if kind == "b" else next(filter(None, held(plan.pivots, flat.dtype)), 1)
     elif not plan.edge.endswith("_branches"):
         _give_extremes(flat, plan.edge, rng)
     elif kind != "b":
@@ -189,7 +196,7 @@ def drawn(rule: Rule, arguments: Mapping[str, Any], seed: int, plan: Plan) -> Ar
             is_split = isinstance(constraint, Elementwise) and spec.size > chunks.CHUNK
             for part in chunks.pieces(array) if is_split else [array]:
                 free = widened(part) if is_inexact(part.dtype) else part.copy()
-                values = np.asarray(constraint(Draw(free, a, rng, position, plan.edge)))
+                values = np.asarray(constraint(Draw(free, a, rng, position, plan.edge, plan.scale)))
                 values = values.reshape(part.shape) if values.size == part.size else values
                 part[...] = np.broadcast_to(values, part.shape).astype(part.dtype)
     return arrays

@@ -1,5 +1,6 @@
 """Processes that judge lines, so that a crash, a hang or a blow-up costs one case."""
 
+import importlib
 import multiprocessing
 import os
 import re
@@ -19,9 +20,10 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from oarlock.verify import loading
+from oarlock.verify.fingerprints import Loaded, library_files, module_files
 from oarlock.verify.frameworks import framework
 from oarlock.verify.judge import judge
-from oarlock.verify.results import CUDA_ERROR, Finding
+from oarlock.verify.results import CUDA_ERROR, STRAY_CRASH, Finding
 from oarlock.verify.settings import Refusal, Settings
 
 Result = TypeVar("Result")
@@ -37,6 +39,7 @@ _ENVIRONMENT = {
     "PYTHONWARNINGS": "ignore::UserWarning",
     "NVIDIA_TF32_OVERRIDE": "0",  # or float32 products keep 10 bits
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a worker may have no children
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",  # its key leaves out a custom operator's backward pass
 }
 
 
@@ -72,6 +75,24 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+def _load(settings: Settings) -> Loaded:
+    at_first = module_files()
+    loading.import_all(settings.imports)
+    imported = module_files() - at_first
+    loading.load()
+    before_rules = module_files()
+    loading.load(map(Path, settings.rules))
+    by_rules = module_files() - before_rules
+    with suppress(ImportError):  # which `framework` explains
+        importlib.import_module(settings.target)
+    # What a device loads as it starts depends on its caches, so it is left out.
+    loaded = Loaded((*imported, *library_files()), tuple(by_rules))
+    framework(settings.target, settings)
+    if not settings.target_only:
+        framework("reference", settings)
+    return loaded
+
+
 def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -80,22 +101,19 @@ def _serve(pipe: Any, stage: Any, log: str, settings: Settings, memory: int) -> 
     os.dup2(output, 2)
     warnings.simplefilter("ignore")
     try:
-        loading.import_all(settings.imports)
-        loading.load(map(Path, settings.rules))
-        framework(settings.target, settings)
-        if not settings.target_only:
-            framework("reference", settings)
+        loaded = _load(settings)
     except Refusal as refusal:
         pipe.send(refusal)
         return
     memory = _limit_memory(memory)
     full = _used() + memory // 2  # what one case leaves in pools and caches, the next one lacks
-    pipe.send(None)
+    pipe.send(loaded)
     with suppress(EOFError):
         while True:
-            line = pipe.recv()
+            line, is_alone = pipe.recv()
             os.ftruncate(output, 0)
-            finding = judge(line, settings, memory, lambda s: setattr(stage, "value", s.encode()))
+            given = replace(settings, target="reference") if is_alone else settings
+            finding = judge(line, given, memory, lambda s: setattr(stage, "value", s.encode()))
             pipe.send((finding, _used() > full))
 
 
@@ -136,7 +154,7 @@ class _Worker:
         self.stage: Any = self.context.RawArray("c", 128)
         self.log = tempfile.NamedTemporaryFile(prefix="oarlock-verify-")  # noqa: SIM115
 
-    def start(self) -> None:
+    def start(self) -> Loaded:
         self.pipe, theirs = self.context.Pipe()
         arguments = theirs, self.stage, self.log.name, self.settings, self.memory
         self.process = self.context.Process(target=_serve, args=arguments, daemon=True)
@@ -145,11 +163,12 @@ class _Worker:
         theirs.close()
         self.served = 0
         try:
-            refusal = self.pipe.recv()
+            answer: Loaded | Refusal = self.pipe.recv()
         except EOFError:
-            refusal = Refusal(f"a worker could not start: {self._last_words()}")
-        if refusal:
-            raise refusal
+            answer = Refusal(f"a worker could not start: {self._last_words()}")
+        if isinstance(answer, Refusal):
+            raise answer
+        return answer
 
     def _last_words(self) -> str:
         return " ".join(Path(self.log.name).read_bytes()[-400:].decode(errors="replace").split())
@@ -161,12 +180,14 @@ class _Worker:
             self.pipe.close()
             self.process = None
 
-    def send(self, line: str, note: str = "") -> None:
+    def send(self, line: str, note: str = "", death: str = "") -> None:
+        """Given how a process died in the reference, run the reference without the target."""
         if self.process is None:
             self.start()
         self.line, self.note, self.deadline = line, note, time.monotonic() + self.timeout
+        self.death = death
         with suppress(OSError):  # it has died, which `finding` will see
-            self.pipe.send(line)
+            self.pipe.send((line, bool(death)))
 
     def finding(self) -> Finding | None:
         """The finding on the line that was sent, if there is one by now."""
@@ -186,6 +207,8 @@ class _Worker:
         is_spoilt = re.search(f"{CUDA_ERROR}|MemoryError", finding.detail)  # CUDA's errors stick
         if is_full or is_spoilt:
             self.stop()
+        if self.death:
+            return Finding("crash", f"{self.death} The reference survives without the target")
         return replace(finding, detail=f"{finding.detail}{self.note}".strip())
 
     def _death(self) -> Finding | None:
@@ -195,14 +218,20 @@ class _Worker:
         cause = "a hang" if self.process.is_alive() else cause
         detail = f"{cause}, in {stage}. {self._last_words()}".strip()
         self.stop()
+        lacks_memory = code == -signal.SIGKILL or "bad_alloc" in detail
+        if self.death:
+            return Finding("reference_error", self.death)
         if self.served:  # an earlier case may have damaged the heap, so this one gets a new process
-            self.send(self.line, f" (a process that had run other cases died here: {detail})")
+            event = "a process that had run other cases ran out of memory here"
+            self.send(self.line, f" ({event if lacks_memory else STRAY_CRASH}: {detail})")
             return None
-        if code == -signal.SIGKILL or "bad_alloc" in detail:
+        if lacks_memory:
             return Finding("out_of_memory", detail)
         # The target runs first, and the heap that it has damaged may fail in the reference.
-        is_reference = stage.startswith("the reference") and not _CORRUPTION.search(detail)
-        return Finding("reference_error" if is_reference else "crash", detail)
+        if stage.startswith("the reference") and not _CORRUPTION.search(detail):
+            self.send(self.line, death=detail)
+            return None
+        return Finding("crash", detail)
 
 
 class Pool:
@@ -222,9 +251,9 @@ class Pool:
             worker.stop()
             worker.log.close()
 
-    def check(self) -> None:
+    def check(self) -> Loaded:
         """Start a worker, which refuses settings that this machine cannot honour."""
-        self.workers[0].start()
+        return self.workers[0].start()
 
     def completed(self, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """Run `jobs`, and give each one's result when it ends."""

@@ -200,13 +200,17 @@ def often_equal(draw: Draw) -> Any:
 
 
 def _often_close(draw: Draw) -> Any:
-    """At the branches, each element is half or twice the tolerance away from its `x`."""
+    """At the branches, each element is half or twice the tolerance away from its `x`.
+
+    In one more draw all are half of it away, which alone shows `allclose` to be too strict.
+    """
     x = draw.a.x
-    if draw.edge != "at_branches" or np.shape(x) != draw.shape or x.dtype.kind != "f":
+    steps = {"at_branches": [-2, -0.5, 0.5, 2], "one_zero": [-0.5, 0.5]}.get(draw.edge)
+    if not steps or np.shape(x) != draw.shape or x.dtype.kind != "f":
         return often_equal(draw)
     tolerance = abs(draw.a.atol) + abs(draw.a.rtol) * np.abs(x)
     is_resolved = tolerance > 16 * np.abs(np.spacing(x))  # or rounding would decide
-    return x + is_resolved * tolerance * draw.rng.choice([-2, -0.5, 0.5, 2], draw.shape)
+    return x + is_resolved * tolerance * draw.rng.choice(steps, draw.shape)
 
 
 @rule("isclose Tensor.isclose", inputs={"y": _often_close})

@@ -7,6 +7,7 @@ from oarlock.verify import renames, require, rule
 from oarlock.verify.constraints import Draw, between, finite, nonzero, positive
 from oarlock.verify.rules import differences
 from oarlock.verify.rules.promotion import inexact, kind
+from oarlock.verify.values import Elementwise
 
 
 def spellings(names: str, *, in_place: bool = True) -> str:
@@ -111,7 +112,12 @@ def round_(xp: Any, x: Any, decimals: int = 0) -> Any:
     return xp.round(x, decimals=decimals) if kind(x) == 2 else x.clone()
 
 
-@rule(spellings("logit"), inputs={"x": between(0.02, 0.98)})
+@Elementwise
+def _odds(draw: Draw) -> Any:
+    return between(0.02, 0.98)(draw) if draw.scale == 1 else abs(draw.values)
+
+
+@rule(spellings("logit"), inputs={"x": _odds})
 def logit(xp: Any, x: Any, eps: float | None = None) -> Any:
     return xp.logit(x, eps or None)
 

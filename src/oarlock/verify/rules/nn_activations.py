@@ -134,7 +134,7 @@ def gumbel_softmax(
 ) -> Any:
     require(temperature > 0, "the temperature is positive")
     drawn = xp.nn.functional.gumbel_softmax(x, tau=temperature, hard=hard, dim=axis)
-    return drawn.round() if hard else drawn
+    return drawn.detach().round() + (drawn - drawn.detach()) if hard else drawn
 
 
 @rule(in_nn("glu"))

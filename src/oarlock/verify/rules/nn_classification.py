@@ -254,6 +254,7 @@ def _symbols(scores: str) -> Any:
         # Short enough to be aligned even if every symbol repeats.
         "label_lengths": between(1, lambda a: min(a.labels.shape[-1], len(a.log_probs) // 2)),
     },
+    surrogate=lambda a: a.norm_by_times,
 )
 def ctc_loss(
     xp: Any,
@@ -275,13 +276,19 @@ def ctc_loss(
     return xp.nn.functional.ctc_loss(*operands, blank, reduction, zero_infinity)
 
 
+def _lengths(draw: Draw, longest: int) -> Any:
+    """The first sequence fills the batch, and the others may be padded."""
+    return np.append(longest, draw.rng.integers(min(1, longest), longest + 1, draw.values.size - 1))
+
+
 @rule(
     in_nn("rnnt_loss"),
     inputs={
         "label": _symbols("input"),
-        "input_lengths": lambda d: d.a.input.shape[1],
-        "label_lengths": lambda d: d.a.label.shape[1],
+        "input_lengths": lambda d: _lengths(d, d.a.input.shape[1]),
+        "label_lengths": lambda d: _lengths(d, d.a.label.shape[1]),
     },
+    surrogate=lambda a: a.fastemit_lambda,
 )
 def rnnt_loss(
     xp: Any,

@@ -16,6 +16,7 @@ _RATE: dict[str, Any] = {
     "static": ("p",),
     "inputs": {"p": between(0.1, 0.9)},
     "compare": lambda a: comparison(a.training, a.p),
+    "grad": lambda a: not getattr(a, "inplace", False),
     "known": differences.MASKED,
 }
 

@@ -31,7 +31,12 @@ def _words(draw: Draw) -> Any:
     return np.where(draw.rng.random(draw.shape) < 0.25, draw.a.padding_idx % count, rows)
 
 
-@rule(in_nn("embedding"), inputs={"x": _words}, grad=lambda a: not a.sparse)
+@rule(
+    in_nn("embedding"),
+    inputs={"x": _words},
+    grad=lambda a: not a.sparse,
+    surrogate=lambda a: a.scale_grad_by_freq or a.max_norm,
+)
 def embedding(
     xp: Any,
     x: Any,

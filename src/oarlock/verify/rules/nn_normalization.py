@@ -18,7 +18,15 @@ def normalize(xp: Any, x: Any, p: float = 2, axis: int = 1, epsilon: float = 1e-
 
 @rule(in_nn("cosine_similarity"))
 def cosine_similarity(xp: Any, x1: Any, x2: Any, axis: int = 1, eps: float = 1e-8) -> Any:
-    return xp.nn.functional.cosine_similarity(x1, x2, axis, eps)
+    """Paddle holds the product of the norms above `eps`, and PyTorch each of them."""
+    if not eps:
+        return xp.nn.functional.cosine_similarity(x1, x2, axis, eps)
+    a, b = xp.broadcast_tensors(*widened(xp, x1, x2))
+    is_small = (a * a).sum(axis, keepdim=True) * (b * b).sum(axis, keepdim=True) < eps * eps
+    # PyTorch's second derivative is NaN at 0, even in a branch that is not taken.
+    safe = (xp.where(is_small, 1, x) for x in (x1, x2))
+    cosine = xp.nn.functional.cosine_similarity(*safe, axis, eps)
+    return xp.where(is_small.squeeze(axis), ((a * b).sum(axis) / eps).to(cosine.dtype), cosine)
 
 
 @rule(in_nn("pairwise_distance"), aliases={"x1": "x", "x2": "y", **_EPS})

@@ -8,7 +8,7 @@ from oarlock.verify.constraints import between, positive
 from oarlock.verify.rules import differences
 from oarlock.verify.rules.sizes import entries, single
 
-random = partial(rule, compare="distribution")
+random = partial(rule, compare="distribution", grad=False)
 random_fill = partial(random, writes=True)
 
 
