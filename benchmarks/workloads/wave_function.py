@@ -72,7 +72,7 @@ def program(fw):
 
 def data(rng, particles, walkers):
     weights = mlp_weights(rng, "orbitals", SINGLE, particles) | {"decay": np.full(particles, 1.3)}
-    del weights["orbitals.0.bias"]  # it nearly only scales the determinant, so its gradient cancels
+    del weights["orbitals.0.bias"]  # as in FermiNet
     for i in range(LAYERS):
         single, pair = (SINGLE, PAIR) if i else (4 * particles, 4)
         for name, inputs in ("single", single), ("shared", single), ("mixed", pair):

@@ -1,5 +1,6 @@
 """What following Python state promises, beyond giving the eager results."""
 
+import collections
 import gc
 import math
 import os
@@ -233,3 +234,9 @@ def test_the_shadow_holds_what_pythons_stack_does(monkeypatch):
         for _ in () if habit.refused else zip(range(2), habit.script(ol, ol.compile)):
             pass
     assert len(checked) > 200 and all(checked)
+
+
+def test_the_fields_of_a_named_tuples_class_hide_no_state():
+    Pair = collections.namedtuple("Pair", "x scale")
+    function = ol.compile(lambda pair: pair.x * Pair.scale.__get__(pair))
+    assert [function(Pair(ol.ones(1), scale)).item() for scale in (2, 3, 4)] == [2, 3, 4]

@@ -58,6 +58,7 @@ SEQUENCES = (list, collections.deque)
 BUFFERS = (np.ndarray, bytearray, array.array, memoryview)
 CACHED = type(functools.lru_cache(print))
 GETTERS = (CACHED, weakref.ref, contextvars.ContextVar)  # C code that hands out what it keeps
+_TUPLE_FIELD = type(collections.namedtuple("Named", "field").field)  # type: ignore[attr-defined]
 PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 # They show another object, which `viewed` gives.
 VIEWS: tuple[type, ...] = (
@@ -222,7 +223,7 @@ def hidden_state(thing: Any) -> str | None:
         return "an iterator"
     if is_generator(thing):
         return "a random generator"
-    is_steady = is_native_value(thing) or callable(thing)
+    is_steady = is_native_value(thing) or callable(thing) or kind is _TUPLE_FIELD
     return None if is_steady else f"a {kind.__name__}, whose state is hidden in C"
 
 
