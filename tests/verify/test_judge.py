@@ -280,6 +280,19 @@ def test_pytorch_is_a_target_but_not_against_itself():
         assert judge(line, Settings(target="torch", **devices)).verdict == "pass"
 
 
+def test_compiled_pytorch_takes_no_backward_pass_from_its_cache(monkeypatch):
+    import torch
+
+    def backend(graph, inputs):
+        seen.append(torch._functorch.config.enable_autograd_cache)
+        return graph
+
+    seen = []
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    assert judged("right", target="torch", compile=True, seed=78).verdict == "pass"
+    assert seen == [False]
+
+
 def test_compiled_pytorch_runs_no_part_of_a_call_eagerly(monkeypatch):
     import torch
 

@@ -178,6 +178,7 @@ class Inductor(TorchTarget):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.dynamo: Any = importlib.import_module("torch._dynamo")
+        self.aot: Any = importlib.import_module("torch._functorch.config")
         self.compiled = self.xp.compile(_applied, fullgraph=True, dynamic=False)
 
     def begin(self) -> None:
@@ -194,7 +195,12 @@ class Inductor(TorchTarget):
             ("capture_scalar_outputs", "capture_dynamic_output_shape_ops"), True
         )
         try:
-            with self.placed(), self.dynamo.config.patch({**options, "recompile_limit": 64}):
+            with (
+                self.placed(),
+                self.dynamo.config.patch({**options, "recompile_limit": 64}),
+                # That cache's key leaves out a custom operator's backward pass, which may be new.
+                self.aot.patch(enable_autograd_cache=False),
+            ):
                 return self.compiled(*arguments)
         except untraced as error:
             super().call(rule, case, bound)  # an invalid call raises its own error here

@@ -39,7 +39,6 @@ _ENVIRONMENT = {
     "PYTHONWARNINGS": "ignore::UserWarning",
     "NVIDIA_TF32_OVERRIDE": "0",  # or float32 products keep 10 bits
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a worker may have no children
-    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",  # its key leaves out a custom operator's backward pass
 }
 
 
