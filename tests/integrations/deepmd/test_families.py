@@ -74,7 +74,7 @@ def test_a_model_goes_there_and_back_unchanged(folder, name):
     """The families that TorchScript cannot hold take minutes to export, and so go only to YAML."""
     model = families.model(name)
     files.ModelFile(model, options.read(Path("input.json"))["model"]).write(folder / "first.dp")
-    is_scripted = not name.startswith(("dpa4", "linear", "native"))
+    is_scripted = not name.startswith(("dpa4", "native"))
     for there, spelled in [("there.yaml", dict), *[("there.pth", spelled_alike)] * is_scripted]:
         convert_backend(INPUT="first.dp", OUTPUT=there)
         convert_backend(INPUT=there, OUTPUT="back.dp")

@@ -179,9 +179,11 @@ class _Runner:
                 self._found(step, np.asarray(operands[0]).item(), symbols)
             else:
                 operands = target.operands(operands)
-                for node, x in zip(step.outputs, native(self._native[id(step)], operands, symbols)):
-                    values[places[node]] = x
-            operands = x = None
+                made = native(self._native[id(step)], operands, symbols)
+                for i, node in enumerate(step.outputs):
+                    values[places[node]] = made[i]
+                del made
+            del operands
             for i in dead:
                 values[i] = None
 

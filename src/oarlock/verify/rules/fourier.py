@@ -17,6 +17,8 @@ def _transform(names: str, axes: Callable[[Any], Any], function: Any, **options:
     """
 
     def reference(torch: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        if x.numel():
+            return function(torch, x, *args, **kwargs)
         bound = inspect.signature(function).bind(torch, x, *args, **kwargs)
         bound.apply_defaults()
         signal = {axis % x.ndim for axis in axes(SimpleNamespace(**bound.arguments))}

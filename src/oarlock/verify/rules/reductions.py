@@ -47,7 +47,7 @@ def merged(x: Any, axis: Any, keepdim: bool) -> tuple[Any, list[int]]:
         return x[None], []
     kept = [each for each in range(x.ndim) if each not in axes]
     rows = x.permute(*kept, *axes).reshape(
-        *[sizes[each] for each in kept], math.prod(sizes[each] for each in axes)
+        *[sizes[each] for each in kept], math.prod([sizes[each] for each in axes])
     )
     ones = [1 if each in axes else size for each, size in enumerate(sizes)]
     return rows, ones if keepdim else list(rows.shape[:-1])
