@@ -28,7 +28,10 @@ _SILENT = (
     "importlib ipykernel linecache logging loguru pdb pprint pydevd rich structlog tqdm traceback "
     "warnings zipimport _pytest.assertion _pytest.capture"
 )
-_LIBRARIES = "array_api_compat llvmlite ml_dtypes numpy opt_einsum optree typing_extensions"
+_LIBRARIES = (
+    "array_api_compat cuda.bindings cuda.pathfinder cupy cupy_backends cupyx llvmlite ml_dtypes "
+    "numpy opt_einsum optree typing_extensions"
+)
 _OARLOCK = {
     "oarlock": Trust.CORE,
     "oarlock.nn.functional": Trust.CORE,

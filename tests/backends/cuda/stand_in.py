@@ -19,6 +19,7 @@ import numpy as np
 import scipy.linalg
 
 from oarlock.backends.cuda import launcher, nvrtc
+from oarlock.capture.packages import Packages
 from tests.backends.cuda import device, emulator
 
 REAL_COMPILER = nvrtc.cached
@@ -308,6 +309,12 @@ MODULES = {
 }
 
 
+def _trust(packages, name, of_module=Packages.of_module):
+    """A trace follows our code as closely as it would CuPy's."""
+    is_ours = name in (__name__, device.__name__, emulator.__name__)
+    return of_module(packages, "cupy" if is_ours else name)
+
+
 @contextmanager
 def installed():
     """Meanwhile, a CUDA driver that is opened runs on the stand-in."""
@@ -317,6 +324,7 @@ def installed():
         with (
             mock.patch.object(nvrtc, "cached", lambda text, architecture: emulator.compiled(text)),
             mock.patch.object(launcher, "library", device.library),
+            mock.patch.object(Packages, "of_module", _trust),
         ):
             yield
     finally:
