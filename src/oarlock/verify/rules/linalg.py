@@ -3,6 +3,7 @@
 Where a factorization is free in its signs, phases or order, what is compared is free of them.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -111,10 +112,21 @@ def pinv(xp: Any, x: Any, rcond: float = 1e-15, hermitian: bool = False) -> Any:
     return xp.linalg.pinv(_hermitian_part(x) if hermitian else x, rtol=rcond, hermitian=hermitian)
 
 
+def _deficient(draw: Draw) -> Any:
+    """Half of the rows are 0, or if there is a tolerance, too small for it."""
+    a, values = draw.a, symmetric(draw) if draw.a.hermitian else finite(draw)
+    given = [x for x in (a.tol, a.atol, a.rtol) if x is not None]
+    least = max((x if type(x) in (int, float) else 0.1 for x in given), default=0)
+    if values.ndim < 2 or (given and least < 1e-3):  # rounding would decide
+        return values
+    small = min(least, 1) / 8 / math.sqrt(values.shape[-1])
+    rows = draw.rng.permuted(np.resize([small, 1], values.shape[:-1]), axis=-1)[..., None]
+    return values * (np.sqrt(rows * rows.mT) if a.hermitian else rows)
+
+
 @rule(
     "linalg.matrix_rank",
-    inputs={"x": lambda d: symmetric(d) if d.a.hermitian else finite(d)}
-    | dict.fromkeys(("tol", "atol", "rtol"), between(0.1, 0.9)),
+    inputs={"x": _deficient} | dict.fromkeys(("tol", "atol", "rtol"), between(0.1, 0.9)),
     grad=False,
 )
 def matrix_rank(
@@ -220,14 +232,33 @@ def _of_eigh(xp: Any, result: Any, a: Any) -> Any:
     return values, (vectors * values.unsqueeze(-2)) @ _adjoint(vectors), _moduli(vectors)
 
 
-@rule("linalg.eigh", inputs={"x": symmetric}, canonical=_of_eigh)
+def _one_triangle(draw: Draw) -> Any:
+    """Hermitian in the triangle that is read. The usual draw has other values in the rest."""
+    values = symmetric(draw)
+    if draw.edge != "normal" or values.ndim < 2:
+        return values
+    return values + (np.triu(draw.values, 1) if draw.a.UPLO == "L" else np.tril(draw.values, -1))
+
+
+def _with_hermitian_gradient(x: Any) -> Any:
+    part = _hermitian_part(x)
+    return x.detach() + (part - part.detach())
+
+
+_OF_TRIANGLE: dict[str, Any] = {
+    "inputs": {"x": _one_triangle},
+    "surrogate": lambda a: not np.array_equal(a.x, a.x.mT.conj()),
+}
+
+
+@rule("linalg.eigh", canonical=_of_eigh, **_OF_TRIANGLE)
 def eigh(xp: Any, x: Any, UPLO: str = "L") -> Any:
-    return tuple(xp.linalg.eigh(_hermitian_part(x), UPLO=UPLO))
+    return tuple(xp.linalg.eigh(_with_hermitian_gradient(x), UPLO=UPLO))
 
 
-@rule("linalg.eigvalsh Tensor.eigvalsh", inputs={"x": symmetric})
+@rule("linalg.eigvalsh Tensor.eigvalsh", **_OF_TRIANGLE)
 def eigvalsh(xp: Any, x: Any, UPLO: str = "L") -> Any:
-    return xp.linalg.eigvalsh(_hermitian_part(x), UPLO=UPLO)
+    return xp.linalg.eigvalsh(_with_hermitian_gradient(x), UPLO=UPLO)
 
 
 def _of_eigvals(xp: Any, values: Any, a: Any) -> Any:
