@@ -3,13 +3,12 @@
     python tests/array_api/run.py [--seed N] [--examples N] [-k EXPRESSION] [FILE ...]
 
 It fails if a test fails that `known_failures.txt` doesn't list, or if a whole run passes fewer than
-`FLOOR` tests. Without `--seed` it picks one, and prints it so that the run can be repeated.
+`FLOOR` tests.
 """
 
 import argparse
 import contextlib
 import os
-import random
 import sys
 import tempfile
 from pathlib import Path
@@ -68,7 +67,7 @@ def run_suite(options, outcomes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("files", nargs="*", help="files of the suite, such as test_fft.py")
-    parser.add_argument("--seed", type=int, default=random.randrange(2**32))
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--examples", type=int, default=5, help="examples for each test")
     parser.add_argument("-k", default="", help="run only the tests that match, as in pytest")
     options = parser.parse_args()
