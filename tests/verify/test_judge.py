@@ -356,28 +356,37 @@ def test_the_default_draws_reach_epsilons_duplicates_and_what_indices_hide(call,
 
 
 @pytest.mark.parametrize(
-    ("line", "wrong"),
+    ("line", "wrong", "verdict"),
     [
         (
             'paddle.allclose(Tensor([20],"float32"), Tensor([20],"float32"), atol=0.001, )',
             {"atol": 0.0},
+            "mismatch",
         ),
-        ('paddle.logit(Tensor([20],"float32"), 0.001, )', {"eps": None}),
+        ('paddle.logit(Tensor([20],"float32"), 0.001, )', {"eps": None}, "mismatch"),
         (
             'paddle.nn.functional.embedding(Tensor([9],"int64"), Tensor([4, 2],"float32"), '
             "scale_grad_by_freq=True, )",
             {"scale_grad_by_freq": False},
+            "grad_mismatch",
+        ),
+        ('paddle.linalg.eigh(Tensor([4, 4],"float32"), "U", )', {"UPLO": "L"}, "mismatch"),
+        ('paddle.linalg.eigvalsh(Tensor([4, 4],"complex64"), "U", )', {"UPLO": "L"}, "mismatch"),
+        (
+            'paddle.linalg.matrix_rank(Tensor([4, 5],"float32"), atol=0.01, )',
+            {"atol": None},
+            "mismatch",
         ),
     ],
 )
-def test_a_target_that_ignores_an_argument_is_caught(line, wrong, monkeypatch):
+def test_a_target_that_ignores_an_argument_is_caught(line, wrong, verdict, monkeypatch):
     def call(self, rule, case, bound):
         bound.arguments.update(wrong)
         return Framework.call(self, rule, case, bound)
 
     assert judge(line, Settings()).verdict == "pass"
     monkeypatch.setattr(Oarlock, "call", call)
-    assert judge(line, Settings()).verdict.endswith("mismatch")
+    assert judge(line, Settings()).verdict == verdict
 
 
 def test_a_known_difference_of_values_excuses_no_error(monkeypatch):

@@ -6,10 +6,8 @@
 import os
 import random
 from collections import Counter
-from unittest import mock
 
 import pytest
-import torch
 
 from oarlock.verify.results import FAULTS
 from tests.verify import mutants
@@ -56,26 +54,3 @@ def test_planted_faults_are_caught():
     print("", totals, f"{len(survivors)} survivors:", *survivors, sep="\n")
     share = 0.01 if IS_WHOLE else 0.05  # the quick sample is of some 120, too few to show 1%
     assert len(caught) == 4 and len(survivors) <= share * (caught.total() + len(survivors))
-
-
-@pytest.mark.parametrize(
-    ("line", "name", "ignored"),
-    [
-        ('paddle.linalg.eigh(Tensor([4, 4],"float32"), "U", )', "eigh", "UPLO"),
-        ('paddle.linalg.eigvalsh(Tensor([4, 4],"complex64"), "U", )', "eigvalsh", "UPLO"),
-        ('paddle.linalg.matrix_rank(Tensor([4, 5],"float32"), atol=0.01, )', "matrix_rank", "atol"),
-    ],
-)
-def test_an_ignored_option_of_a_factorization_is_caught(line, name, ignored):
-    right = getattr(torch.linalg, name)
-
-    def wrong(*args, **kwargs):
-        return right(*args, **{key: x for key, x in kwargs.items() if key != ignored})
-
-    class Ignoring(mutants.Mutant):
-        def call(self, *args):
-            with mock.patch.object(torch.linalg, name, wrong):
-                return super().call(*args)
-
-    assert mutants.Mutant(line).judged(line).verdict == "pass"
-    assert Ignoring(line).judged(line).verdict == "mismatch"

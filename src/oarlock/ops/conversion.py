@@ -95,7 +95,7 @@ def _from_numbers(data: Any, dtype: DType | None) -> Value:
     return array if context.record is None else movement.copy(array)
 
 
-def _from_memory(data: Any) -> tuple[Value, bool]:
+def from_memory(data: Any) -> tuple[Value, bool]:
     """Another library's array as a value, and whether that is on the same memory."""
     if not isinstance(data, np.ndarray):
         if hasattr(data, "__dlpack__"):
@@ -146,7 +146,7 @@ def asarray(
     elif isinstance(obj, _NESTED) or scalar_rank(obj) is not None:
         value, shared = _from_numbers(obj, dtype), False
     else:
-        value, shared = _from_memory(obj)
+        value, shared = from_memory(obj)
         stands_in = not (shared or copy) and (dtype is None or dtype == value.dtype)
     if dtype is not None and value.dtype != dtype:
         value, shared = cast(value, dtype), False

@@ -126,29 +126,26 @@ def test_buffers_share_a_slot_only_when_their_lives_are_apart():
     assert list(map(str, slots.sizes[slots.of["a"]])) == ["4*s0", "500"]  # either may be larger
 
 
-@pytest.mark.parametrize(("slots", "is_long"), [(2, True), (4096, False)])
-def test_a_library_product_gets_a_long_tile_unless_the_rows_are_very_wide(slots, is_long):
+def tile_of_atoms(slots, columns):
+    """For rows of `slots` by 256 elements, which end in a product with so many `columns`."""
+
     def atoms(x, w, v):
         hidden = ol.tanh(x[:, :, None] * w)
         return ol.sum(hidden / ol.sum(hidden, axis=1, keepdims=True) * hidden, axis=1) @ v
 
-    graph = graph_of(
-        atoms, *normal((600, slots), (256,), (256, 2048), dtype="float32"), symbolic=[600]
-    )
-    graph = simplify(inlined(graph))
+    shapes = (600, slots), (256,), (256, columns)
+    graph = simplify(inlined(graph_of(atoms, *normal(*shapes, dtype="float32"), symbolic=[600])))
     plan = make_plan(lower(graph, ThreadedBuilder(graph, MACHINE)), MACHINE)
     (region,) = (x for x in plan.regions if not isinstance(x.rows, int))
-    assert (region.tile > 500) if is_long else (region.tile < 4)
+    return region.tile
+
+
+@pytest.mark.parametrize(("slots", "is_long"), [(2, True), (4096, False)])
+def test_a_library_product_gets_a_long_tile_unless_the_rows_are_very_wide(slots, is_long):
+    tile = tile_of_atoms(slots, 2048)
+    assert (tile > 500) if is_long else (tile < 4)
 
 
 @pytest.mark.parametrize(("slots", "tiles"), [(2, range(24, 1000)), (256, range(1, 4))])
 def test_a_small_product_does_not_push_wide_rows_out_of_the_cache(slots, tiles):
-    def atoms(x, w, v):
-        hidden = ol.tanh(x[:, :, None] * w)
-        return ol.sum(hidden / ol.sum(hidden, axis=1, keepdims=True) * hidden, axis=1) @ v
-
-    shapes = (600, slots), (256,), (256, 64)
-    graph = simplify(inlined(graph_of(atoms, *normal(*shapes, dtype="float32"), symbolic=[600])))
-    plan = make_plan(lower(graph, ThreadedBuilder(graph, MACHINE)), MACHINE)
-    (region,) = (x for x in plan.regions if not isinstance(x.rows, int))
-    assert region.tile in tiles
+    assert tile_of_atoms(slots, 64) in tiles

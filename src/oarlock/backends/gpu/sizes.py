@@ -44,7 +44,7 @@ def compiled(program: SizeProgram, *groups: Iterable[Any]) -> Callable[[Sequence
 class SlotSizes:
     """From the values of `needs`, the bytes of each slot: its largest buffer's, aligned.
 
-    A step has a thousand slots, whose buffers have only a hundred different sizes.
+    A step has a thousand slots, whose buffers have far fewer different sizes.
     """
 
     def __init__(self, program: SizeProgram, slots: Sequence[Sequence[Any]]) -> None:

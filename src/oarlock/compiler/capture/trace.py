@@ -46,11 +46,10 @@ from oarlock.ir.placements import Lengths, even
 from oarlock.ir.shapes import Shape
 from oarlock.ir.sizes.programs import symbols_in
 from oarlock.ir.symbolic import Size, SymFloat, SymInt
-from oarlock.ops.conversion import asarray
+from oarlock.ops.conversion import asarray, from_memory
 from oarlock.primitives.movement import UNWRITABLE
 from oarlock.sharding.values import Sharded, core
 from oarlock.tensor import Tensor, wrap
-from oarlock.tensor.outside import borrowed
 
 PACKAGES = Packages()
 
@@ -95,8 +94,9 @@ def _functions(hooks: Any) -> Iterator[Any]:
 
 
 def _on_host(array: Any) -> Tensor:
-    if type(array) is np.ndarray and array.flags.carray and array.dtype in dtypes.ALL:
-        return wrap(borrowed(array))  # as below, which would take a guard ten times as long
+    value, is_shared = from_memory(array)
+    if is_shared:  # a guard calls this each time, so it spares itself the operator's dispatch
+        return wrap(value)
     with changed(device="cpu"):
         return asarray(array)
 

@@ -124,7 +124,7 @@ class _Runner:
         others = [x for x in dict.fromkeys([*read, *made]) if x not in given]
         self._places = places = {x: i for i, x in enumerate([*schedule.inputs, *others])}
         self._constants = [x.data for x in others]
-        self._reads = {id(step): [places[x] for x in _reads(step)] for step in steps}
+        self._operands = {id(step): [places[x] for x in _reads(step)] for step in steps}
         self._copied = [(i, x) for i, x in enumerate(schedule.outputs) if not schedule.is_native[i]]
         self._params = {x: reader(x.params) for x in self._steps if isinstance(x, Node)}
         self._driven = {x: Driven(x, Program) for x in self._params if "bodies" in x.params}
@@ -166,7 +166,7 @@ class _Runner:
         target, schedule = self._target, self._schedule
         values, places = [*arrays, *self._constants], self._places
         for step, dead in zip(self._steps, self._dead):
-            operands = [values[i] for i in self._reads[id(step)]]
+            operands = [values[i] for i in self._operands[id(step)]]
             if isinstance(step, Node) and step in self._driven:
                 params = self._params[step](symbols)
                 values[places[step]] = self._driven[step](symbols, operands, params)
@@ -191,7 +191,7 @@ class _Runner:
         copies = [(i, target.fresh(values[places[x]], x.device)) for i, x in self._copied]
         results: list[Any] = []
         if (last := schedule.last) is not None:
-            operands = target.operands(map(values.__getitem__, self._reads[id(last)]))
+            operands = target.operands(map(values.__getitem__, self._operands[id(last)]))
             results = native(self._native[id(last)], operands, symbols)
         results += [None] * (len(schedule.outputs) - len(copies) - len(results))  # written natively
         for i, copy in copies:

@@ -116,10 +116,10 @@ def _deficient(draw: Draw) -> Any:
     """Half of the rows are 0, or if there is a tolerance, too small for it."""
     a, values = draw.a, symmetric(draw) if draw.a.hermitian else finite(draw)
     given = [x for x in (a.tol, a.atol, a.rtol) if x is not None]
-    least = max((x if type(x) in (int, float) else 0.1 for x in given), default=0)
-    if values.ndim < 2 or (given and least < 1e-3):  # rounding would decide
+    tolerance = max((x if type(x) in (int, float) else 0.1 for x in given), default=0)
+    if values.ndim < 2 or (given and tolerance < 1e-3):  # rounding would decide
         return values
-    small = min(least, 1) / 8 / math.sqrt(values.shape[-1])
+    small = min(tolerance, 1) / 8 / math.sqrt(values.shape[-1])
     rows = draw.rng.permuted(np.resize([small, 1], values.shape[:-1]), axis=-1)[..., None]
     return values * (np.sqrt(rows * rows.mT) if a.hermitian else rows)
 

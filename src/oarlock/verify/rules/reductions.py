@@ -46,9 +46,8 @@ def merged(x: Any, axis: Any, keepdim: bool) -> tuple[Any, list[int]]:
     if not x.ndim:
         return x[None], []
     kept = [each for each in range(x.ndim) if each not in axes]
-    rows = x.permute(*kept, *axes).reshape(
-        *[sizes[each] for each in kept], math.prod([sizes[each] for each in axes])
-    )
+    length = math.prod([sizes[each] for each in axes])  # Dynamo cannot trace it on a generator
+    rows = x.permute(*kept, *axes).reshape(*[sizes[each] for each in kept], length)
     ones = [1 if each in axes else size for each, size in enumerate(sizes)]
     return rows, ones if keepdim else list(rows.shape[:-1])
 

@@ -67,7 +67,7 @@ def completing(name: str, wanted: Callable[[Any, list[Any]], Sequence[Any]]) -> 
 
 def factors(total: int, given: list[Any]) -> list[int]:
     """`given` with its gaps filled so that it is a shape of `total` elements."""
-    rest = total // max(1, math.prod([size for size in given if size is not None and size > 0]))
+    rest = total // max(1, math.prod(size for size in given if size is not None and size > 0))
     shape, remaining = [], given.count(None) + given.count(-1)
     for size in given:
         if size is None:
